@@ -140,6 +140,10 @@ impl MemoryTables {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Table, &Key, &Bytes)> {
+        self.0.iter().map(|((table, key), value)| (*table, key, value))
+    }
+
     pub fn rows(&self, table: Table) -> usize {
         self.0.keys().filter(|(t, _)| *t == table).count()
     }

@@ -39,7 +39,7 @@ pub enum Item {
 pub struct Agenda([(u64, u64); 3]);
 
 #[derive(Serialize, Deserialize)]
-struct Row {
+pub(super) struct Row {
     time: Time,
     items: Vec<Item>,
 }

@@ -12,6 +12,8 @@ mod dead_letters;
 mod deduplicate;
 mod entities;
 mod forget;
+#[cfg(test)]
+mod frozen;
 mod index;
 mod keys;
 mod log;

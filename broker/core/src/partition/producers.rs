@@ -31,7 +31,7 @@ pub struct Producers {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct LastBatch {
+pub(super) struct LastBatch {
     producer: ProducerId,
     sequence: u64,
     fate: Fate,

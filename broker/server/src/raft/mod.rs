@@ -2,6 +2,8 @@
 
 mod call;
 mod format;
+#[cfg(test)]
+mod frozen;
 mod log;
 mod machine;
 mod members;

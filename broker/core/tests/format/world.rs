@@ -1,0 +1,131 @@
+//! A catalog and its partitions, which apply made-up commands and digest all that those do.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use millrace_api::{PartitionId, Time, TopicId};
+use millrace_core::{
+    catalog::{self, Catalog},
+    codec,
+    partition::{self, Lease, Outcome, Partition},
+    tables::{Change, Changes, MemoryTables, Table},
+};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
+
+/// Unlike a library's generator, its numbers are sure to stay the same.
+pub struct Dice(u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: u64) -> u64 {
+        self.0 = xxh3_64_with_seed(b"dice", self.0);
+        self.0 % bound.max(1)
+    }
+
+    pub fn one_in(&mut self, count: u64) -> bool {
+        self.below(count) == 0
+    }
+
+    pub fn pick<T>(&mut self, all: impl IntoIterator<Item = T>) -> Option<T> {
+        let all = Vec::from_iter(all);
+        let index = self.below(all.len() as u64);
+        all.into_iter().nth(index as usize)
+    }
+}
+
+#[derive(Default)]
+pub struct Replica {
+    pub partition: Partition,
+    /// Those that have been granted, stale ones too.
+    pub leases: Vec<Lease>,
+    tables: MemoryTables,
+}
+
+pub struct World {
+    pub dice: Dice,
+    pub now: Time,
+    pub catalog: Catalog,
+    pub replicas: BTreeMap<(TopicId, PartitionId), Replica>,
+    /// The first key and value of each kind of row.
+    pub examples: BTreeMap<String, [Vec<u8>; 2]>,
+    catalog_tables: MemoryTables,
+    digest: Xxh3,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let (catalog, replicas, examples, catalog_tables, digest) = Default::default();
+        Self {
+            dice: Dice(seed),
+            now: Time(1_800_000_000_000),
+            catalog,
+            replicas,
+            examples,
+            catalog_tables,
+            digest,
+        }
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.digest.digest()
+    }
+
+    pub fn step(&mut self) {
+        let longest = if self.dice.one_in(100) { 100_000_000 } else { 3000 };
+        self.now = self.now + Duration::from_millis(self.dice.below(longest));
+        if self.replicas.is_empty() || self.dice.one_in(5) {
+            self.catalog_command().into_iter().for_each(|command| self.tell_catalog(command));
+        } else if let Some((place, command)) = self.partition_command() {
+            self.tell_partition(place, command);
+        }
+    }
+
+    pub fn tell_catalog(&mut self, command: catalog::Command) {
+        self.digest.update(&codec::encode(&command));
+        let Ok((next, _)) = self.catalog.apply(self.now, &command) else { return };
+        let changes = next.changes_since(&self.catalog);
+        note_examples("catalog", &changes, &mut self.examples);
+        self.catalog_tables.write(changes);
+        digest_rows(&self.catalog_tables, &mut self.digest);
+        self.catalog = next;
+
+        self.replicas.retain(|(topic, partition), _| self.catalog.placement(*topic, *partition).is_some());
+        let catalog = self.catalog.clone();
+        for (topic, placement) in catalog.placements() {
+            let config = catalog.partition_config(topic, placement.id);
+            let replica = self.replicas.entry((topic.id, placement.id)).or_default();
+            if replica.partition.config().is_none_or(|known| known.step < config.step) {
+                self.tell_partition((topic.id, placement.id), partition::Command::Configure(config.into()));
+            }
+        }
+    }
+
+    fn tell_partition(&mut self, place: (TopicId, PartitionId), command: partition::Command) {
+        self.digest.update(&codec::encode(&command));
+        let Replica { partition, leases, tables } = self.replicas.entry(place).or_default();
+        let applied = partition.apply(self.now, command, tables).expect("the rows are whole");
+        if let Outcome::Leased(grants) = applied.outcome {
+            leases.extend(grants.iter().map(|grant| grant.lease));
+        }
+        note_examples("partition", &applied.changes, &mut self.examples);
+        tables.write(applied.changes);
+        digest_rows(tables, &mut self.digest);
+    }
+}
+
+fn digest_rows(tables: &MemoryTables, digest: &mut Xxh3) {
+    for (table, key, value) in tables.iter() {
+        [&[table as u8][..], &key.0, value].iter().for_each(|part| digest.update(part));
+    }
+}
+
+/// A row's kind is its table and its first letter, and below a subscription also the letter after the id.
+fn note_examples(machine: &str, changes: &Changes, examples: &mut BTreeMap<String, [Vec<u8>; 2]>) {
+    for change in &changes.0 {
+        let Change::Put(table, key, value) = change else { continue };
+        let second = key.0.get(9).filter(|_| machine == "partition" && key.0[0] == b's');
+        let letters: String = key.0[..1].iter().chain(second).map(|letter| char::from(*letter)).collect();
+        let shown = if *table == Table::Data { &value[..value.len().min(16)] } else { value };
+        examples
+            .entry(format!("{machine} {table:?} {letters}"))
+            .or_insert_with(|| [key.0.clone(), shown.into()]);
+    }
+}

@@ -1,0 +1,87 @@
+//! Freezes the encoding of a type.
+//!
+//! A *specimen* is a value in which every field is set, each to something else. A type has one for each
+//! combination of its variants. They are made through `Deserialize`, so no variant or field can be left out.
+
+mod maker;
+
+use std::{fmt::Write, fs, path::Path};
+
+use serde::de::DeserializeOwned;
+
+/// Each of the type's specimens, with its variants and fields in words. Variants that refuse to be
+/// deserialized, as those of a later format do, are passed over.
+pub fn specimens<T: DeserializeOwned>() -> Vec<(T, String)> {
+    let (mut all, mut next) = (Vec::new(), Some(maker::Maker::default()));
+    while let Some(mut maker) = next {
+        all.extend(T::deserialize(&mut maker).ok().map(|value| (value, maker.description())));
+        next = maker.successor();
+    }
+    all
+}
+
+/// One line for each specimen: `name`, its bytes and its description.
+pub fn lines<T: DeserializeOwned, B: AsRef<[u8]>>(name: &str, encode: impl Fn(&T) -> B) -> String {
+    let all = specimens::<T>();
+    assert!(!all.is_empty(), "no {name} can be made");
+    all.iter().map(|(value, words)| format!("{name} {} {words}\n", hex(encode(value).as_ref()))).collect()
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        write!(text, "{byte:02x}").unwrap();
+        text
+    })
+}
+
+/// Holds `current` against a file below `tests/formats`. A file that is missing is written.
+#[track_caller]
+pub fn assert_frozen(file: &str, current: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats").join(file);
+    let Ok(frozen) = fs::read_to_string(&path) else {
+        fs::write(&path, current).unwrap();
+        panic!("tests/formats/{file} was missing, and has been written: commit it");
+    };
+    let only_in = |one: &str, other: &str, sign| -> String {
+        let lines = one.lines().filter(|line| other.lines().all(|other| other != *line));
+        lines.take(10).map(|line| format!("{sign} {line}\n")).collect()
+    };
+    assert!(
+        frozen == current,
+        "a released format has changed: see \"Changing a format\" in docs/contributing.md. \
+         Against tests/formats/{file}:\n{}{}",
+        only_in(&frozen, current, '-'),
+        only_in(current, &frozen, '+'),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    enum Verdict {
+        Ack,
+        Nack { reasons: Vec<String> },
+        Release(Option<Delay>, u8),
+    }
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    enum Delay {
+        Backoff,
+        Seconds(u8),
+    }
+
+    #[test]
+    fn every_nested_variant_has_a_specimen_whose_fields_differ() {
+        let expected = [
+            (Verdict::Ack, "Ack"),
+            (Verdict::Nack { reasons: vec!["s1".into()] }, "Nack reasons=s1"),
+            (Verdict::Release(Some(Delay::Backoff), 1), "Release Backoff 1"),
+            (Verdict::Release(Some(Delay::Seconds(1)), 2), "Release Seconds 1 2"),
+        ];
+        assert_eq!(specimens(), expected.map(|(value, words)| (value, words.to_owned())));
+    }
+}
