@@ -13,7 +13,7 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
 
-.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test soak measure bench
+.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-kubernetes test-upgrade test-all soak measure bench
 
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -61,6 +61,7 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the chart an
 	$(WITH_TOOLS) rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/fuzz_targets/*.rs
 	$(WITH_TOOLS) cargo fmt $(BENCH) --check
 	$(WITH_TOOLS) cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(WITH_TOOLS) cargo clippy --workspace --test kubernetes --test upgrade --locked -- -D warnings
 	$(WITH_TOOLS) cargo clippy $(BENCH) --all-targets --locked -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(WITH_PYTHON) ruff check --no-cache examples/python
@@ -74,10 +75,28 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the chart an
 
 # The tests start other packages' binaries, which `cargo test` alone does not build.
 # Most of them wait for processes, so more run at once than two cores would suggest.
-test: lint ## Lint, then run every test
+test: lint ## Lint, then run the unit, property and process tests
 	@scripts/setup test
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked
+
+test-kubernetes: ## Test the chart and the operator on a throwaway Kubernetes
+	@scripts/setup kubernetes
+	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
+	$(WITH_TOOLS) cargo test --workspace --locked --test kubernetes
+
+# Kubernetes gets the machine to itself.
+test-upgrade: ## Test upgrading from the last release, rolling back and finalizing
+	@scripts/setup kubernetes
+	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
+	scripts/build-previous
+	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
+	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
+
+test-all: ## Run every test: those of `make test`, of upgrades and on Kubernetes
+	$(MAKE) test
+	$(MAKE) test-upgrade
+	$(MAKE) test-kubernetes
 
 soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 	@scripts/setup build
@@ -86,13 +105,13 @@ soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 
 measure: ## Repeat a measurement of docs/measurements.md: make measure NAME=failover
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --release --workspace --locked
-	"$$CARGO_TARGET_DIR/release/measure" $(NAME)
+	$(WITH_TOOLS) cargo build --profile lto --workspace --locked
+	"$$CARGO_TARGET_DIR/lto/measure" $(NAME)
 
 # The peers come with a Perl and an OpenSSL of their own, so they are on PATH only here.
 bench: ## Measure beside Valkey, NATS and RabbitMQ: make bench [ROWS=publish,drain] [RUNS=3] [SECS=3] [ARGS=--help]
 	@scripts/setup bench
-	$(WITH_TOOLS) cargo build --release --workspace --locked
+	$(WITH_TOOLS) cargo build --profile lto --workspace --locked
 	$(WITH_TOOLS) cargo test $(BENCH) --release --locked --quiet
 	$(WITH_TOOLS) cargo build $(BENCH) --release --locked
 	$(WITH_TOOLS) PATH="$$MILLRACE_CACHE/peers/bin:$$PATH" exec "$$CARGO_TARGET_DIR/release/millrace-bench" \

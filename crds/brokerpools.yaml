@@ -22,6 +22,12 @@ spec:
     - jsonPath: .spec.storage.size
       name: Storage
       type: string
+    - jsonPath: .status.releases
+      name: Releases
+      type: string
+    - jsonPath: .status.format
+      name: Format
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -182,6 +188,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              format:
+                description: The cluster's format. It rises when an upgrade is finalized.
+                format: int32
+                minimum: 0
+                type: integer
               observedGeneration:
                 default: -1
                 description: The generation that this status describes.
@@ -192,6 +203,11 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              releases:
+                description: "The releases that its brokers run: more than one during an upgrade."
+                items:
+                  type: string
+                type: array
               replicas:
                 description: The pool's brokers.
                 format: int32

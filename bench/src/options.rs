@@ -15,8 +15,8 @@ pub struct Options {
     /// The rows to measure [default: all]
     #[arg(value_delimiter = ',')]
     rows: Vec<Row>,
-    /// The millrace binary, built for release
-    #[arg(long, value_name = "FILE", default_value_os_t = target_dir().join("release/millrace"))]
+    /// The millrace binary, built with the profile `lto`
+    #[arg(long, value_name = "FILE", default_value_os_t = target_dir().join("lto/millrace"))]
     pub millrace: PathBuf,
     /// Where the table, the runs and the plot go
     #[arg(long, value_name = "DIR", default_value_os_t = target_dir().join("bench"))]

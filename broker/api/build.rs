@@ -5,7 +5,8 @@ use prost::Message;
 const PUBLIC: &str = "millrace/v1/millrace.proto";
 const INTERNAL: [&str; 2] = ["millrace/admin/v1/admin.proto", "millrace/broker/v1/broker.proto"];
 /// These are also the bodies of HTTP answers, or the output of commands.
-const JSON: [&str; 10] = [
+const JSON: [&str; 11] = [
+    "FinalizeResponse",
     "PoolUse",
     "TierStatus",
     "TopicStatus",

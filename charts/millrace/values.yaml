@@ -53,6 +53,11 @@ tls:
   # Of the certificates that the operator issues. It renews them after a third of this.
   lifetime: 90d
 
+upgrade:
+  # An upgrade can be rolled back until it is finalized. That happens once every broker has run the new
+  # release for this long, or by `millrace finalize`. 0s: at once. never: only by that command.
+  finalizeAfter: 24h
+
 # Limits who reaches the brokers and the operator, if the cluster's network plugin enforces it.
 networkPolicy:
   enabled: false

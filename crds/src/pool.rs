@@ -17,6 +17,8 @@ use crate::{BrokerPoolStatus, Opaque, Quantity};
 )]
 #[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"))]
 #[kube(printcolumn(name = "Storage", type_ = "string", json_path = ".spec.storage.size"))]
+#[kube(printcolumn(name = "Releases", type_ = "string", json_path = ".status.releases"))]
+#[kube(printcolumn(name = "Format", type_ = "integer", json_path = ".status.format"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct BrokerPoolSpec {
     /// How many brokers.

@@ -87,4 +87,8 @@ pub struct BrokerPoolStatus {
     pub replicas: Option<u32>,
     /// The pods that are ready.
     pub ready_replicas: Option<u32>,
+    /// The releases that its brokers run: more than one during an upgrade.
+    pub releases: Option<Vec<String>>,
+    /// The cluster's format. It rises when an upgrade is finalized.
+    pub format: Option<u32>,
 }

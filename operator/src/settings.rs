@@ -32,6 +32,9 @@ pub struct Settings {
     /// That of a certificate which the operator issues
     #[arg(long, env = "MILLRACE_TLS_LIFETIME", default_value = "90d", value_parser = lifetime)]
     pub tls_lifetime: Duration,
+    /// The brokers' --finalize-after
+    #[arg(long, env = "MILLRACE_FINALIZE_AFTER", default_value = "24h", value_parser = finalize_after)]
+    pub finalize_after: String,
     /// Also for the brokers and the sidecars
     #[arg(long, env = "MILLRACE_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
     pub log_format: String,
@@ -88,6 +91,10 @@ fn lifetime(text: &str) -> Result<Duration, String> {
     let lifetime = millrace_api::duration::parse(text).map_err(|error| error.message)?;
     let sound = Duration::from_secs(300)..=Duration::from_secs(3650 * 86_400);
     sound.contains(&lifetime).then_some(lifetime).ok_or_else(|| "it must be from 5m to 3650d".into())
+}
+
+fn finalize_after(text: &str) -> millrace_api::Result<String> {
+    text.parse::<millrace_api::FinalizeAfter>().map(|_| text.to_owned())
 }
 
 fn json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {

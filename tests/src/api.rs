@@ -7,7 +7,7 @@ use millrace_client::{AttributesBuilder, Message, ReadFrom, ReadOptions, Receive
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use crate::{Output, PATIENCE, Process, eventually, free_address, millrace, run};
+use crate::{Output, PATIENCE, Process, Release, eventually, free_address, run};
 
 #[derive(Clone)]
 pub struct Api {
@@ -59,7 +59,11 @@ impl Api {
 
     /// Runs the command line against this server. `arguments` are split at spaces.
     pub async fn cli(&self, arguments: &str, input: &str) -> Output {
-        run(millrace().args(arguments.split(' ')).args(["--server", &self.url]), input).await
+        self.cli_of(Release::This, arguments, input).await
+    }
+
+    pub async fn cli_of(&self, release: Release, arguments: &str, input: &str) -> Output {
+        run(release.millrace().args(arguments.split(' ')).args(["--server", &self.url]), input).await
     }
 
     pub async fn apply(&self, manifests: &str) -> String {
@@ -81,7 +85,11 @@ impl Api {
 
     /// Starts a sidecar of this broker, and returns once it is ready.
     pub async fn sidecar(&self, more_arguments: &[&str]) -> (Process, Api) {
-        let (api, mut command) = (Api::new(free_address()), millrace());
+        self.sidecar_of(Release::This, more_arguments).await
+    }
+
+    pub async fn sidecar_of(&self, release: Release, more_arguments: &[&str]) -> (Process, Api) {
+        let (api, mut command) = (Api::new(free_address()), release.millrace());
         command
             .args(["sidecar", "--server", &self.url, "--listen", &api.address.to_string()])
             .args(more_arguments);

@@ -4,12 +4,14 @@ use std::{fs, ops::Deref, path::PathBuf};
 
 use tempfile::TempDir;
 
-use crate::{Api, Process, eventually, free_address, millrace};
+use crate::{Api, Process, Release, eventually, free_address};
 
 pub struct Broker {
     pub process: Process,
+    /// What it runs from its next start on.
+    pub release: Release,
     api: Api,
-    arguments: Vec<String>,
+    pub arguments: Vec<String>,
     dir: TempDir,
 }
 
@@ -28,12 +30,16 @@ impl Broker {
 
     /// Returns once it is ready.
     pub async fn start_with(manifests: &str, more_arguments: &[&str]) -> Self {
+        Self::start_release(Release::This, manifests, more_arguments).await
+    }
+
+    pub async fn start_release(release: Release, manifests: &str, more_arguments: &[&str]) -> Self {
         let (dir, api) = (TempDir::new().unwrap(), Api::new(free_address()));
         fs::write(dir.path().join("topology.yaml"), manifests).unwrap();
         let address = api.address.to_string();
         let arguments = ["serve", "-f", "topology.yaml", "--data-dir", "data", "--listen", &address];
         let arguments: Vec<_> = arguments.iter().chain(more_arguments).map(ToString::to_string).collect();
-        let mut broker = Self { process: spawn(&dir, &arguments), api, arguments, dir };
+        let mut broker = Self { process: spawn(release, &dir, &arguments), release, api, arguments, dir };
         broker.await_ready().await;
         broker
     }
@@ -41,7 +47,7 @@ impl Broker {
     /// Kills it, if it runs, and starts it again with the manifests that it first had.
     pub async fn restart(&mut self) {
         self.process.kill().await;
-        self.process = spawn(&self.dir, &self.arguments);
+        self.process = spawn(self.release, &self.dir, &self.arguments);
         self.await_ready().await;
     }
 
@@ -65,6 +71,6 @@ impl Broker {
     }
 }
 
-fn spawn(dir: &TempDir, arguments: &[String]) -> Process {
-    Process::spawn(millrace().args(arguments).current_dir(dir), &dir.path().join("broker.log"))
+fn spawn(release: Release, dir: &TempDir, arguments: &[String]) -> Process {
+    Process::spawn(release.millrace().args(arguments).current_dir(dir), &dir.path().join("broker.log"))
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::{
     process::Command,
-    sync::{Mutex, MutexGuard},
+    sync::{Mutex, MutexGuard, OnceCell},
 };
 
-use crate::{Output, binaries, repository, run, skip, within};
+use crate::{Output, Release, binaries, repository, run, skip, within};
 
 /// There is one cluster at a time.
 static TURN: Mutex<()> = Mutex::const_new(());
@@ -16,6 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(240);
 
 pub struct Kubernetes {
     _turn: MutexGuard<'static, ()>,
+    previous_image: OnceCell<String>,
 }
 
 impl Kubernetes {
@@ -26,7 +27,7 @@ impl Kubernetes {
             skip(&format!("no Kubernetes: {}", check.stderr.trim()));
             return None;
         }
-        let this = Self { _turn: TURN.lock().await };
+        let this = Self { _turn: TURN.lock().await, previous_image: OnceCell::new() };
         run(cluster().arg("up"), "").await.ok();
         run(cluster().arg("images").arg(binaries()), "").await.ok();
         Some(this)
@@ -51,12 +52,30 @@ impl Kubernetes {
         self.helm("install", values).await;
     }
 
+    /// The `repository:tag` of a release's image, which is loaded first if need be.
+    pub async fn image_of(&self, release: Release) -> String {
+        match release {
+            Release::This => self.image("millrace").await,
+            Release::Previous => {
+                let load = async || run(cluster().arg("previous-image").arg(release.folder()), "").await.ok();
+                self.previous_image.get_or_init(load).await.trim().to_owned()
+            }
+        }
+    }
+
     /// `verb` is `install` or `upgrade`.
     pub async fn helm(&self, verb: &str, values: &[&str]) {
-        let image = self.image("millrace").await;
+        self.helm_with(Release::This, verb, values).await;
+    }
+
+    pub async fn helm_with(&self, release: Release, verb: &str, values: &[&str]) {
+        let image = self.image_of(release).await;
         let (repository, tag) = image.rsplit_once(':').unwrap();
-        let mut helm =
-            self.command(&format!("helm {verb} millrace charts/millrace -n millrace-system --wait"));
+        let mut helm = self.command(&format!("helm {verb} -n millrace-system --wait millrace"));
+        helm.arg(match release {
+            Release::This => "charts/millrace".into(),
+            Release::Previous => release.folder().join("chart"),
+        });
         helm.args(["--set-string", &format!("image.repository={repository},image.tag={tag}")]);
         run(helm.args(values.iter().flat_map(|value| ["--set", value])), "").await.ok();
     }

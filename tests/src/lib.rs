@@ -12,6 +12,8 @@ pub mod manifest;
 pub mod manual;
 mod monitoring;
 mod process;
+mod release;
+pub mod storefront;
 pub mod trial;
 pub mod trust;
 
@@ -28,6 +30,7 @@ pub use handler::{Handler, Request};
 pub use kubernetes::Kubernetes;
 pub use monitoring::{assert_monitoring_names_only_these, sample};
 pub use process::{Output, Process, binaries, free_address, millrace, run};
+pub use release::Release;
 pub use trust::Trust;
 
 /// How long a test waits for what should take a moment. It only bounds a failure.

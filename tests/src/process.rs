@@ -27,11 +27,9 @@ pub fn binaries() -> PathBuf {
     folder.expect("millrace is not built: run `cargo build --workspace`").to_owned()
 }
 
-/// The `millrace` command, blind to the user's own settings.
+/// This tree's `millrace` command.
 pub fn millrace() -> Command {
-    let mut command = Command::new(binaries().join("millrace"));
-    command.env_remove("MILLRACE_SERVER").kill_on_drop(true);
-    command
+    crate::Release::This.millrace()
 }
 
 /// An address on loopback that stays free while its process is down: the port is below the

@@ -46,6 +46,8 @@ pub enum ErrorKind {
     /// The change is recorded, and takes effect unaided once what it waits for is there.
     Pending,
     Internal,
+    /// Nothing was done. The request needs a format that the cluster has only once its upgrade is finalized.
+    NotFinalized,
 }
 
 /// Carries the kind in a gRPC status, which tells Millrace's own answers from a broken transport.
@@ -53,7 +55,7 @@ const KIND_HEADER: &str = "millrace-error";
 
 const VERSION_HEADER: &str = "millrace-current-version";
 
-const KINDS: [(ErrorKind, &str, Code, u16); 15] = [
+const KINDS: [(ErrorKind, &str, Code, u16); 16] = [
     (ErrorKind::Invalid, "invalid", Code::InvalidArgument, 400),
     (ErrorKind::Unauthenticated, "unauthenticated", Code::Unauthenticated, 401),
     (ErrorKind::Forbidden, "forbidden", Code::PermissionDenied, 403),
@@ -69,6 +71,7 @@ const KINDS: [(ErrorKind, &str, Code, u16); 15] = [
     (ErrorKind::UnknownOutcome, "unknown-outcome", Code::DeadlineExceeded, 504),
     (ErrorKind::Pending, "pending", Code::Unavailable, 503),
     (ErrorKind::Internal, "internal", Code::Internal, 500),
+    (ErrorKind::NotFinalized, "not-finalized", Code::FailedPrecondition, 409),
 ];
 
 impl ErrorKind {

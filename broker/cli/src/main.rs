@@ -60,6 +60,8 @@ enum Command {
     Nodes,
     /// Move a broker's replicas to the rest of its pool
     Drain(nodes::DrainArgs),
+    /// End an upgrade by raising the cluster's format. No broker can be rolled back afterwards
+    Finalize,
     /// Rebuild what has lost its majority for good. Confirmed messages may be lost by that
     Recover(recover::Args),
     /// Measure a broker
@@ -124,6 +126,7 @@ async fn run(command: Command, global: &Global) -> anyhow::Result<()> {
         Command::Forget(args) => commands::forget::run(args, global).await,
         Command::Nodes => nodes::list(global).await,
         Command::Drain(args) => nodes::drain(args, global).await,
+        Command::Finalize => nodes::finalize(global).await,
         Command::Recover(args) => recover::run(args, global).await,
         Command::Bench(command) => bench::run(command, global).await,
         Command::Hook(args) => hook::run(args).await,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
 use millrace_api::{
-    ErrorKind, Result,
+    ErrorKind, Result, Versioned,
     proto::{
         admin::{
             ApplyRequest, Change, ClusterStatus, DeclarePoolRequest, DeleteRequest, DeletionPolicy, Demand,
@@ -27,6 +27,11 @@ impl Client {
     pub async fn apply(&self, mut resources: Vec<Resource>, dry_run: bool) -> Result<Vec<Change>> {
         for resource in resources.iter_mut().filter(|resource| resource.namespace.is_empty()) {
             resource.namespace = self.namespace.to_string();
+        }
+        for resource in &resources {
+            let Some(config) = &resource.config else { continue };
+            let about = || format!("{} {}/{}", config.kind().noun(), resource.namespace, resource.name);
+            self.check_format(config.need()).await.map_err(|error| error.about(about()))?;
         }
         let request = ApplyRequest { resources, dry_run };
         let call = |to: Connection| async { to.admin().apply(request.clone()).await };
@@ -74,7 +79,8 @@ impl Client {
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         let call =
             |to: Connection| async { to.admin().describe_cluster(DescribeClusterRequest::default()).await };
-        self.cluster.retry().run(|| self.cluster.lookup(call, |_| None)).await
+        let status = self.cluster.retry().run(|| self.cluster.lookup(call, |_| None)).await?;
+        Ok(self.with_releases(status).await)
     }
 
     /// Like [`Self::cluster_status`], as the catalog's leader sees it, and with how far behind each broker is.
@@ -82,11 +88,13 @@ impl Client {
         let call = |to: Connection| async {
             to.admin().describe_cluster(DescribeClusterRequest { check_replicas: true }).await
         };
-        self.cluster.retry().run(|| self.cluster.call_catalog(call)).await
+        let status = self.cluster.retry().run(|| self.cluster.call_catalog(call)).await?;
+        Ok(self.with_releases(status).await)
     }
 
     /// Without a `config`, the brokers forget what they were told of the pool.
     pub async fn declare_pool(&self, name: &str, config: Option<PoolConfig>) -> Result<()> {
+        self.check_format(config.as_ref().and_then(Versioned::need)).await?;
         let request = DeclarePoolRequest { name: name.to_owned(), config };
         let call = |to: Connection| async { to.admin().declare_pool(request.clone()).await };
         self.cluster.retry().run(|| self.cluster.call_catalog(call)).await.map(drop)

@@ -28,6 +28,7 @@ mod read;
 mod retry;
 mod subscription;
 mod topic;
+mod upgrade;
 mod view;
 mod worker;
 

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use bytes::Bytes;
-use millrace_api::{Error, ErrorKind};
+use millrace_api::{Error, ErrorKind, Format};
 use serde::Serialize;
 
 use crate::codec;
@@ -115,7 +115,21 @@ pub struct Changes(pub Vec<Change>);
 
 impl Changes {
     pub(crate) fn save(&mut self, key: Key, value: &impl Serialize) {
-        self.0.push(Change::Put(Table::State, key, codec::encode(value)));
+        self.save_at_least(Format::V1, key, value);
+    }
+
+    /// For a kind of row that `format` has introduced.
+    pub(crate) fn save_at_least(&mut self, format: Format, key: Key, value: &impl Serialize) {
+        self.0.push(Change::Put(Table::State, key, codec::encode_at_least(format, value)));
+    }
+
+    /// The newest format among the state rows that are put.
+    pub fn format(&self) -> Format {
+        let format = |change: &Change| match change {
+            Change::Put(Table::State, _, value) => Some(codec::format_of(value)),
+            _ => None,
+        };
+        self.0.iter().filter_map(format).max().unwrap_or_default()
     }
 
     pub(crate) fn forget(&mut self, key: Key) {

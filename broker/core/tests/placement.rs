@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use millrace_api::{ErrorKind, Name, Result, Time, proto::admin::TopicConfig};
-use millrace_core::catalog::{Catalog, Command, Declared, Health, Node, NodeId, Phase};
+use millrace_api::{ErrorKind, Format, Name, Result, Time, proto::admin::TopicConfig};
+use millrace_core::catalog::{Catalog, Command, Declared, Entry, Health, Node, NodeId, Phase};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 #[derive(Default)]
@@ -11,13 +11,24 @@ struct Cluster(Catalog);
 
 impl Cluster {
     fn run(&mut self, command: Command) -> Result<()> {
-        self.0.apply(Time(1), &command).map(|(next, _)| self.0 = next)
+        self.apply(&self.0.decide(Time(1), command, &[]))
+    }
+
+    fn apply(&mut self, entry: &Entry) -> Result<()> {
+        self.0.apply(Time(1), entry).map(|(next, _)| self.0 = next)
     }
 
     fn join(&mut self, id: u64, address: u64, zone: &str) {
         let (peer_address, pool) = (format!("node-{address}:1"), "default".into());
-        let node =
-            Node { id: NodeId(id), peer_address, pool, pool_size: 3, zone: zone.into(), ..Node::default() };
+        let node = Node {
+            id: NodeId(id),
+            peer_address,
+            pool,
+            pool_size: 3,
+            zone: zone.into(),
+            format: 2,
+            ..Node::default()
+        };
         self.run(Command::Register(node)).expect("it may join");
     }
 
@@ -171,4 +182,49 @@ fn partitions_without_a_leader_hold_up_no_repair() {
     let last = cluster.0.topics.values().map(|topic| topic.id).max();
     let moves = cluster.0.plan(&up, &|topic, _| Some(topic) == last);
     assert_eq!(moves.iter().map(|planned| Some(planned.topic)).collect::<Vec<_>>(), [last]);
+}
+
+/// Three nodes, and a command that creates the topic `t` with six partitions of one replica.
+fn three_nodes_and_a_topic() -> (Cluster, Command) {
+    let mut cluster = Cluster::default();
+    (1..=3).for_each(|id| cluster.join(id, id, ""));
+    let config = TopicConfig {
+        partitions: 6,
+        replication_factor: Some(1),
+        pool: "default".into(),
+        ..Default::default()
+    };
+    let resources = vec![Declared::Topic(Name { namespace: "default".into(), name: "t".into() }, config)];
+    (cluster, Command::Apply { resources, away: Vec::new() })
+}
+
+#[test]
+fn replicas_place_partitions_where_the_leader_chose() {
+    let (mut cluster, command) = three_nodes_and_a_topic();
+    // Left to itself, a replica would use all three nodes.
+    cluster.apply(&cluster.0.decide(Time(1), command, &[NodeId(1), NodeId(3)])).unwrap();
+    let nodes: Vec<_> = cluster.0.placements().flat_map(|(_, placement)| placement.nodes()).collect();
+    assert_eq!(nodes, [NodeId(2); 6]);
+}
+
+#[test]
+fn a_choice_that_the_catalog_has_outdated_changes_nothing_and_can_be_made_again() {
+    let (mut cluster, command) = three_nodes_and_a_topic();
+    let early = cluster.0.decide(Time(1), command.clone(), &[]);
+    cluster.run(Command::Drain { node: NodeId(2), drain: true }).unwrap();
+    assert!(cluster.apply(&early).unwrap_err().kind.is_transient());
+    assert!(cluster.0.topics.is_empty());
+
+    cluster.run(command).unwrap();
+    assert_eq!([1, 2, 3].map(|id| cluster.0.replicas_on(NodeId(id))), [3, 0, 3]);
+}
+
+#[test]
+fn a_finalized_catalog_registers_no_node_that_reads_only_an_older_format() {
+    let (mut cluster, _) = three_nodes_and_a_topic();
+    cluster.run(Command::Finalize(Format::V2)).unwrap();
+    cluster.run(Command::Finalize(Format::V1)).unwrap();
+    let node = |format| Command::Register(Node { id: NodeId(4), format, ..Node::default() });
+    assert_eq!(cluster.run(node(1)).unwrap_err().kind, ErrorKind::Conflict);
+    cluster.run(node(2)).unwrap();
 }

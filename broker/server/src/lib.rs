@@ -11,6 +11,8 @@
 
 mod catalog;
 mod erasure;
+#[cfg(feature = "faults")]
+mod faults;
 mod metrics;
 mod node;
 mod partition;
@@ -21,7 +23,7 @@ mod store;
 
 use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
 
-use millrace_api::{Caller, Name, Right};
+use millrace_api::{Caller, FinalizeAfter, Name, Right};
 use millrace_core::catalog::Object;
 pub use millrace_core::tables::StorageError;
 use node::Node;
@@ -50,6 +52,7 @@ pub struct Options {
     pub host: String,
     /// Bounds what the node sends to replicas that are being made or have fallen far behind.
     pub copy_bytes_per_second: u64,
+    pub finalize_after: FinalizeAfter,
     /// With a certificate. Peers must then show one too.
     pub tls: Option<millrace_trust::Tls>,
     /// Without them, every caller is an administrator.

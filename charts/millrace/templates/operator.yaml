@@ -81,6 +81,11 @@ spec:
             {{- end }}
             - name: MILLRACE_TLS_LIFETIME
               value: {{ .Values.tls.lifetime | quote }}
+            {{- /* With --reuse-values, a release of chart 0.1 has no `upgrade`. */}}
+            {{- with (.Values.upgrade).finalizeAfter }}
+            - name: MILLRACE_FINALIZE_AFTER
+              value: {{ . | quote }}
+            {{- end }}
             - name: MILLRACE_LOG_FORMAT
               value: {{ .Values.logs.format | quote }}
             {{- if .Values.tracing.endpoint }}

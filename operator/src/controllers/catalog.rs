@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub const CHANGING_ROUTES: &str = "ChangingRoutes";
+pub const NOT_FINALIZED: &str = "NotFinalized";
 
 /// What a resource refers to: the reason for which it waits while that is missing, and its name.
 pub type Prerequisite = (&'static str, String);
@@ -50,6 +51,7 @@ pub fn explain(error: Error, (reason, what): &Prerequisite) -> State {
             State::waiting(reason, format!("waiting for {what}: apply it, or see why it is not Ready"))
         }
         ErrorKind::Pending => State::waiting(CHANGING_ROUTES, error.message),
+        ErrorKind::NotFinalized => State::waiting(NOT_FINALIZED, error.message),
         ErrorKind::Forbidden => State::stalled("NotGranted", error.message),
         ErrorKind::Conflict => State::stalled("Conflict", error.message),
         ErrorKind::Invalid | ErrorKind::TooLarge => State::stalled("InvalidSpec", error.message),

@@ -1,5 +1,7 @@
 //! The BrokerPool's controller.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{ConfigMap, Namespace, Pod, Service},
@@ -13,7 +15,7 @@ use kube::{
 use millrace_api::{Error, ErrorKind, proto::admin::PoolConfig};
 use millrace_crds::{BrokerPool, BrokerPoolSpec, BrokerPoolStatus, Observed};
 
-use super::{pool_deletion, reconcile::Kind, volumes};
+use super::{catalog::NOT_FINALIZED, pool_deletion, reconcile::Kind, volumes};
 use crate::{
     context::Context,
     desired::{Owner, brokers},
@@ -72,7 +74,7 @@ impl Kind for BrokerPool {
             untrusted = hand_in_token_keys(context).await.err();
         }
         let remark = volumes::converge(context, &name, size, &spec.storage).await;
-        take_step(context, owner, spec, set, size).await?;
+        take_step(context, owner, spec, set, size, status).await?;
         volumes::check_class(context, &name, &spec.storage).await?;
         if ready != size || rollout.replicas.unsigned_abs() != size {
             return Err(State::waiting("RollingOut", format!("{ready} of {size} brokers are ready; {look}")));
@@ -141,13 +143,14 @@ async fn apply_children(
     context.apply_over(existing, &brokers::stateful_set(owner, &possible, &context.settings)).await
 }
 
-/// Fails with what is under way, unless there is nothing to do.
+/// Fails with what is under way, unless there is nothing to do. Notes the brokers' releases in `status`.
 async fn take_step(
     context: &Context,
     owner: &Owner,
     spec: &BrokerPoolSpec,
     set: StatefulSet,
     size: u32,
+    status: &mut BrokerPoolStatus,
 ) -> Result<(), State> {
     let (api, selector) = (
         context.api::<Pod>(&owner.namespace),
@@ -170,6 +173,12 @@ async fn take_step(
         if rolling { brokers.check_replicas().await } else { brokers.cluster_status().await }
     };
     let cluster = if any_ready { context.ask("", ask).await.ok() } else { None };
+    if let Some(cluster) = &cluster {
+        let brokers = cluster.nodes.iter().filter(|node| node.pool == owner.name() && node.state != "lost");
+        let releases: BTreeSet<_> =
+            brokers.map(|node| node.release.clone()).filter(|r| !r.is_empty()).collect();
+        (status.format, status.releases) = (Some(cluster.format), Some(releases.into_iter().collect()));
+    }
     let pool = rollout::Pool {
         name: owner.name(),
         wanted: spec.replicas,
@@ -237,6 +246,7 @@ pub fn explain(error: Error) -> State {
         ErrorKind::Conflict => {
             State::stalled("NowhereToGo", format!("its replicas have nowhere to go: {error}"))
         }
+        ErrorKind::NotFinalized => State::waiting(NOT_FINALIZED, error.message),
         _ => State::waiting("WaitingForBrokers", format!("the brokers are not up ({error})")),
     }
 }

@@ -137,6 +137,8 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         field("MILLRACE_ZONE", "metadata.labels['topology.kubernetes.io/zone']"),
         recorded("MILLRACE_PEERS", PEERS, false),
         recorded("MILLRACE_CLUSTER_ID", CLUSTER_ID, true),
+        // No flag, which the image of an earlier release would refuse.
+        json!({"name": "MILLRACE_FINALIZE_AFTER", "value": settings.finalize_after}),
         // These four also serve the commands that are run in the pod.
         file("MILLRACE_CA_FILE", certificates::AUTHORITIES),
         file("MILLRACE_CERT_FILE", certificates::CERTIFICATE),

@@ -14,7 +14,7 @@ pub use network::Network;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Api, Process, eventually, free_address, millrace};
+use crate::{Api, Process, Release, eventually, free_address};
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
@@ -31,6 +31,8 @@ pub struct Cluster {
 pub struct Node {
     process: Option<Process>,
     pub disk: Disk,
+    /// These two hold from its next start on.
+    pub release: Release,
     pub arguments: Vec<String>,
     api: Api,
     peer_listen: SocketAddr,
@@ -81,6 +83,13 @@ impl Cluster {
         Self::prepare(&[""; 3]).await.launch(manifests).await
     }
 
+    /// Three nodes of `release`, of which none has started.
+    pub async fn of_release(release: Release, arguments: &str) -> Self {
+        let mut cluster = Self::prepare(&[arguments; 3]).await;
+        cluster.nodes.iter_mut().for_each(|node| node.release = release);
+        cluster
+    }
+
     /// One node for each line of further arguments. None has started.
     pub async fn prepare(arguments: &[&str]) -> Self {
         let (nodes, network, environment) = Default::default();
@@ -113,12 +122,20 @@ impl Cluster {
         let (api, peer_listen) = (Api::new(free_address()), free_address());
         let peer_address = self.network.add(peer_listen).await;
         let arguments = arguments.split_whitespace().map(Into::into).collect();
-        self.nodes.push(Node { process: None, disk: Disk::new(), arguments, api, peer_listen, peer_address });
+        self.nodes.push(Node {
+            process: None,
+            disk: Disk::new(),
+            release: Release::This,
+            arguments,
+            api,
+            peer_listen,
+            peer_address,
+        });
         self.nodes.len() - 1
     }
 
     pub fn spawn(&mut self, index: usize) {
-        self.spawn_with(index, millrace());
+        self.spawn_with(index, self.nodes[index].release.millrace());
     }
 
     /// `command` runs `millrace`, and takes its arguments.

@@ -1,14 +1,17 @@
-//! A data directory with every kind of stored state in it.
+//! Data directories with every kind of stored state in them: a lone broker's, and a cluster's.
 
 use std::{fs, path::Path};
 
 use millrace_api::{Time, proto::admin::PoolConfig};
 use millrace_tests::{
-    Broker, Trust, eventually, field,
+    Api, Release, Trust, eventually, field,
     manifest::{group, subscription, topic},
     millrace, run, texts,
 };
+use rustix::process::Signal;
 use serde_json::{Value, json};
+
+use crate::brokers::{Brokers, Size};
 
 const YEAR_MS: u64 = 365 * 86_400_000;
 const LARGE: usize = 10_000;
@@ -26,7 +29,7 @@ fn replaying(id: &str) -> String {
     subscription("replayed", "retired", &format!("replay: {{id: {id}, from: Earliest}}, retainFor: 36500d"))
 }
 
-/// What the broker gets at its start, and may get again.
+/// What the brokers get first, and may get again.
 fn fixed_topics() -> String {
     [
         topic("jobs", "type: Queue"),
@@ -40,9 +43,10 @@ fn fixed_topics() -> String {
     .concat()
 }
 
-pub async fn record(folder: &Path) {
-    let mut broker = Broker::start(&fixed_topics()).await;
-    let pool = PoolConfig { size: 1, restricted: true, allowed_namespaces: vec!["default".into()] };
+pub async fn record(folder: &Path, release: Release, size: Size) {
+    let mut broker = Brokers::start(release, size).await;
+    broker.apply(&fixed_topics()).await;
+    let pool = PoolConfig { size: size as u32, restricted: true, allowed_namespaces: vec!["default".into()] };
     broker.client().declare_pool("default", Some(pool)).await.unwrap();
     broker
         .client()
@@ -66,7 +70,7 @@ pub async fn record(folder: &Path) {
     broker.cli("delete topic retired", "").await.ok();
 
     // So far, everything goes into RocksDB's tables and blob files. The rest is only in the Raft logs, in the WAL.
-    broker.process.terminate().await;
+    broker.stop(Signal::TERM).await;
     broker.restart().await;
     let shipping =
         subscription("shipping", "orders", "ackDeadline: 7d, retry: {backoff: 365d, maxBackoff: 365d}");
@@ -84,22 +88,41 @@ pub async fn record(folder: &Path) {
     broker.apply(&orders(2, "acme")).await;
     broker.publish("orders", [("g2", json!({"tenant": "acme", "partitionkey": "g"}))]).await;
     broker.publish_keyed("orders", "e2").await;
-    broker.process.kill().await;
+    broker.stop(Signal::KILL).await;
 
-    copy(&broker.data_dir(), &folder.join("data"));
+    fs::create_dir_all(size.folder(folder)).unwrap();
+    broker.data_dirs().iter().zip(size.recorded(folder)).for_each(|(live, recorded)| copy(live, &recorded));
     let tokens = json!({"receipts": field(&held, "receipt"), "cursor": cursor, "time": Time::now().0});
-    fs::write(folder.join("tokens.json"), format!("{tokens:#}\n")).unwrap();
+    fs::write(size.folder(folder).join("tokens.json"), format!("{tokens:#}\n")).unwrap();
 }
 
 #[tokio::test]
-async fn a_releases_data_opens_whole() {
+async fn a_lone_brokers_data_of_each_release_opens_whole() {
+    check_releases(Size::Lone, false).await;
+    check_releases(Size::Lone, true).await;
+}
+
+#[tokio::test]
+async fn a_clusters_data_of_each_release_opens_whole() {
+    check_releases(Size::Three, false).await;
+    check_releases(Size::Three, true).await;
+}
+
+async fn check_releases(size: Size, finalized: bool) {
     for release in crate::releases() {
-        let tokens: Value = serde_json::from_slice(&fs::read(release.join("tokens.json")).unwrap()).unwrap();
-        let mut broker = Broker::start("").await;
-        broker.process.kill().await;
-        fs::remove_dir_all(broker.data_dir()).unwrap();
-        copy(&release.join("data"), &broker.data_dir());
+        let tokens = fs::read(size.folder(&release).join("tokens.json")).unwrap();
+        let tokens: Value = serde_json::from_slice(&tokens).unwrap();
+        let mut broker = Brokers::start(Release::This, size).await;
+        broker.stop(Signal::KILL).await;
+        for (live, recorded) in broker.data_dirs().iter().zip(size.recorded(&release)) {
+            fs::remove_dir_all(live).unwrap();
+            copy(&recorded, live);
+        }
         broker.restart().await;
+        if finalized {
+            eventually("it is finalized", async || broker.cli("finalize", "").await, |output| output.success)
+                .await;
+        }
 
         check_records(&broker, Time(tokens["time"].as_u64().unwrap())).await;
         check_deliveries(&broker, &tokens).await;
@@ -111,11 +134,11 @@ async fn a_releases_data_opens_whole() {
     }
 }
 
-async fn read(broker: &Broker, topic: &str, query: &str) -> Vec<String> {
+async fn read(broker: &Api, topic: &str, query: &str) -> Vec<String> {
     texts(broker.read(topic, query).await["messages"].as_array().unwrap())
 }
 
-async fn check_records(broker: &Broker, recorded: Time) {
+async fn check_records(broker: &Api, recorded: Time) {
     assert_eq!(broker.drain("jobs", 1).await, ["b".repeat(LARGE)]);
     assert_eq!(read(broker, "accounts", "key=a&fromVersion=2").await, ["a2"]);
     assert_eq!(broker.drain("ledger", 2).await, ["a1", "a2"]);
@@ -132,7 +155,7 @@ async fn check_records(broker: &Broker, recorded: Time) {
     );
 }
 
-async fn check_deliveries(broker: &Broker, tokens: &Value) {
+async fn check_deliveries(broker: &Api, tokens: &Value) {
     let mut since = read(broker, "orders", &format!("from={}", tokens["cursor"].as_str().unwrap())).await;
     since.sort();
     assert_eq!(since, ["e2", "g2"]);

@@ -1,12 +1,18 @@
 //! This build against what each release has left in `tests/compatibility`.
 
+mod brokers;
+/// It only has to compile.
+#[allow(dead_code)]
+#[path = "../../compatibility/0.1.0/client.rs"]
+mod client_0_1;
 mod data;
 mod names;
 mod schemas;
 
 use std::{fs, path::PathBuf};
 
-use millrace_tests::repository;
+use brokers::Size;
+use millrace_tests::{Release, repository};
 
 fn releases() -> Vec<PathBuf> {
     let entries = fs::read_dir(repository().join("tests/compatibility")).unwrap();
@@ -20,7 +26,9 @@ fn releases() -> Vec<PathBuf> {
 async fn record_this_release() {
     let folder = repository().join("tests/compatibility").join(env!("CARGO_PKG_VERSION"));
     fs::create_dir(&folder).expect("a release is recorded once, so raise the version first");
-    data::record(&folder).await;
+    for size in [Size::Lone, Size::Three] {
+        data::record(&folder, Release::This, size).await;
+    }
     fs::write(folder.join("names.txt"), names::current().await.into_iter().collect::<String>()).unwrap();
     fs::write(folder.join("schemas.json"), format!("{:#}\n", schemas::current())).unwrap();
 }

@@ -1,8 +1,8 @@
 //! Pods that ask for the sidecar by a label.
 
-use millrace_tests::{Kubernetes, manifest::topic};
+use millrace_tests::{Kubernetes, manifest::topic, storefront::RESTRICTED_APP};
 
-use crate::{shop::RESTRICTED_APP, workers::millrace};
+use crate::workers::millrace;
 
 const LABEL: &str = "labels: {millrace.dev/inject: 'true'}";
 

@@ -12,7 +12,7 @@ mod tiers;
 mod workers;
 
 use futures::FutureExt;
-use millrace_tests::Kubernetes;
+use millrace_tests::{Kubernetes, storefront::Shop};
 
 #[tokio::test]
 async fn one_broker_serves_every_kind_of_resource_and_worker() {
@@ -82,7 +82,7 @@ async fn the_shop_runs_from_helm_install_to_handled_orders() {
     kube.restricted_namespace("shop").await;
     shop::o11_each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube).await;
 
-    let mut shop = shop::Shop::open(kube).await;
+    let mut shop = Shop::open(kube).await;
     pool::r5_a_rolling_upgrade_under_load_repeats_nothing(kube, &mut shop).await;
     pool::r6_grows_shrinks_and_grows_again_on_the_old_volumes(kube).await;
     pool::survives_losing_a_volume_and_all_pods(kube, &mut shop).await;

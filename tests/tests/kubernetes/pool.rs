@@ -1,9 +1,7 @@
 //! What can happen to a pool of three while the shop sells.
 
-use millrace_tests::Kubernetes;
+use millrace_tests::{Kubernetes, storefront::Shop};
 use serde_json::Value;
-
-use crate::shop::Shop;
 
 const SYSTEM: &str = "-n millrace-system";
 

@@ -3,13 +3,11 @@
 use millrace_tests::{
     Kubernetes,
     manifest::{group, subscription, topic},
+    storefront::RESTRICTED_APP,
 };
 use serde_json::Value;
 
-use crate::{
-    shop::RESTRICTED_APP,
-    workers::{STEP, await_figure, millrace, template},
-};
+use crate::workers::{STEP, await_figure, millrace, template};
 
 async fn await_replicas(kube: &Kubernetes, deployment: &str, count: u64) {
     let until = format!("has {count} replicas");

@@ -3,10 +3,9 @@
 use millrace_tests::{
     Kubernetes, eventually,
     manifest::{group, subscription, topic},
+    storefront::RESTRICTED_APP,
 };
 use serde_json::Value;
-
-use crate::shop::RESTRICTED_APP;
 
 pub const STEP: &str = r#"{"customer":"acme","order":"1","step":0}"#;
 

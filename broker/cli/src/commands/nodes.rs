@@ -1,4 +1,4 @@
-//! `millrace nodes` and `millrace drain`.
+//! `millrace nodes`, `millrace drain` and `millrace finalize`.
 
 use std::time::Duration;
 
@@ -29,15 +29,31 @@ pub async fn list(global: &Global) -> anyhow::Result<()> {
     let known = |text: String| if text.is_empty() { "-".into() } else { text };
     let cells = |n: NodeStatus| {
         let [replicas, leaders] = [n.replicas, n.leaders].map(|count| count.to_string());
-        [n.address, n.id, n.pool, known(n.zone), n.state, n.catalog, replicas, leaders]
+        [n.address, n.id, n.pool, known(n.zone), n.state, n.catalog, replicas, leaders, known(n.release)]
     };
-    let heading = ["ADDRESS", "ID", "POOL", "ZONE", "STATE", "CATALOG", "REPLICAS", "LEADERS"];
+    let heading = ["ADDRESS", "ID", "POOL", "ZONE", "STATE", "CATALOG", "REPLICAS", "LEADERS", "RELEASE"];
+    let unfinalized = if cluster.nodes.iter().any(|node| node.newest_format > cluster.format) {
+        ", which can still be rolled back: `millrace finalize` ends the upgrade"
+    } else {
+        ""
+    };
     let table = output::table(heading, cluster.nodes.into_iter().map(cells).collect());
     let moving = output::count(cluster.moving.into(), "partition");
     Ok(output::line(format!(
-        "{table}\n\ncluster {}: {moving} moving, {} without a leader",
-        cluster.id, cluster.leaderless
+        "{table}\n\ncluster {}: {moving} moving, {} without a leader\nformat {}{unfinalized}",
+        cluster.id, cluster.leaderless, cluster.format
     ))?)
+}
+
+pub async fn finalize(global: &Global) -> anyhow::Result<()> {
+    let outcome = global.client()?.finalize().await?;
+    Ok(match global.output {
+        Format::Json => output::json(&outcome),
+        Format::Text if outcome.raised => {
+            output::line(format!("finalized: the cluster is at format {}", outcome.format))
+        }
+        Format::Text => output::line(format!("the cluster is at format {} already", outcome.format)),
+    }?)
 }
 
 /// Returns once the broker holds nothing.

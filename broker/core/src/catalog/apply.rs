@@ -7,12 +7,12 @@ use millrace_api::{
     proto::admin::{Change, GroupConfig, SubscriptionConfig, TopicConfig, TopicType},
 };
 
-use super::{Catalog, Declared, Group, NodeId, Subscription, Topic, layout::Layout};
+use super::{Catalog, Declared, Group, Placer, Subscription, Topic, layout::Layout};
 
 const SUBSCRIPTIONS_PER_TOPIC: usize = 1000;
 
 impl Catalog {
-    pub(super) fn declare(&mut self, resources: &[Declared], away: &[NodeId]) -> Result<Vec<Change>> {
+    pub(super) fn declare(&mut self, resources: &[Declared], placer: &mut Placer<'_>) -> Result<Vec<Change>> {
         // Each kind refers to the one before it, so the order in which they were given does not matter.
         let mut order: Vec<usize> = (0..resources.len()).collect();
         order.sort_by_key(|&index| match resources[index] {
@@ -24,7 +24,7 @@ impl Catalog {
         for index in order {
             changes[index] = match &resources[index] {
                 Declared::Topic(name, config) => {
-                    self.declare_topic(name, config, away).map_err(|e| e.about(format!("topic {name}")))
+                    self.declare_topic(name, config, placer).map_err(|e| e.about(format!("topic {name}")))
                 }
                 Declared::Subscription(name, config) => self
                     .declare_subscription(name, config)
@@ -37,7 +37,12 @@ impl Catalog {
         Ok(changes)
     }
 
-    fn declare_topic(&mut self, name: &Name, config: &TopicConfig, away: &[NodeId]) -> Result<Change> {
+    fn declare_topic(
+        &mut self,
+        name: &Name,
+        config: &TopicConfig,
+        placer: &mut Placer<'_>,
+    ) -> Result<Change> {
         let factor = self.factor(config, &config.pool, 0);
         let placed_alike = |old: &TopicConfig| {
             (&old.pool, old.replication_factor) == (&config.pool, config.replication_factor)
@@ -60,7 +65,7 @@ impl Catalog {
                 self.check_layout(&topic, &Layout::wanted(config))?;
             }
             self.topics.insert(name.clone(), Arc::new(topic));
-            self.found(id, away);
+            self.found(id, placer);
             return Ok(Change::Created);
         };
         if !topic.retained && topic.config == *config {
@@ -84,7 +89,7 @@ impl Catalog {
         let change = if topic.retained { Change::Resumed } else { Change::Configured };
         (topic.config, topic.retained) = (config.clone(), false);
         let id = topic.id;
-        self.reconsider(id, away);
+        self.reconsider(id, placer);
         self.take_step(id);
         Ok(change)
     }

@@ -1,10 +1,28 @@
 //! What the catalog can be told. Commands are stored in the Raft log.
 
-use millrace_api::{Epoch, Name, PartitionId, SubscriptionId, TopicId, proto::admin::Kind};
+use millrace_api::{Epoch, Format, Name, PartitionId, SubscriptionId, TopicId, proto::admin::Kind};
 use serde::{Deserialize, Serialize};
 
-use super::{Declared, Node, NodeId, Pool, Replica, Seek, Shape};
-use crate::partition::{Step, Vestige};
+use super::{Choices, Declared, Node, NodeId, Pool, Replica, Seek, Shape};
+use crate::{
+    codec::format2,
+    partition::{Step, Vestige},
+};
+
+/// A command as the log holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub command: Command,
+    /// From [`Catalog::decide`](super::Catalog::decide). `None` in a cluster of format 1.
+    #[serde(with = "format2::field")]
+    pub choices: Option<Choices>,
+}
+
+impl From<Command> for Entry {
+    fn from(command: Command) -> Self {
+        Self { command, choices: None }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -13,7 +31,7 @@ pub enum Command {
     /// Takes all of the resources or none.
     Apply {
         resources: Vec<Declared>,
-        /// The nodes that the proposer would rather not give new partitions.
+        /// The nodes that the proposer would rather not give new partitions. Only format 1 reads them.
         away: Vec<NodeId>,
     },
     Delete {
@@ -71,6 +89,35 @@ pub enum Command {
     DeclarePool(Pool),
     ForgetPool(String),
     TrustTokenKeys(std::sync::Arc<str>),
+    /// Raises the cluster's format.
+    #[serde(with = "format2::variant")]
+    Finalize(Format),
+}
+
+impl Command {
+    /// Whether applying it can create partitions.
+    pub fn may_place(&self) -> bool {
+        match self {
+            Self::Register(_)
+            | Self::Apply { .. }
+            | Self::Drain { .. }
+            | Self::Recover(_)
+            | Self::Advance { .. }
+            | Self::Tidy { .. }
+            | Self::DeclarePool(_) => true,
+            Self::Delete { .. }
+            | Self::Confirm { .. }
+            | Self::Expire
+            | Self::Move(_)
+            | Self::Moved { .. }
+            | Self::Forget(_)
+            | Self::Seek { .. }
+            | Self::Reset { .. }
+            | Self::ForgetPool(_)
+            | Self::TrustTokenKeys(_)
+            | Self::Finalize(_) => false,
+        }
+    }
 }
 
 /// New nodes for a partition. It does nothing unless the partition still has `shape`.

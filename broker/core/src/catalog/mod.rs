@@ -3,8 +3,6 @@
 //! Each change to a topic or one of its subscriptions is a numbered step of that topic. The catalog's
 //! leader sends every partition the [`Config`] of the latest step, and then records it as confirmed.
 //! A step that is not confirmed is therefore the plan that a successor finishes.
-//!
-//! Every replica works placements out for itself, so a change to how it does needs a new [format](crate::codec).
 
 mod access;
 mod apply;
@@ -14,28 +12,33 @@ mod layout;
 mod moves;
 mod nodes;
 mod placement;
+mod placer;
 mod records;
 mod reroute;
 mod rows;
 mod seek;
 mod tidy;
+mod upgrade;
 mod validate;
 mod vault;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use access::Object;
-pub use command::{Command, Move, Recovery};
+pub use command::{Command, Entry, Move, Recovery};
 pub use millrace_api::DEFAULT_POOL;
 use millrace_api::{
-    Error, ErrorKind, Name, PartitionId, Result, SubscriptionId, Time, TopicId, proto::admin::Change,
+    Error, ErrorKind, Format, Name, PartitionId, Result, SubscriptionId, Time, TopicId, proto::admin::Change,
 };
 pub use placement::Health;
+pub use placer::Choices;
+use placer::Placer;
 pub use records::{
     Group, Home, Node, NodeId, NodeState, Phase, Placement, Pool, Replica, ReplicaId, Seek, Shape, Stage,
     Subscription, Topic,
 };
 pub use reroute::Progress as ChangeProgress;
+pub use upgrade::Present;
 pub use validate::{Declared, validate};
 pub use vault::VAULT;
 
@@ -46,6 +49,8 @@ use crate::partition::{Config, Step, Terms};
 pub struct Catalog {
     /// The highest id given to a topic, a subscription, a replica or a shape.
     last_id: u64,
+    /// The cluster's format, by which every node hears that it has risen.
+    pub format: Format,
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub topics: BTreeMap<Name, Arc<Topic>>,
@@ -56,25 +61,30 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// The catalog after `command`, and what became of each resource that it names.
-    pub fn apply(&self, time: Time, command: &Command) -> Result<(Self, Vec<Change>)> {
-        let mut next = self.clone();
+    /// The catalog after `entry`, and what became of each resource that it names.
+    pub fn apply(&self, time: Time, entry: &Entry) -> Result<(Self, Vec<Change>)> {
+        let (mut next, mut placer) = (self.clone(), Placer::of(entry));
+        let changes = next.execute(time, &entry.command, &mut placer)?;
+        placer.finish().map(|()| (next, changes))
+    }
+
+    fn execute(&mut self, time: Time, command: &Command, placer: &mut Placer<'_>) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         match command {
             Command::Register(node) => {
-                next.register(node)?;
-                self.topics.values().for_each(|topic| next.prepare(topic.id, &[]));
+                self.register(node)?;
+                self.prepare_all(placer);
             }
-            Command::Apply { resources, away } => {
-                changes = next.declare(resources, away)?;
-                next.mind_vault(away);
+            Command::Apply { resources, .. } => {
+                changes = self.declare(resources, placer)?;
+                self.mind_vault(placer);
             }
             Command::Delete { kind, name, purge } => {
-                changes.push(next.delete(*kind, name, *purge, time)?);
-                next.mind_vault(&[]);
+                changes.push(self.delete(*kind, name, *purge, time)?);
+                self.mind_vault(placer);
             }
             Command::Confirm { topic, step } => {
-                if let Some(topic) = next.topic_mut(*topic) {
+                if let Some(topic) = self.topic_mut(*topic) {
                     topic.confirmed = topic.confirmed.max(*step);
                     let founded = topic.partitions.iter_mut().filter(|p| {
                         p.phase == Phase::Founding && p.stage != Stage::Prepared && *step == topic.step
@@ -82,27 +92,30 @@ impl Catalog {
                     founded.for_each(|placement| placement.phase = Phase::Settled);
                 }
             }
-            Command::Expire => next.expire(time),
-            Command::Move(moves) => moves.iter().for_each(|planned| next.begin_move(planned)),
-            Command::Moved { topic, partition, shape } => next.end_move(*topic, *partition, *shape),
+            Command::Expire => self.expire(time),
+            Command::Move(moves) => moves.iter().for_each(|planned| self.begin_move(planned)),
+            Command::Moved { topic, partition, shape } => self.end_move(*topic, *partition, *shape),
             Command::Drain { node, drain } => {
-                next.drain(*node, *drain)?;
-                self.topics.values().for_each(|topic| next.prepare(topic.id, &[]));
+                self.drain(*node, *drain)?;
+                self.prepare_all(placer);
             }
             Command::DeclarePool(pool) => {
-                next.pools.insert(pool.name.clone(), pool.clone().into());
-                self.topics.values().for_each(|topic| next.prepare(topic.id, &[]));
+                self.pools.insert(pool.name.clone(), pool.clone().into());
+                self.prepare_all(placer);
             }
-            Command::TrustTokenKeys(keys) => next.token_keys = keys.clone(),
-            Command::ForgetPool(name) => _ = next.pools.remove(name),
-            Command::Advance { topic, step } => next.advance(*topic, *step, time),
-            Command::Tidy { topic, epoch, oldest, empty } => next.tidy(*topic, *epoch, *oldest, empty, time),
-            Command::Seek { subscription, seek } => next.seek(*subscription, seek)?,
-            Command::Reset { subscription, step } => next.reset(*subscription, *step),
-            Command::Forget(node) => next.forget(*node),
-            Command::Recover(recovery) => next.recover(recovery, time),
+            Command::TrustTokenKeys(keys) => self.token_keys = keys.clone(),
+            Command::ForgetPool(name) => _ = self.pools.remove(name),
+            Command::Advance { topic, step } => self.advance(*topic, *step, time, placer),
+            Command::Tidy { topic, epoch, oldest, empty } => {
+                self.tidy(*topic, *epoch, *oldest, empty, time, placer);
+            }
+            Command::Seek { subscription, seek } => self.seek(*subscription, seek)?,
+            Command::Reset { subscription, step } => self.reset(*subscription, *step),
+            Command::Forget(node) => self.forget(*node),
+            Command::Recover(recovery) => self.recover(recovery, time, placer),
+            Command::Finalize(format) => self.format = self.format.max(*format),
         }
-        Ok((next, changes))
+        Ok(changes)
     }
 
     /// The topic, unless it has been deleted.

@@ -9,7 +9,9 @@ use millrace_api::{Offset, PartitionId, Time, TopicId};
 
 use super::{
     Catalog, Home, Move, NodeId, NodeState, Phase, Placement, Recovery, Replica, ReplicaId, Shape, Stage,
-    Topic, placement::Spread,
+    Topic,
+    placement::Spread,
+    placer::{Choice, Placer},
 };
 
 /// More ids and steps than a lost catalog can have given out beyond its best survivor's copy.
@@ -21,21 +23,14 @@ impl Catalog {
         &mut self,
         topic: &Topic,
         wanted: Vec<(PartitionId, Home, String)>,
-        away: &[NodeId],
+        placer: &mut Placer<'_>,
     ) -> Vec<Placement> {
         let mut spread = Spread::new(self);
         let choose = |(id, home, pool): (_, _, String)| {
-            // It is no less safe than the partitions that it takes keys from, if its pool allows.
-            let siblings = topic.partitions.iter().filter(|placement| placement.pool == pool);
-            let factor = self.factor(
-                &topic.config,
-                &pool,
-                siblings.map(|placement| placement.factor).max().unwrap_or(0),
-            );
-            (id, home, spread.place(topic.id, &pool, factor, away), pool, factor)
+            (id, home, placer.choose(self, &mut spread, topic, id, &pool), pool)
         };
         let chosen: Vec<_> = wanted.into_iter().map(choose).collect();
-        let placement = |(id, home, nodes, pool, factor): (_, _, Vec<_>, _, _)| Placement {
+        let placement = |(id, home, Choice { factor, nodes }, pool)| Placement {
             id,
             home,
             stage: Stage::Prepared,
@@ -80,7 +75,7 @@ impl Catalog {
         }
     }
 
-    pub(super) fn recover(&mut self, recovery: &Recovery, now: Time) {
+    pub(super) fn recover(&mut self, recovery: &Recovery, now: Time, placer: &mut Placer<'_>) {
         let lost: BTreeSet<_> = recovery.lost.iter().collect();
         for node in self.nodes.values_mut().filter(|node| lost.contains(&node.id)) {
             Arc::make_mut(node).state = NodeState::Lost;
@@ -118,7 +113,7 @@ impl Catalog {
                 None => {
                     let wanted =
                         (partition, current.home.clone(), self.pool_for(&owner, &current).to_owned());
-                    let fresh = self.place(&owner, vec![wanted], &[]).remove(0);
+                    let fresh = self.place(&owner, vec![wanted], placer).remove(0);
                     Placement { first_offset: Offset(now.0 << 10), stage: current.stage, ..fresh }
                 }
             };

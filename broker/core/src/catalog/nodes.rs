@@ -77,6 +77,12 @@ impl Catalog {
     }
 
     pub(super) fn register(&mut self, node: &Node) -> Result<()> {
+        if node.format < self.format.0 {
+            return Err(ErrorKind::Conflict.because(format!(
+                "the cluster is at format {}, which the broker {} cannot read: upgrade it",
+                self.format, node.address
+            )));
+        }
         let state = match self.nodes.get(&node.id).map(|known| known.state) {
             Some(NodeState::Lost) => return Err(ErrorKind::Conflict.because("the node was given up")),
             Some(NodeState::Draining) => NodeState::Draining,

@@ -15,7 +15,7 @@ use millrace_api::{
 };
 
 use super::{
-    Catalog, Home, NodeId, Phase, Placement, Stage, Topic,
+    Catalog, Home, Phase, Placement, Placer, Stage, Topic,
     layout::{self, Layout},
     records::Prepared,
 };
@@ -50,12 +50,13 @@ impl Catalog {
     }
 
     /// Gives a new topic its first routes. Its tiers follow later if one of their pools is not there.
-    pub(super) fn found(&mut self, id: TopicId, away: &[NodeId]) {
+    pub(super) fn found(&mut self, id: TopicId, placer: &mut Placer<'_>) {
         let Some(topic) = self.topic_by_id(id).cloned() else { return };
         let wanted =
             Some(Layout::wanted(&topic.config)).filter(|wanted| self.check_layout(&topic, wanted).is_ok());
         let unmet = wanted.is_none();
-        let routes = self.lay_out(&topic, wanted.unwrap_or_else(|| Layout::shared_only(&topic.config)), away);
+        let routes =
+            self.lay_out(&topic, wanted.unwrap_or_else(|| Layout::shared_only(&topic.config)), placer);
         if let Some(topic) = self.topic_mut(id) {
             (topic.routes, topic.step, topic.unmet) = (Routes { epoch: 1, ..routes }, Step(1), unmet);
             topic.partitions.iter_mut().for_each(|placement| placement.stage = Stage::Open);
@@ -63,7 +64,7 @@ impl Catalog {
     }
 
     /// Follows a new configuration.
-    pub(super) fn reconsider(&mut self, id: TopicId, away: &[NodeId]) {
+    pub(super) fn reconsider(&mut self, id: TopicId, placer: &mut Placer<'_>) {
         let Some(mut topic) = self.topic_by_id(id).map(|topic| Topic::clone(topic)) else { return };
         if topic.prepared.take().is_some() {
             topic.partitions.retain(|placement| placement.stage != Stage::Prepared);
@@ -81,16 +82,22 @@ impl Catalog {
         topic.unmet =
             Layout::wanted(&topic.config) != Layout::of(topic.next_routes().unwrap_or(&topic.routes));
         self.topics.insert(topic.name.clone(), topic.into());
-        self.prepare(id, away);
+        self.prepare(id, placer);
+    }
+
+    /// Begins the changes that were waiting for brokers.
+    pub(super) fn prepare_all(&mut self, placer: &mut Placer<'_>) {
+        let ids: Vec<_> = self.topics.values().map(|topic| topic.id).collect();
+        ids.into_iter().for_each(|id| self.prepare(id, placer));
     }
 
     /// Begins a change, if one is needed and none is under way.
-    pub(super) fn prepare(&mut self, id: TopicId, away: &[NodeId]) {
+    pub(super) fn prepare(&mut self, id: TopicId, placer: &mut Placer<'_>) {
         let idle = self.topic_by_id(id).filter(|topic| topic.unmet && !topic.is_changing());
         let Some(topic) = idle.cloned() else { return };
         let wanted = Layout::wanted(&topic.config);
         if self.check_layout(&topic, &wanted).is_ok() {
-            let routes = self.lay_out(&topic, wanted, away);
+            let routes = self.lay_out(&topic, wanted, placer);
             if let Some(topic) = self.topic_mut(id) {
                 (topic.prepared, topic.unmet) = (Some(Prepared(routes)), false);
             }
@@ -99,7 +106,7 @@ impl Catalog {
     }
 
     /// From Prepare to Close, or from Close to Open.
-    pub(super) fn advance(&mut self, id: TopicId, step: Step, now: Time) {
+    pub(super) fn advance(&mut self, id: TopicId, step: Step, now: Time, placer: &mut Placer<'_>) {
         let Some(topic) = self.topic_mut(id).filter(|topic| topic.step == step) else { return };
         let epoch = topic.routes.epoch + 1;
         if let Some(Prepared(next)) = topic.prepared.take() {
@@ -124,7 +131,7 @@ impl Catalog {
             return;
         }
         self.take_step(id);
-        self.prepare(id, &[]);
+        self.prepare(id, placer);
     }
 
     pub(super) fn check_layout(&self, topic: &Topic, wanted: &Layout) -> Result<()> {
@@ -146,7 +153,7 @@ impl Catalog {
     }
 
     /// Each set keeps the partitions that it has, then takes back those that it had, and only then gets new ones.
-    fn lay_out(&mut self, topic: &Topic, wanted: Layout, away: &[NodeId]) -> Routes {
+    fn lay_out(&mut self, topic: &Topic, wanted: Layout, placer: &mut Placer<'_>) -> Routes {
         let (current, mut next_id) = (layout::sets(&topic.routes), topic.next_partition);
         let (mut sets, mut new) = (BTreeMap::new(), Vec::new());
         for (home, &size) in &wanted.sizes {
@@ -161,7 +168,7 @@ impl Catalog {
             }
             sets.insert(home.clone(), set);
         }
-        let placements = self.place(topic, new, away);
+        let placements = self.place(topic, new, placer);
         if let Some(topic) = self.topic_mut(topic.id) {
             topic.partitions.extend(placements);
             topic.next_partition = next_id;

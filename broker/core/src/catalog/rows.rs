@@ -9,6 +9,8 @@ use super::{Catalog, Group, Node, Pool, Subscription, Topic};
 use crate::tables::{Changes, Key, StorageError, Tables};
 
 const LAST_ID: u8 = b'i';
+/// Absent in format 1.
+const FORMAT: u8 = b'f';
 const TOKEN_KEYS: u8 = b'k';
 const NODES: u8 = b'n';
 const POOLS: u8 = b'p';
@@ -20,6 +22,7 @@ impl Catalog {
     pub fn load(tables: &dyn Tables) -> Result<Self, StorageError> {
         Ok(Self {
             last_id: tables.load(&Key::new(LAST_ID))?.unwrap_or(0),
+            format: tables.load(&Key::new(FORMAT))?.unwrap_or_default(),
             token_keys: tables.load(&Key::new(TOKEN_KEYS))?.unwrap_or_default(),
             nodes: load(tables, NODES, |node: &Node| node.id)?,
             pools: load(tables, POOLS, |pool: &Pool| pool.name.clone())?,
@@ -36,6 +39,9 @@ impl Catalog {
         let mut changes = Changes::default();
         if self.last_id != earlier.last_id {
             changes.save(Key::new(LAST_ID), &self.last_id);
+        }
+        if self.format != earlier.format {
+            changes.save_at_least(self.format, Key::new(FORMAT), &self.format);
         }
         if self.token_keys != earlier.token_keys {
             changes.save(Key::new(TOKEN_KEYS), &self.token_keys);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use millrace_api::{Epoch, PartitionId, Time, TopicId};
 
-use super::{Catalog, Command, Stage, Topic};
+use super::{Catalog, Command, Placer, Stage, Topic};
 use crate::partition::Vestige;
 
 /// Longer than a client goes on asking a partition what became of a batch.
@@ -50,6 +50,7 @@ impl Catalog {
         oldest: Epoch,
         empty: &[(PartitionId, Vestige)],
         now: Time,
+        placer: &mut Placer<'_>,
     ) {
         let Some(topic) = self.topic_mut(id).filter(|topic| topic.routes.epoch == epoch.0) else { return };
         topic.history.forget_before(oldest);
@@ -67,6 +68,6 @@ impl Catalog {
             same.for_each(|known| Arc::make_mut(known).removed += removed);
         }
         self.take_step(id);
-        self.prepare(id, &[]);
+        self.prepare(id, placer);
     }
 }

@@ -3,7 +3,7 @@
 
 use millrace_api::{Name, TopicId, proto::admin::TopicConfig};
 
-use super::{Catalog, DEFAULT_POOL, NodeId, Topic};
+use super::{Catalog, DEFAULT_POOL, Placer, Topic};
 
 pub const VAULT: TopicId = TopicId(u64::MAX);
 
@@ -13,7 +13,7 @@ impl Catalog {
         self.topics.values().map(AsRef::as_ref).filter(|topic| topic.id != VAULT)
     }
 
-    pub(super) fn mind_vault(&mut self, away: &[NodeId]) {
+    pub(super) fn mind_vault(&mut self, placer: &mut Placer<'_>) {
         // No namespace has a dot.
         let name = Name { namespace: "millrace.dev".into(), name: "erasure-keys".into() };
         if !self.topics.values().any(|topic| topic.config.has_erasure()) {
@@ -21,7 +21,7 @@ impl Catalog {
         } else if !self.topics.contains_key(&name) {
             let config = TopicConfig { partitions: 1, pool: DEFAULT_POOL.into(), ..TopicConfig::default() };
             self.topics.insert(name.clone(), Topic { id: VAULT, name, config, ..Topic::default() }.into());
-            self.found(VAULT, away);
+            self.found(VAULT, placer);
         }
     }
 }

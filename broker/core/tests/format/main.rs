@@ -1,6 +1,7 @@
 //! Format 1 is released: its bytes, and what its commands do, must never change.
 
 mod commands;
+mod protobuf;
 mod world;
 
 use std::collections::BTreeMap;

@@ -80,7 +80,9 @@ impl World {
 
     pub fn tell_catalog(&mut self, command: catalog::Command) {
         self.digest.update(&codec::encode(&command));
-        let Ok((next, _)) = self.catalog.apply(self.now, &command) else { return };
+        let outcome = self.catalog.apply(self.now, &command.clone().into());
+        self.check_decided(command, outcome.as_ref().ok().map(|(next, _)| next));
+        let Ok((next, _)) = outcome else { return };
         let changes = next.changes_since(&self.catalog);
         note_examples("catalog", &changes, &mut self.examples);
         self.catalog_tables.write(changes);
@@ -96,6 +98,12 @@ impl World {
                 self.tell_partition((topic.id, placement.id), partition::Command::Configure(config.into()));
             }
         }
+    }
+
+    /// A command that places partitions must be known to, or its entry in format 2 would lack the choices.
+    fn check_decided(&self, command: catalog::Command, undecided: Option<&Catalog>) {
+        let entry = self.catalog.decide(self.now, command, &[]);
+        assert_eq!(self.catalog.apply(self.now, &entry).is_ok(), undecided.is_some(), "{entry:?}");
     }
 
     fn tell_partition(&mut self, place: (TopicId, PartitionId), command: partition::Command) {

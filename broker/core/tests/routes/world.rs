@@ -100,7 +100,8 @@ impl World {
 
     /// One that the catalog refuses does nothing.
     pub fn command(&mut self, command: catalog::Command) {
-        let Ok((catalog, _)) = self.catalog.apply(self.now.wall, &command) else { return };
+        let entry = self.catalog.decide(self.now.wall, command, &[]);
+        let Ok((catalog, _)) = self.catalog.apply(self.now.wall, &entry) else { return };
         self.catalog = catalog;
         let topic = self.topic();
         self.replicas.retain(|id, _| topic.partitions.iter().any(|placement| placement.id == *id));
@@ -123,8 +124,8 @@ impl World {
     fn new(mut random: Rng, flaw: Option<Flaw>) -> Self {
         // With no memory at all, every line spills and only one message of each lane is up.
         let budget = Budget::new([0, 20_000, 1 << 30][random.usize(..3)]);
-        let node = catalog::Command::Register(catalog::Node::default());
-        let (catalog, _) = Catalog::default().apply(Time(1), &node).expect("it may join");
+        let node = catalog::Command::Register(catalog::Node { format: 2, ..Default::default() });
+        let (catalog, _) = Catalog::default().apply(Time(1), &node.into()).expect("it may join");
         let (views, taken, unready, replicas, producers, published, leases, redrive, network, ledger) =
             Default::default();
         let now = Now { wall: Time(1), steady: Instant::now() };

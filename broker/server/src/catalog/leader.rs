@@ -25,7 +25,8 @@ pub async fn lead(node: &Node, term: Term) {
         take_steps(node),
         node.catalog.look_after_nodes(),
         super::seeks::carry_out(node),
-        super::tidy::keep_tidy(node)
+        super::tidy::keep_tidy(node),
+        node.finalize_when_due(),
     );
 }
 

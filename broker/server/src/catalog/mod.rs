@@ -12,9 +12,9 @@ use std::{
 };
 
 pub use leader::lead;
-use millrace_api::{ErrorKind, Result, SubscriptionId, proto::admin::Change};
+use millrace_api::{ErrorKind, Format, Result, SubscriptionId, Time, proto::admin::Change};
 use millrace_core::{
-    catalog::{Catalog, Command, NodeId, ReplicaId},
+    catalog::{Catalog, Command, Entry, NodeId, ReplicaId},
     members::Members,
     tables::{Changes, StorageError, Tables},
 };
@@ -36,6 +36,8 @@ pub struct CatalogReplica {
     machine: Arc<CatalogMachine>,
     /// Set while this node leads the catalog.
     office: Mutex<Option<Office>>,
+    /// Held from choosing nodes until that is applied, so that the next choice counts those replicas.
+    placing: tokio::sync::Mutex<()>,
 }
 
 /// What the catalog's leader keeps in memory only.
@@ -58,7 +60,7 @@ impl CatalogReplica {
         let (machine, peers) = (Arc::<CatalogMachine>::default(), host.peers.clone());
         // A node never erases its copy, so its own id serves as the replica's.
         let raft = Raft::start(host, GroupId::CATALOG, ReplicaId(peers.own.0), &[], machine.clone()).await?;
-        Ok(Arc::new(Self { raft, peers, machine, office: Mutex::new(None) }))
+        Ok(Arc::new(Self { raft, peers, machine, office: Mutex::new(None), placing: Default::default() }))
     }
 
     pub fn current(&self) -> Arc<Catalog> {
@@ -109,13 +111,21 @@ impl CatalogReplica {
     }
 
     pub async fn propose(&self, command: Command) -> Result<Vec<Change>> {
+        if self.raft.format() < Format::V2 {
+            return self.commit(command.into()).await;
+        }
+        let _turn = if command.may_place() { Some(self.placing.lock().await) } else { None };
+        self.commit(self.current().decide(Time::now(), command, &self.away())).await
+    }
+
+    async fn commit(&self, entry: Entry) -> Result<Vec<Change>> {
         let term = self
             .office
             .lock()
             .as_ref()
             .map(|office| office.term.clone())
             .ok_or_else(|| self.raft.not_leader())?;
-        match self.raft.propose(&term, raft::Command::Catalog(command)).await? {
+        match self.raft.propose(&term, raft::Command::Catalog(entry)).await? {
             Reply::Catalog(changes) => changes,
             _ => Err(ErrorKind::Internal.because("the catalog gave a partition's answer")),
         }
@@ -145,11 +155,11 @@ impl Machine for CatalogMachine {
     }
 
     fn apply(&self, proposal: Proposal, _: &dyn Tables) -> Result<(Reply, Changes), StorageError> {
-        let raft::Command::Catalog(command) = proposal.command else {
+        let raft::Command::Catalog(entry) = proposal.command else {
             return Err(StorageError::Damaged("the catalog's log holds a partition's command".into()));
         };
         let mut applied = self.applied.lock();
-        Ok(match applied.apply(proposal.time, &command) {
+        Ok(match applied.apply(proposal.time, &entry) {
             Ok((next, changes)) => {
                 let rows = next.changes_since(&applied);
                 *applied = Arc::new(next);

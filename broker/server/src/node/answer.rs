@@ -14,7 +14,7 @@ use crate::{
     erasure::vault,
     peer::{Request, Response},
     raft::{Call, Raft},
-    store::GroupId,
+    store::{GroupId, blocking},
 };
 
 /// A new group's first candidate may have heard of the group a moment before this node.
@@ -107,6 +107,11 @@ impl Node {
             Request::Propose(command) => self.catalog.submit(command, false).await?,
             Request::Configure { group, config } => self.partition(group)?.configure(config).await?,
             Request::TakeOver { group, replica } => self.raft(group, replica.id)?.take_over().await?,
+            Request::IsDueToFinalize(format) => self.check_due(format)?,
+            Request::RaiseFormat(format) => {
+                let file = self.store.format().clone();
+                blocking(move || file.raise(format)).await?;
+            }
         }
         Ok(Response::Done)
     }

@@ -13,7 +13,7 @@ use super::Node;
 use crate::{
     partition::PartitionReplica,
     raft::Host,
-    store::{Column, Content, GroupId, GroupTables, Store, Write, blocking},
+    store::{Column, GroupId, GroupTables, Write, blocking},
 };
 
 /// Replicas that start together share their syncs.
@@ -113,7 +113,8 @@ impl Node {
         let store = match self.vault.get() {
             Some(store) => store.clone(),
             None => {
-                let store = blocking(move || Store::open(&dir, memory, Content::Keys)).await?;
+                let main = self.store.clone();
+                let store = blocking(move || main.open_keys(&dir, memory)).await?;
                 self.store
                     .commit(vec![Write::Put(
                         Column::Node,

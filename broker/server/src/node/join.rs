@@ -3,8 +3,9 @@
 //! The node's id is minted with its volume, so an empty volume is a new node. Only the first of the
 //! default pool's peers founds a cluster, and only once all of them have said that they have none.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
 
+use millrace_api::Format;
 use millrace_core::{
     catalog::{self, Command, DEFAULT_POOL, NodeId, NodeState},
     codec,
@@ -16,7 +17,7 @@ use tokio::time::sleep;
 use super::Node;
 use crate::{
     ClusterId, Options,
-    peer::Peers,
+    peer::{Hello, Peers},
     store::{Column, Store, Write},
 };
 
@@ -45,7 +46,7 @@ pub async fn identify(store: &Store, options: &Options) -> Result<Arc<Peers>, St
             id
         }
     };
-    let peers = Peers::new(id, options);
+    let peers = Peers::new(id, options, store.format().clone());
     if let Some(cluster) = load(store, CLUSTER)? {
         peers.cluster.get_or_init(|| cluster);
     }
@@ -63,7 +64,7 @@ impl Node {
             pool_size: options.pool_size,
             zone: options.zone.clone(),
             host: options.host.clone(),
-            format: codec::VERSION,
+            format: Format::NEWEST.0,
             state: NodeState::Active,
         }
     }
@@ -124,6 +125,7 @@ impl Node {
                 "all brokers to name the same one first in --peers, as they now do not".into()
             }
             (None, None) if seeds.is_empty() || (first && pool == DEFAULT_POOL) => {
+                self.begin_at_newest_format(&hellos)?;
                 return self.adopt(ClusterId(fastrand::u64(..)), true).await.map(|()| true);
             }
             (None, None) => {
@@ -131,6 +133,12 @@ impl Node {
             }
         };
         Ok(false)
+    }
+
+    /// A new cluster has nothing to roll back to, so it has the newest format that all of its peers read.
+    pub(super) fn begin_at_newest_format(&self, peers: &[io::Result<Hello>]) -> Result<(), StorageError> {
+        let newest = peers.iter().flatten().map(|hello| hello.release.newest);
+        self.store.format().raise(newest.fold(Format::NEWEST, Format::min))
     }
 
     pub(super) async fn adopt(&self, cluster: ClusterId, founding: bool) -> Result<(), StorageError> {

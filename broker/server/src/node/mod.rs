@@ -7,12 +7,13 @@ mod housekeeping;
 mod join;
 mod readiness;
 mod recover;
+mod upgrade;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use access::TokenKeys;
 use futures::{FutureExt, future::join_all};
-use millrace_api::{ErrorKind, Result, TopicId};
+use millrace_api::{ErrorKind, Format, Result, TopicId};
 use millrace_core::{dispatch::Budget, tables::StorageError};
 use parking_lot::{Mutex, RwLock};
 use tokio::{net::TcpListener, sync::Notify};
@@ -26,7 +27,7 @@ use crate::{
     partition::{PartitionReplica, Shelf},
     peer::{self, Peers},
     raft::{Copier, Host, Raft},
-    store::{Content, GroupId, Store, blocking},
+    store::{GroupId, Store, blocking},
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
@@ -50,6 +51,7 @@ pub struct Node {
     /// What keeps it from belonging to a cluster.
     seeking: Mutex<String>,
     recovering: tokio::sync::Mutex<()>,
+    run_time: upgrade::RunTime,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -57,11 +59,14 @@ pub struct Node {
 impl Node {
     pub async fn start(options: Options, listener: Option<TcpListener>) -> Result<Arc<Self>, StorageError> {
         let (dir, memory) = (options.data_dir.clone(), options.memory);
-        let store = blocking(move || Store::open(&dir, memory, Content::Messages)).await?;
+        let store = blocking(move || Store::open(&dir, memory)).await?;
         let peers = join::identify(&store, &options).await?;
         let copier = Arc::new(Copier::new(options.copy_bytes_per_second));
         let host = Host { store: store.clone(), peers: peers.clone(), copier };
+        let catalog = CatalogReplica::start(host.clone()).await?;
+        let last_registered = catalog.current().nodes.get(&peers.own).map(|record| Format(record.format));
         let node = Arc::new(Self {
+            run_time: upgrade::RunTime::load(&store, last_registered).await?,
             budget: Budget::new(options.memory as usize / 6),
             shelf: Shelf::new(options.memory as usize / 32),
             metrics: Metrics::new(),
@@ -70,7 +75,7 @@ impl Node {
             options,
             store,
             peers,
-            catalog: CatalogReplica::start(host.clone()).await?,
+            catalog,
             host,
             partitions: RwLock::default(),
             replica_started: Notify::new(),
@@ -94,6 +99,8 @@ impl Node {
             Ok(())
         });
         node.spawn(Self::belong);
+        node.spawn(Self::count_run_time);
+        node.spawn(Self::spread_format);
         node.spawn(Self::host_replicas);
         node.spawn(Self::watch_disk);
         node.spawn(Self::pace_groups);

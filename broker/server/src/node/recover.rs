@@ -88,6 +88,7 @@ impl Node {
             )));
         }
         if !dry_run {
+            self.begin_at_newest_format(&hellos)?;
             self.adopt(self.options.cluster.unwrap_or(ClusterId(fastrand::u64(..))), false).await?;
         }
         Ok(())

@@ -1,17 +1,16 @@
-//! Deliberate faults, which the fault harness must catch. No released binary has them.
+//! A partition's deliberate [faults](crate::faults).
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use millrace_core::partition::{Command, Outcome};
 
 use super::PartitionReplica;
 use crate::raft::Term;
 
-static FAULT: LazyLock<String> = LazyLock::new(|| std::env::var("MILLRACE_FAULT").unwrap_or_default());
-
 /// Under `early-lease`, answers a lease without waiting for it to be committed.
 pub fn lease_early(replica: &Arc<PartitionReplica>, term: &Term, command: &Command) -> Option<Outcome> {
-    let ("early-lease", Command::Lease { subscription, offsets, .. }) = (FAULT.as_str(), command) else {
+    let (true, Command::Lease { subscription, offsets, .. }) = (crate::faults::is("early-lease"), command)
+    else {
         return None;
     };
     let grants = replica.as_leader(|partition, _, _| {

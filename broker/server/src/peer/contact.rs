@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Link, Peers, Report, Request, Response};
+use super::{Link, Peers, Release, Report, Request, Response};
 
 const DIAL_EVERY: Duration = Duration::from_millis(200);
 /// Lets a burst of changes, as in a failover of many groups, travel as a few reports.
@@ -23,6 +23,8 @@ pub(super) struct Peer {
     pub address: Mutex<String>,
     /// Where it last called from. A restarted pod's name may go on resolving to its old IP for a while.
     pub last_ip: Mutex<Option<IpAddr>>,
+    /// What it ran when it last greeted this node.
+    pub release: Mutex<Option<Release>>,
     pub presence: Mutex<Presence>,
     /// Cuts the pause before the next dial short.
     pub heard_of: Notify,
@@ -78,6 +80,9 @@ impl Peer {
                     Err(error) => return io::Error::other(error),
                 },
                 () = bulk.broken() => return io::ErrorKind::BrokenPipe.into(),
+                () = peers.format.exceeds(control.release.newest) => {
+                    return io::Error::other("its release cannot read the cluster's format");
+                }
             };
             request = Request::Report { seen: report.serial };
             let contact = Contact { control: control.clone(), bulk: bulk.clone(), report };

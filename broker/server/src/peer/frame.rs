@@ -6,7 +6,8 @@
 use std::{io, time::Duration};
 
 use bytes::{BufMut, Bytes};
-use millrace_core::codec;
+use millrace_api::Format;
+use millrace_core::{codec, tables::StorageError};
 use millrace_trust::Stream;
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -31,9 +32,17 @@ impl Frame {
         Self { call, body: codec::encode(value) }
     }
 
+    pub fn format(&self) -> Format {
+        codec::format_of(&self.body)
+    }
+
     pub fn decode<T: DeserializeOwned>(&self) -> io::Result<T> {
-        codec::decode(&self.body)
-            .map_err(|_| io::Error::other("it does not speak this version's peer protocol"))
+        codec::decode(&self.body).map_err(|error| match error {
+            StorageError::Newer(format) => {
+                io::Error::other(format!("it speaks format {format}, which needs a newer Millrace than this"))
+            }
+            _ => io::Error::other("it does not speak this version's peer protocol"),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use millrace_api::{Error, ErrorKind, Result};
+use millrace_api::{Error, ErrorKind, Need, Result};
 use millrace_trust::{Stream, Tls};
 use parking_lot::Mutex;
 use tokio::{
@@ -21,7 +21,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Hello, Request, Response,
+    Hello, Release, Request, Response,
     frame::{self, Frame, Reader},
 };
 
@@ -34,6 +34,8 @@ const WINDOW_BYTES: usize = 16 << 20;
 /// Once broken, it stays so. Dropping it closes the connection.
 pub struct Link {
     pub ip: IpAddr,
+    /// What the other end runs.
+    pub release: Release,
     queue: mpsc::Sender<Frame>,
     waiting: Arc<Waiting>,
     calls: AtomicU64,
@@ -54,8 +56,8 @@ impl Link {
             Some(tls) => tokio::time::timeout(HANDSHAKE_WITHIN, tls.connect(stream, "")).await??,
             None => Stream::Left(stream),
         });
-        writer.send(&Frame::new(0, hello)).await?;
-        let other = reader.next().await?.decode()?;
+        writer.send(&hello.to_frame()).await?;
+        let other = Hello::from_frame(&reader.next().await?)?;
 
         let (queue, queued) = mpsc::channel(QUEUED_FRAMES);
         let (waiting, broken) = (Arc::<Waiting>::default(), CancellationToken::new());
@@ -70,7 +72,8 @@ impl Link {
             answers.lock().clear();
         });
         let (window, _close) = (Arc::new(Semaphore::new(WINDOW_BYTES)), broken.clone().drop_guard());
-        Ok((Self { ip, queue, waiting, calls: AtomicU64::new(0), window, broken, _close }, other))
+        let release = other.release.clone();
+        Ok((Self { ip, release, queue, waiting, calls: AtomicU64::new(0), window, broken, _close }, other))
     }
 
     pub async fn broken(&self) {
@@ -84,6 +87,7 @@ impl Link {
     /// Returns once the request has its place in the order, with the future of its answer.
     pub async fn send(&self, request: &Request) -> Result<impl Future<Output = Result<Response>> + use<>> {
         let frame = Frame::new(self.calls.fetch_add(1, Ordering::Relaxed), request);
+        self.release.newest.permit(Need { format: frame.format(), feature: "this call between brokers" })?;
         let room = self.window.clone().acquire_many_owned(frame.body.len().min(WINDOW_BYTES) as u32).await;
         let (answer, answered) = oneshot::channel();
         let expected = Expected { waiting: self.waiting.clone(), call: frame.call };

@@ -3,6 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
+use millrace_api::{Format, Need};
 use millrace_trust::{Accepted, Stream};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -54,9 +55,9 @@ async fn serve(stream: TcpStream, peers: Arc<Peers>, answerer: Answerer) -> io::
         },
         None => Stream::Left(stream),
     });
-    let caller: Hello = reader.next().await?.decode()?;
+    let caller = Hello::from_frame(&reader.next().await?)?;
     let hello = Hello { given_up: peers.is_given_up(caller.node), ..peers.hello() };
-    writer.send(&Frame::new(0, &hello)).await?;
+    writer.send(&hello.to_frame()).await?;
     if !peers.meet(&caller, &caller.peer_address) {
         return Ok(());
     }
@@ -64,11 +65,18 @@ async fn serve(stream: TcpStream, peers: Arc<Peers>, answerer: Answerer) -> io::
     let (queue, queued) = mpsc::channel(QUEUED_FRAMES);
     tokio::select! {
         ended = writer.pump(queued) => ended,
-        ended = answer(reader, queue, answerer) => ended,
+        ended = answer(reader, queue, answerer, caller.release.newest) => ended,
+        () = peers.format.exceeds(caller.release.newest) => Ok(()),
     }
 }
 
-async fn answer(mut reader: Reader, queue: mpsc::Sender<Frame>, answerer: Answerer) -> io::Result<()> {
+/// The caller reads no format beyond `newest`.
+async fn answer(
+    mut reader: Reader,
+    queue: mpsc::Sender<Frame>,
+    answerer: Answerer,
+    newest: Format,
+) -> io::Result<()> {
     let (window, mut calls) = (Arc::new(Semaphore::new(WINDOW_BYTES)), JoinSet::new());
     loop {
         let frame = reader.next().await?;
@@ -89,8 +97,12 @@ async fn answer(mut reader: Reader, queue: mpsc::Sender<Frame>, answerer: Answer
                 Some(response) => response,
                 None => response.await,
             };
+            let mut frame = Frame::new(call, &response);
+            if let Err(error) = newest.permit(Need { format: frame.format(), feature: "the answer" }) {
+                frame = Frame::new(call, &Response::from(error));
+            }
             // If the queue is closed, so is the connection.
-            let _ = queue.send(Frame::new(call, &response)).await;
+            let _ = queue.send(frame).await;
             drop(room);
         });
     }

@@ -2,29 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use millrace_api::{Epoch, Error, ErrorKind, PartitionId, SubscriptionId, TopicId, proto::admin::Load};
+use millrace_api::{
+    Epoch, Error, ErrorKind, Format, PartitionId, SubscriptionId, TopicId, proto::admin::Load,
+};
 use millrace_core::{
     catalog::{self, NodeId, Replica, ReplicaId},
+    codec::format2,
     dispatch::{Clearance, Question},
     partition,
     retention::Profile,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, partition::Notice, raft, store::GroupId};
-
-/// The first frame in each direction.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hello {
-    pub node: NodeId,
-    /// `None` while the node belongs to none.
-    pub cluster: Option<ClusterId>,
-    pub peer_address: String,
-    /// The hash of the first of its `--peers`, who alone may found a cluster.
-    pub founder: u64,
-    /// In an answer: a recovery has given the caller up.
-    pub given_up: bool,
-}
+use crate::{partition::Notice, raft, store::GroupId};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -79,6 +69,12 @@ pub enum Request {
     },
     FetchKeys(crate::erasure::vault::Fetch),
     ForgetKey(TopicId, millrace_api::Digest),
+    /// Fails until the node has run a release that reads this format for its `--finalize-after`.
+    #[serde(with = "format2::variant")]
+    IsDueToFinalize(Format),
+    /// The cluster has been finalized. Answered once the node's directory says so.
+    #[serde(with = "format2::variant")]
+    RaiseFormat(Format),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

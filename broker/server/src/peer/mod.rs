@@ -6,6 +6,7 @@
 
 mod contact;
 mod frame;
+mod hello;
 mod link;
 mod listen;
 mod message;
@@ -21,9 +22,10 @@ use std::{
 pub use contact::Contact;
 use contact::{Peer, Presence};
 use futures::future::join_all;
+pub use hello::{Hello, Release};
 pub use link::Link;
 pub use listen::listen;
-pub use message::{Hello, PartitionLoad, Report, Request, Response};
+pub use message::{PartitionLoad, Report, Request, Response};
 use millrace_api::{ErrorKind, PartitionId, Result, TopicId};
 use millrace_core::{
     catalog::{Catalog, NodeId, NodeState},
@@ -33,21 +35,28 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ClusterId, Options, store::GroupId};
+use crate::{
+    ClusterId, Options,
+    store::{FormatFile, GroupId},
+};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How long a node that the catalog does not have is still dialled.
 const STRANGERS_KEPT_FOR: Duration = Duration::from_secs(30);
+const LOG_REFUSALS_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Peers {
     pub own: NodeId,
     pub cluster: OnceLock<ClusterId>,
     /// Cancelled when another node says that a recovery has given this one up.
     pub given_up: CancellationToken,
+    format: Arc<FormatFile>,
     founder: u64,
     tls: Option<millrace_trust::Tls>,
     /// The cluster of the last node to greet this one while it had none.
     invitation: Mutex<Option<ClusterId>>,
+    /// When this node last logged that it refused one with too old a release.
+    last_refusal: Mutex<Option<Instant>>,
     own_address: String,
     own_report: watch::Sender<Arc<Report>>,
     known: RwLock<BTreeMap<NodeId, Arc<Peer>>>,
@@ -57,14 +66,16 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(own: NodeId, options: &Options) -> Arc<Self> {
+    pub fn new(own: NodeId, options: &Options, format: Arc<FormatFile>) -> Arc<Self> {
         Arc::new(Self {
             own,
             cluster: OnceLock::new(),
             given_up: CancellationToken::new(),
+            format,
             founder: xxhash_rust::xxh3::xxh3_64(options.peers.first().map_or(b"", String::as_bytes)),
             tls: options.tls.clone(),
             invitation: Mutex::new(None),
+            last_refusal: Mutex::new(None),
             own_address: options.peer_address.clone(),
             own_report: watch::Sender::new(Arc::new(Report {
                 serial: 1,
@@ -105,6 +116,15 @@ impl Peers {
             Some(self.own_report.borrow().clone())
         } else {
             Some(self.contact(node).ok()?.report)
+        }
+    }
+
+    /// What the node ran when it last greeted this one.
+    pub fn release(&self, node: NodeId) -> Option<Release> {
+        if node == self.own {
+            Some(Release::own())
+        } else {
+            self.known.read().get(&node)?.release.lock().clone()
         }
     }
 
@@ -198,6 +218,8 @@ impl Peers {
             peer_address: self.own_address.clone(),
             founder: self.founder,
             given_up: false,
+            format: self.format.get(),
+            release: Release::own(),
         }
     }
 
@@ -205,17 +227,40 @@ impl Peers {
         self.lost.read().contains(&node)
     }
 
-    /// Says whether the node belongs to this cluster, and if so notes where it is.
+    /// Says whether the node belongs to this cluster and reads its format, and if so notes where it is.
     fn meet(self: &Arc<Self>, other: &Hello, address: &str) -> bool {
         if self.cluster.get().is_none() && other.cluster.is_some() {
             *self.invitation.lock() = other.cluster;
         }
         let ours = other.cluster.is_some() && other.cluster.as_ref() == self.cluster.get();
-        let welcome = ours && other.node != self.own && !self.is_given_up(other.node);
+        if !ours || other.node == self.own || self.is_given_up(other.node) {
+            return false;
+        }
+        let welcome = self.agree_on_format(other);
         if welcome {
             self.locate(other.node, address);
         }
+        self.known.read().get(&other.node).inspect(|peer| *peer.release.lock() = Some(other.release.clone()));
         welcome
+    }
+
+    /// Takes the cluster's format from a node that knows a higher one. Says whether that node reads ours.
+    fn agree_on_format(&self, other: &Hello) -> bool {
+        let cause = match self.format.raise(other.format) {
+            Ok(()) if other.release.newest >= self.format.get() => return true,
+            Ok(()) => format!(
+                "it runs {}, and the cluster has been finalized at format {}: upgrade it",
+                other.release.version,
+                self.format.get()
+            ),
+            Err(error) => error.to_string(),
+        };
+        let mut last = self.last_refusal.lock();
+        if last.is_none_or(|time| time.elapsed() > LOG_REFUSALS_EVERY) {
+            *last = Some(Instant::now());
+            tracing::warn!(peer = other.peer_address, cause, "refused a broker");
+        }
+        false
     }
 
     fn locate(self: &Arc<Self>, id: NodeId, address: &str) {
@@ -226,6 +271,7 @@ impl Peers {
                 address: Mutex::new(address.to_owned()),
                 presence: Mutex::new(Presence::SilentSince(Instant::now())),
                 last_ip: Mutex::new(None),
+                release: Mutex::new(None),
                 heard_of: Notify::new(),
                 forgotten: self.closed.child_token(),
             });
@@ -248,7 +294,10 @@ impl Peers {
         let address = peer.address.lock().clone();
         let direct = peer.last_ip.lock().and_then(|ip| with_ip(&address, ip));
         let is_peer = |(_, other): &(Link, Hello)| {
-            other.node == peer.id && other.cluster.as_ref() == self.cluster.get() && !other.given_up
+            other.node == peer.id
+                && other.cluster.as_ref() == self.cluster.get()
+                && !other.given_up
+                && self.meet(other, &address)
         };
         if let Some(direct) = direct
             && let Some((link, _)) =

@@ -16,6 +16,7 @@ use openraft::{
 use super::{
     Command, Machine, Proposal, Reply, Types,
     format::{self, Mark},
+    gate,
     log::LogStore,
     snapshot::staging::Staging,
 };
@@ -70,7 +71,9 @@ impl StateMachine {
                     (Reply::None, Vec::new())
                 }
                 EntryPayload::Normal(proposal) => {
+                    let allowed = gate::row_format(&self.tables.store, &proposal.command);
                     let (reply, changes) = self.machine.apply(proposal, &self.tables)?;
+                    gate::check_rows(allowed, &changes)?;
                     (reply, changes.0)
                 }
                 EntryPayload::Membership(members) => {

@@ -4,6 +4,7 @@ mod call;
 mod format;
 #[cfg(test)]
 mod frozen;
+mod gate;
 mod log;
 mod machine;
 mod members;
@@ -54,7 +55,7 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    Catalog(catalog::Command),
+    Catalog(catalog::Entry),
     Partition(partition::Command),
     /// Does nothing. Once it is applied, so is all that was proposed before it.
     Barrier,

@@ -66,6 +66,7 @@ impl Raft {
         if term.ended.is_cancelled() {
             return Err(self.not_leader());
         }
+        self.check_format(&command)?;
         let given_up = async {
             term.ended.cancelled().await;
             tokio::time::sleep(LAST_ANSWERS_WITHIN).await;

@@ -8,6 +8,9 @@ use tempfile::TempDir;
 
 use super::{format::Mark, log::LogStore, machine::StateMachine, *};
 
+/// A value in format 1.
+const STATE: &str = "\x01state";
+
 struct Inert;
 
 impl Machine for Inert {
@@ -23,7 +26,7 @@ impl Machine for Inert {
 }
 
 fn tables(dir: &TempDir) -> GroupTables {
-    let store = Store::open(dir.path(), 64 << 20, crate::store::Content::Messages).expect("the store opens");
+    let store = Store::open(dir.path(), 64 << 20).expect("the store opens");
     GroupTables { store, group: GroupId { topic: TopicId(1), partition: PartitionId(0) } }
 }
 
@@ -46,7 +49,7 @@ async fn the_store_passes_openrafts_suite() {
 
 #[test]
 fn a_crash_leaves_the_old_state_or_the_snapshots_and_no_stray_data() {
-    let row = |key: &'static str| (Bytes::from(key), Bytes::from("state"));
+    let row = |key: &'static str| (Bytes::from(key), Bytes::from(STATE));
     let keys = |tables: &GroupTables, table| -> Vec<_> {
         ["kept", "new", "old"]
             .into_iter()
@@ -57,7 +60,7 @@ fn a_crash_leaves_the_old_state_or_the_snapshots_and_no_stray_data() {
         let dir = TempDir::new().unwrap();
         let tables = tables(&dir);
         let put =
-            |key: &str| [Table::State, Table::Data].map(|t| Change::Put(t, Key(key.into()), "state".into()));
+            |key: &str| [Table::State, Table::Data].map(|t| Change::Put(t, Key(key.into()), STATE.into()));
         tables.write([put("kept"), put("old")].concat()).unwrap();
 
         let staging = Staging::open(tables.clone()).unwrap();
@@ -70,4 +73,24 @@ fn a_crash_leaves_the_old_state_or_the_snapshots_and_no_stray_data() {
         Staging::open(tables.clone()).unwrap();
         assert_eq!([keys(&tables, Table::State), keys(&tables, Table::Data)], [expected; 2]);
     }
+}
+
+#[tokio::test]
+async fn the_directory_names_a_format_before_it_holds_a_row_of_it() {
+    let dir = TempDir::new().unwrap();
+    let (tables, named) = (tables(&dir), || std::fs::read_to_string(dir.path().join("FORMAT")).unwrap());
+    let put =
+        |value: &'static str| tables.write(vec![Change::Put(Table::State, Key::new(b'x'), value.into())]);
+    put(STATE).unwrap();
+    assert_eq!(named(), "1\n");
+
+    // The file is written as a draft first, which a directory of that name prevents.
+    let obstacle = dir.path().join("FORMAT.new");
+    std::fs::create_dir(&obstacle).unwrap();
+    assert!(put("\x02state").is_err());
+    assert_eq!(tables.get(Table::State, &Key::new(b'x')).unwrap().unwrap(), STATE);
+
+    std::fs::remove_dir(&obstacle).unwrap();
+    put("\x02state").unwrap();
+    assert_eq!(named(), "2\n");
 }

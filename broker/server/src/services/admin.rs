@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Error, ErrorKind, Name, Result, Time, TopicId,
+    Error, ErrorKind, Name, Result, Time, TopicId, Versioned,
     proto::admin::{
         ApplyRequest, ApplyResponse, Change, ClusterStatus, DeclarePoolRequest, DeclarePoolResponse,
         DeleteRequest, DeleteResponse, DeletionPolicy, Demand, DescribeClusterRequest, DrainRequest,
-        DrainResponse, Kind, RecoverRequest, RecoverResponse, TrustTokenKeysRequest, TrustTokenKeysResponse,
-        WatchDemandRequest, admin_server::Admin, resource::Config,
+        DrainResponse, FinalizeRequest, FinalizeResponse, Kind, RecoverRequest, RecoverResponse,
+        TrustTokenKeysRequest, TrustTokenKeysResponse, WatchDemandRequest, admin_server::Admin,
+        resource::Config,
     },
 };
 use millrace_core::catalog::{Catalog, Command, Declared, Topic, validate};
@@ -51,6 +52,12 @@ impl Admin for AdminService {
                     "this broker checks no tokens, so `access` keeps no caller out"
                 );
             }
+            if let Some(config) = &resource.config
+                && let Some(need) = config.need()
+            {
+                let about = format!("{} {}/{}", config.kind().noun(), resource.namespace, resource.name);
+                self.0.store.format().get().permit(need).map_err(|error| error.about(about))?;
+            }
             resources.push(validate(resource)?);
         }
 
@@ -58,7 +65,7 @@ impl Admin for AdminService {
         replica.raft.confirm_leadership().await?;
         let command = Command::Apply { resources: resources.clone(), away: replica.away() };
         let before = replica.current();
-        let (_, mut changes) = before.apply(Time::now(), &command)?;
+        let (_, mut changes) = before.apply(Time::now(), &command.clone().into())?;
         if !request.dry_run {
             if changes.iter().any(|change| *change != Change::Unchanged) {
                 changes = replica.propose(command).await?;
@@ -144,6 +151,14 @@ impl Admin for AdminService {
 
     async fn drain(&self, request: Request<DrainRequest>) -> Result<Response<DrainResponse>, Status> {
         Ok(nodes::drain(&self.0, caller::administrator(request)?.into_inner()).await?.into())
+    }
+
+    async fn finalize(
+        &self,
+        request: Request<FinalizeRequest>,
+    ) -> Result<Response<FinalizeResponse>, Status> {
+        caller::administrator(request)?;
+        Ok(self.0.finalize().await?.into())
     }
 
     async fn recover(&self, request: Request<RecoverRequest>) -> Result<Response<RecoverResponse>, Status> {

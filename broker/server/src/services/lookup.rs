@@ -29,6 +29,7 @@ pub fn cluster(node: &Node, catalog: &Catalog) -> ClusterView {
         catalog.nodes.values().filter(|node| node.state.is_member() && !reports.0.contains_key(&node.id));
     let addresses = reports.0.values().map(|report| &report.address).chain(silent.map(|node| &node.address));
     ClusterView {
+        format: node.store.format().get().0.into(),
         nodes: addresses.cloned().collect(),
         answered_by: node.options.address.clone(),
         catalog_leader: reports.leader_address(GroupId::CATALOG),

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use millrace_api::{
-    ErrorKind, Name, Result, excerpt,
+    ErrorKind, Format, Name, Result, Versioned, excerpt,
     proto::admin::{ClusterStatus, DeclarePoolRequest, DrainRequest, DrainResponse, NodeStatus, PoolUse},
 };
 use millrace_core::catalog::{self, Catalog, Command, NodeId, NodeState, Phase, Pool};
 
 use crate::{
     node::Node,
-    peer::{Request, Response},
+    peer::{Release, Request, Response},
     store::GroupId,
 };
 
@@ -33,7 +33,10 @@ pub fn describe(node: &Node, laggards: &[NodeId]) -> ClusterStatus {
         .placements()
         .map(|(topic, p)| reports.leader(GroupId { topic: topic.id, partition: p.id }))
         .collect();
+    let peers = &node.peers;
     let status = |node: &catalog::Node| {
+        let recorded = || (Format(node.format) == Format::V1).then(Release::first);
+        let release = peers.release(node.id).or_else(recorded);
         let (replicas, votes) =
             (catalog.replicas_on(node.id), voters.iter().any(|voter| voter.node == node.id));
         let state = match (node.state, reports.0.get(&node.id)) {
@@ -62,6 +65,8 @@ pub fn describe(node: &Node, laggards: &[NodeId]) -> ClusterStatus {
             leaders: leaders.iter().filter(|leader| **leader == Some(node.id)).count() as u32,
             catalog: role.into(),
             behind: laggards.iter().filter(|id| **id == node.id).count() as u32,
+            newest_format: release.as_ref().map_or(node.format, |release| release.newest.0).into(),
+            release: release.map(|release| release.version).unwrap_or_default(),
         }
     };
     let mut nodes: Vec<_> = catalog.nodes.values().map(|node| status(node)).collect();
@@ -72,6 +77,7 @@ pub fn describe(node: &Node, laggards: &[NodeId]) -> ClusterStatus {
         moving: catalog.placements().filter(|(_, placement)| placement.phase == Phase::Moving).count() as u32,
         leaderless: leaders.iter().filter(|leader| leader.is_none()).count() as u32,
         pools: pools(&catalog),
+        format: node.store.format().get().0.into(),
     }
 }
 
@@ -105,6 +111,10 @@ pub async fn declare_pool(
     Name::check(&name)?;
     node.catalog.raft.confirm_leadership().await?;
     if node.catalog.current().pools.get(&name).map(|pool| &pool.config) != config.as_ref() {
+        config
+            .as_ref()
+            .and_then(Versioned::need)
+            .map_or(Ok(()), |need| node.store.format().get().permit(need))?;
         let command = config
             .map_or(Command::ForgetPool(name.clone()), |config| Command::DeclarePool(Pool { name, config }));
         node.catalog.propose(command).await?;

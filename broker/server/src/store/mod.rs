@@ -18,9 +18,10 @@ use std::{
 };
 
 use disk::Disk;
+pub use format::FormatFile;
 pub use keys::{Column, GroupId, REPLICA};
 use millrace_core::tables::StorageError;
-pub use options::Content;
+use options::Content;
 use prometheus_client::metrics::histogram::Histogram;
 use rocksdb::{ColumnFamily, DB, DBRawIterator, ReadOptions, ReadTier};
 pub use tables::{Frozen, GroupTables};
@@ -46,6 +47,7 @@ pub struct Store {
 
 struct Db {
     rocks: DB,
+    format: Arc<FormatFile>,
     fault: watch::Sender<Option<StorageError>>,
     disk: Disk,
     committed_bytes: AtomicU64,
@@ -56,13 +58,29 @@ struct Db {
 }
 
 impl Store {
-    pub fn open(dir: &Path, memory: u64, content: Content) -> Result<Self, StorageError> {
-        format::check(dir)?;
+    pub fn open(dir: &Path, memory: u64) -> Result<Self, StorageError> {
+        Self::open_with(dir, memory, Content::Messages, FormatFile::open(dir)?.into())
+    }
+
+    /// Opens the store of erasure keys in `dir`, which is below this store's directory and shares its format.
+    pub fn open_keys(&self, dir: &Path, memory: u64) -> Result<Self, StorageError> {
+        // Makes the directory as 0.1 does. The file in it stays at format 1.
+        FormatFile::open(dir)?;
+        Self::open_with(dir, memory, Content::Keys, self.format().clone())
+    }
+
+    fn open_with(
+        dir: &Path,
+        memory: u64,
+        content: Content,
+        format: Arc<FormatFile>,
+    ) -> Result<Self, StorageError> {
         let disk = Disk::open(dir)?;
         let rocks = options::open(dir, memory, &disk, content)?;
         let (fault, committed_bytes, deletes) = Default::default();
         let db = Arc::new(Db {
             rocks,
+            format,
             fault,
             disk,
             committed_bytes,
@@ -72,6 +90,10 @@ impl Store {
             workers: Semaphore::new(WORKERS),
         });
         Ok(Self { writer: Arc::new(Writer::spawn(db.clone())?), db })
+    }
+
+    pub fn format(&self) -> &Arc<FormatFile> {
+        &self.db.format
     }
 
     pub fn disk(&self) -> &Disk {

@@ -10,7 +10,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use millrace_core::tables::{StorageError, Table};
+use millrace_core::{
+    codec,
+    tables::{StorageError, Table},
+};
 use rocksdb::{WriteBatch, WriteOptions};
 
 use super::{Column, Db};
@@ -87,7 +90,8 @@ fn run(db: &Db, queue: &mpsc::Receiver<Job>) {
         for job in std::iter::once(first).chain(queue.try_iter()) {
             match job {
                 Job::Commit(writes, done) => {
-                    db.add(&mut batch, writes);
+                    // A failure is recorded, and so fails the commit.
+                    let _ = db.add(&mut batch, writes);
                     waiting.push(done);
                 }
                 Job::Unlogged(writes) => unlogged = Some(writes),
@@ -108,7 +112,7 @@ fn run(db: &Db, queue: &mpsc::Receiver<Job>) {
 impl Db {
     pub(super) fn write(&self, writes: Vec<Write>, wal: bool) -> Result<(), StorageError> {
         let (mut batch, mut options) = (WriteBatch::default(), WriteOptions::default());
-        self.add(&mut batch, writes);
+        self.add(&mut batch, writes)?;
         options.disable_wal(!wal);
         self.rocks.write_opt(batch, &options).map_err(|error| self.fail(&error))
     }
@@ -127,8 +131,12 @@ impl Db {
         result.map_err(|error| self.fail(&error))
     }
 
-    fn add(&self, batch: &mut WriteBatch, writes: Vec<Write>) {
+    fn add(&self, batch: &mut WriteBatch, writes: Vec<Write>) -> Result<(), StorageError> {
         for write in writes {
+            // Attributes and data have no format byte: their state row says how to read them.
+            if let Write::Put(Column::Node | Column::Raft | Column::Table(Table::State), _, value) = &write {
+                self.format.raise(codec::format_of(value)).map_err(|error| self.record(error))?;
+            }
             if matches!(write, Write::DeleteRange(..) | Write::Delete(Column::Table(Table::Data), _)) {
                 self.deletes.fetch_add(1, Relaxed);
             }
@@ -138,5 +146,6 @@ impl Db {
                 Write::DeleteRange(column, from, to) => batch.delete_range_cf(self.column(column), from, to),
             }
         }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use futures::future::join_all;
-use millrace_api::{DEFAULT_POOL, ErrorKind, Name, proto::admin::resource::Config};
+use millrace_api::{DEFAULT_POOL, ErrorKind, FinalizeAfter, Name, proto::admin::resource::Config};
 use millrace_client::Client;
 use millrace_crds::{Quantity, manifest::Manifests};
 use millrace_server::{Broker, ClusterId, Options, StorageError};
@@ -47,6 +47,9 @@ pub struct Args {
     /// Push to this ConsumerGroup's handler, as a sidecar would
     #[arg(long = "group", value_name = "NAME")]
     groups: Vec<String>,
+    /// Finalize an upgrade once every broker has run the new release for this long, or `never`
+    #[arg(long, value_name = "DURATION", env = "MILLRACE_FINALIZE_AFTER", default_value = "24h")]
+    finalize_after: FinalizeAfter,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -186,8 +189,9 @@ async fn start(
     if !manifests.resources().is_empty() {
         waiting_for("the manifests to be in force");
         while let Err(error) = client.apply(manifests.resources(), false).await {
-            // Its pool's brokers may be the next to start.
-            let early = error.kind == ErrorKind::NotFound && error.message.contains(": pool: ");
+            // Its pool's brokers may be the next to start, and only a running broker can be finalized.
+            let early = error.kind == ErrorKind::NotFinalized
+                || (error.kind == ErrorKind::NotFound && error.message.contains(": pool: "));
             if error.kind == ErrorKind::Pending {
                 // Publishing goes on under the routes that there are.
                 tracing::warn!("{error}");
@@ -249,6 +253,7 @@ impl Args {
             zone: cluster.zone.clone().unwrap_or_default(),
             host: cluster.host.clone().unwrap_or_default(),
             copy_bytes_per_second: cluster.copy_rate.whole(),
+            finalize_after: self.finalize_after,
             tls,
             token_keys,
         })

@@ -1,0 +1,171 @@
+//! Finalizing an upgrade: raising the cluster's format, on command or when its time has come.
+//!
+//! The point of no return is the moment at which the catalog's leader stores the `Finalize` entry, since that
+//! raises its directory's format. If the entry is then lost with its leader, the format still spreads from
+//! every node that has it: by greetings, and by [`Node::spread_format`].
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::try_join_all;
+use millrace_api::{ErrorKind, FinalizeAfter, Format, Result, proto::admin::FinalizeResponse};
+use millrace_core::{
+    catalog::{Command, Present},
+    codec,
+    tables::StorageError,
+};
+use tokio::time::sleep;
+
+use super::Node;
+use crate::{
+    peer::Request,
+    store::{Column, Store, Write},
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A restart loses at most this much of the time that the node has run.
+const SAVE_EVERY: Duration = Duration::from_secs(10);
+const RUN_TIME: &[u8] = b"run time";
+
+/// For how long this node has run its release, over restarts. No wall clock can shorten that.
+pub struct RunTime {
+    earlier: Duration,
+    started: Instant,
+}
+
+impl RunTime {
+    /// `last_registered` is the newest format of the release under which the node last registered. The time
+    /// begins again after an older one has run.
+    pub async fn load(store: &Store, last_registered: Option<Format>) -> Result<Self, StorageError> {
+        let mut time = Self { earlier: Duration::ZERO, started: Instant::now() };
+        match store.get(Column::Node, RUN_TIME)? {
+            Some(saved) if last_registered == Some(Format::NEWEST) => time.earlier = codec::decode(&saved)?,
+            Some(_) => time.save(store).await?,
+            None => {}
+        }
+        Ok(time)
+    }
+
+    fn get(&self) -> Duration {
+        self.earlier + self.started.elapsed()
+    }
+
+    async fn save(&self, store: &Store) -> Result<(), StorageError> {
+        store.commit(vec![Write::Put(Column::Node, RUN_TIME.into(), codec::encode(&self.get()))]).await
+    }
+}
+
+impl Node {
+    /// For the catalog's leader. Returns once no broker's directory opens under an older release.
+    pub async fn finalize(&self) -> Result<FinalizeResponse> {
+        self.catalog.raft.confirm_leadership().await?;
+        let raised = self.store.format().get() < Format::NEWEST;
+        let present = self.present();
+        if raised {
+            self.catalog.current().check_finalize(Format::NEWEST, &present)?;
+        }
+        if self.catalog.current().format < Format::NEWEST {
+            self.catalog.propose(Command::Finalize(Format::NEWEST)).await?;
+        }
+        let confirm = async |broker: &Present| {
+            self.ask(broker.id, Request::RaiseFormat(Format::NEWEST)).await.map_err(|error| {
+                ErrorKind::UnknownOutcome.because(format!(
+                    "the cluster is finalized, but the broker {} has not confirmed it: {error}",
+                    broker.address
+                ))
+            })
+        };
+        try_join_all(present.iter().map(confirm).collect::<Vec<_>>()).await?;
+        Ok(FinalizeResponse { format: Format::NEWEST.0.into(), raised })
+    }
+
+    /// A duty of the catalog's leader. It ends once the cluster is at the newest format.
+    pub async fn finalize_when_due(&self) {
+        let mut last_obstacle = None;
+        while self.store.format().get() < Format::NEWEST {
+            sleep(LOOK_EVERY).await;
+            if self.check_due(Format::NEWEST).is_ok()
+                && let Err(error) = self.finalize_if_all_are_due().await
+                && last_obstacle.replace(error.clone()).as_ref() != Some(&error)
+            {
+                tracing::info!(cause = error.message, "finalizing has to wait");
+            }
+        }
+    }
+
+    pub(super) fn check_due(&self, format: Format) -> Result<()> {
+        let cause = match self.options.finalize_after {
+            _ if format > Format::NEWEST => "runs an older release",
+            FinalizeAfter::Never => "has --finalize-after never",
+            FinalizeAfter::Time(time) if self.run_time.get() < time => "has not run for its --finalize-after",
+            FinalizeAfter::Time(_) => return Ok(()),
+        };
+        Err(ErrorKind::Conflict.because(format!("the broker {} {cause}", self.options.address)))
+    }
+
+    pub(super) async fn count_run_time(self: Arc<Self>) -> Result<(), StorageError> {
+        let mut saves = tokio::time::interval(SAVE_EVERY);
+        saves.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while self.store.format().get() < Format::NEWEST {
+            self.run_time.save(&self.store).await?;
+            saves.tick().await;
+        }
+        Ok(())
+    }
+
+    /// Once this node has the newest format, sees to it that the catalog has it too, and so every node.
+    pub(super) async fn spread_format(self: Arc<Self>) -> Result<(), StorageError> {
+        self.store.format().exceeds(Format(Format::NEWEST.0 - 1)).await;
+        loop {
+            // Mostly the entry that raised the format is about to be applied.
+            sleep(LOOK_EVERY).await;
+            if self.catalog.current().format >= Format::NEWEST {
+                return Ok(());
+            }
+            if let Err(error) = self.catalog.submit(Command::Finalize(Format::NEWEST), true).await {
+                tracing::debug!(%error, "recording the format has to wait");
+            }
+        }
+    }
+
+    async fn finalize_if_all_are_due(&self) -> Result<()> {
+        let present = self.present();
+        self.catalog.current().check_finalize(Format::NEWEST, &present)?;
+        let ask = |broker: &Present| self.ask(broker.id, Request::IsDueToFinalize(Format::NEWEST));
+        try_join_all(present.iter().map(ask).collect::<Vec<_>>()).await?;
+        self.finalize().await.map(drop)
+    }
+
+    /// Leaves out brokers that are stopping, since they may come back with any release.
+    fn present(&self) -> Vec<Present> {
+        let running = self.peers.reports().0.into_iter().filter(|(_, report)| !report.stopping);
+        let describe = running.filter_map(|(id, report)| {
+            let release = self.peers.release(id)?;
+            Some(Present {
+                id,
+                address: report.address.clone(),
+                release: release.version,
+                newest: release.newest,
+            })
+        });
+        describe.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn run_time_adds_up_over_restarts_and_begins_again_after_a_rollback() {
+        let (dir, hour) = (tempfile::tempdir().unwrap(), Duration::from_secs(3600));
+        let store = Store::open(dir.path(), 64 << 20).unwrap();
+        RunTime { earlier: hour, started: Instant::now() }.save(&store).await.unwrap();
+        let after_start = async |registered| RunTime::load(&store, Some(registered)).await.unwrap().get();
+        assert!(after_start(Format::NEWEST).await >= hour);
+        assert!(after_start(Format::V1).await < hour);
+        assert!(after_start(Format::NEWEST).await < hour);
+    }
+}
