@@ -78,6 +78,7 @@ impl Versioned for SubscriptionConfig {}
 impl Versioned for GroupConfig {}
 impl Versioned for PoolConfig {}
 impl Versioned for Routes {}
+/// It is only ever reported, so a field that a broker drops is merely a figure that it lacks.
 impl Versioned for Load {}
 
 impl Versioned for Config {

@@ -10,10 +10,11 @@ use millrace_tests::{
     run,
     trial::{Fault, Trial},
 };
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    catalog_leader, format_of, formats, previous_cluster, replicas::assert_replicas_agree, restart_as,
+    catalog_leader, format_of, formats, previous_cluster, replicas::stop_in_agreement, restart_as,
     upgraded_cluster,
 };
 
@@ -75,6 +76,13 @@ async fn finalizing_is_refused_while_a_broker_is_older_or_does_not_answer() {
         }
         restart_as(&mut cluster, node, This).await;
     }
+    // The others have yet to notice that it is silent.
+    let silent = (catalog_leader(&cluster).await + 1) % 3;
+    let refusal = format!("the broker {} does not answer", cluster[silent].address);
+    cluster[silent].process().signal(Signal::STOP);
+    cluster[(silent + 1) % 3].cli("finalize", "").await.fails_with(&refusal);
+    cluster[silent].process().signal(Signal::CONT);
+
     // Its record says that it runs this release, but it may come back with any.
     assert!(cluster[2].process().terminate().await.success());
     cluster[0]
@@ -138,6 +146,14 @@ async fn the_previous_release_cannot_join_a_finalized_cluster_and_says_why() {
     eventually("the others refuse it", async || cluster.logs(), |logs| logs.contains(refusal)).await;
     assert!(!cluster[2].is_ready().await);
 
+    // Its own log suggests this, and the brokers that it gives up must not believe it.
+    cluster[2].cli_of(Previous, "recover --yes", "").await.ok();
+    cluster[2].kill().await;
+    cluster[2].release = This;
+    cluster.start_node(2).await;
+    assert_eq!(cluster[0].stored("t").await.0, 1);
+
+    cluster[2].release = Previous;
     cluster[2].wipe().await;
     cluster.spawn(2);
     let says_why =
@@ -149,6 +165,7 @@ async fn the_previous_release_cannot_join_a_finalized_cluster_and_says_why() {
     cluster[2].release = This;
     cluster.start_node(2).await;
     assert_eq!(cluster[2].drain("s", 2).await, ["a1", "a2"]);
+    assert!(cluster.nodes.iter_mut().all(|node| node.process().is_running()));
     assert_eq!(formats(&cluster), [2; 3]);
 }
 
@@ -180,7 +197,7 @@ async fn finalizing_that_only_the_leader_had_stored_is_finished_when_it_returns(
     trial.reroute();
     trial.await_progress().await;
     trial.end().await.assert_clean();
-    assert_replicas_agree(&mut trial.cluster).await;
+    stop_in_agreement(&mut trial.cluster).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -11,6 +11,7 @@ use millrace_tests::{
 };
 use serde_json::json;
 
+const BROKERS: &str = "-n millrace-system pods -l millrace.dev/pool=default";
 const POOL: &str = "-n millrace-system mpool/default";
 
 #[tokio::test]
@@ -32,6 +33,12 @@ async fn the_shop_sells_through_helm_upgrade_rollback_and_finalizing() {
     sell_until_brokers_run(kube, &mut shop, This, kube.helm("upgrade", &["upgrade.finalizeAfter=0s"])).await;
     shop.sells_through(async || await_status(kube, 2).await).await;
 
+    // Too late: the first broker refuses its directory, and the others are left running.
+    run(&mut kube.command("helm rollback millrace 1 -n millrace-system --wait"), "").await.ok();
+    let refused = |list: &serde_json::Value| list.to_string().contains("the data is in format 2");
+    kube.await_object(BROKERS, "have one that refuses its directory", refused).await;
+    sell_until_brokers_run(kube, &mut shop, This, kube.helm("upgrade", &["upgrade.finalizeAfter=0s"])).await;
+
     // The workers were never restarted, so all of this went through the previous release's sidecars.
     shop.has_shipped_everything_in_order().await;
     let pods = kube.get("-n shop pods -l millrace.dev/group=shipping-gold").await;
@@ -47,8 +54,7 @@ async fn sell_until_brokers_run(
     let image = kube.image_of(release).await;
     let rolled = async {
         change.await;
-        let brokers = "-n millrace-system pods -l millrace.dev/pool=default";
-        kube.await_object(brokers, &format!("run {image}"), |list| {
+        kube.await_object(BROKERS, &format!("run {image}"), |list| {
             let pods = list["items"].as_array().into_iter().flatten();
             let runs_it = |pod: &&serde_json::Value| {
                 pod["spec"]["containers"][0]["image"] == image

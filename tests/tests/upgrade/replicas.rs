@@ -20,17 +20,17 @@ struct Replica {
     rows: BTreeMap<(&'static str, Vec<u8>), Box<[u8]>>,
 }
 
-/// Stops the cluster, checks that each group's replicas hold the same rows, and starts it again.
-pub async fn assert_replicas_agree(cluster: &mut Cluster) {
+/// Stops the cluster, and checks that each group's replicas hold the same rows.
+pub async fn stop_in_agreement(cluster: &mut Cluster) {
     for _ in 0..5 {
         stop(cluster).await;
         let (differing, lagging) = differences(cluster);
         assert_eq!(differing, [""; 0], "replicas differ after the same entries");
-        (0..cluster.nodes.len()).for_each(|node| cluster.spawn(node));
-        cluster.await_ready().await;
         if !lagging {
             return;
         }
+        (0..cluster.nodes.len()).for_each(|node| cluster.spawn(node));
+        cluster.await_ready().await;
     }
     panic!("the replicas never stop at the same entry");
 }
@@ -88,8 +88,7 @@ async fn the_comparison_finds_a_row_that_one_replica_lacks() {
     let mut cluster = Cluster::start(&topic("t", "")).await;
     cluster[0].publish_keyed("t", "a1").await;
     cluster.await_replicas("t", &[0, 1, 2]).await;
-    assert_replicas_agree(&mut cluster).await;
-    stop(&mut cluster).await;
+    stop_in_agreement(&mut cluster).await;
 
     let dir = cluster[1].disk.data_dir();
     let db = DB::open_cf(&Options::default(), &dir, DB::list_cf(&Options::default(), &dir).unwrap()).unwrap();
@@ -98,6 +97,7 @@ async fn the_comparison_finds_a_row_that_one_replica_lacks() {
     db.delete_cf(data, key).unwrap();
     db.flush_cf(data).unwrap();
     drop(db);
+    // Where the rows were equal but for a leader's blank entry, the difference passes for lagging, which is no agreement either.
     let (differing, lagging) = differences(&cluster);
     assert!(lagging || matches!(&differing[..], [one] if one.contains("data x")), "{differing:?}");
 }

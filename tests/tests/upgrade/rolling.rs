@@ -3,14 +3,13 @@
 use millrace_tests::{
     Cluster, PATIENCE,
     Release::{self, Previous, This},
+    eventually,
     manifest::topic,
     trial::{Fault, Trial},
     within,
 };
 
-use crate::{
-    catalog_leader, format_of, formats, previous_cluster, replicas::assert_replicas_agree, restart_as,
-};
+use crate::{catalog_leader, format_of, formats, previous_cluster, replicas::stop_in_agreement, restart_as};
 
 /// Restarts one broker while the routes change.
 async fn switch(trial: &mut Trial, node: usize, release: Release) {
@@ -27,6 +26,11 @@ async fn let_the_others_lead(trial: &mut Trial, odd_one: usize, new_topic: &str)
     let leader = catalog_leader(&trial.cluster).await;
     trial.cluster[leader].apply(&topic(new_topic, "partitions: 3")).await;
     trial.cluster.await_replicas(new_topic, &[0, 1, 2]).await;
+    let leading = async || {
+        let nodes = trial.cluster.describe(leader).await["nodes"].take();
+        nodes.as_array().unwrap().iter().filter(|node| node["leaders"] != 0).count()
+    };
+    eventually("brokers of both releases lead partitions", leading, |count| *count == 3).await;
 }
 
 /// Gives the odd one an empty volume, which the other release then fills.
@@ -80,7 +84,7 @@ async fn a_cluster_is_upgraded_rolled_back_upgraded_and_finalized_under_load() {
     }
     trial.cluster.await_ready().await;
     trial.end().await.assert_clean();
-    assert_replicas_agree(&mut trial.cluster).await;
+    stop_in_agreement(&mut trial.cluster).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -88,6 +92,18 @@ async fn without_the_gate_the_upgrade_cannot_be_rolled_back() {
     let mut cluster = previous_cluster("").await;
     cluster.environment.push(("MILLRACE_FAULT", "no-format-gate"));
     assert!(upgrade_and_roll_back(cluster).await.is_none());
+}
+
+#[tokio::test]
+async fn code_that_does_not_ask_for_the_format_is_stopped_at_the_gate() {
+    let mut broker = Cluster::prepare(&[""]).await;
+    broker[0].release = Previous;
+    let mut broker = broker.launch(&topic("t", "")).await;
+    restart_as(&mut broker, 0, This).await;
+    broker.environment.push(("MILLRACE_FAULT", "unasked-format"));
+    restart_as(&mut broker, 0, This).await;
+    broker[0].cli("apply -f -", &topic("u", "")).await.fails_with("needs format 2");
+    assert_eq!(formats(&broker), [1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -104,6 +120,6 @@ async fn a_mixed_cluster_copies_snapshots_both_ways_and_survives_faults() {
     trial.cluster.await_ready().await;
     trial.end().await.assert_clean();
     assert_eq!(trial.cluster[2].stored("bulk").await, (48, 48 << 20));
-    assert_replicas_agree(&mut trial.cluster).await;
+    stop_in_agreement(&mut trial.cluster).await;
     assert_eq!(formats(&trial.cluster), [1; 3]);
 }

@@ -32,10 +32,12 @@ pub async fn list(global: &Global) -> anyhow::Result<()> {
         [n.address, n.id, n.pool, known(n.zone), n.state, n.catalog, replicas, leaders, known(n.release)]
     };
     let heading = ["ADDRESS", "ID", "POOL", "ZONE", "STATE", "CATALOG", "REPLICAS", "LEADERS", "RELEASE"];
-    let unfinalized = if cluster.nodes.iter().any(|node| node.newest_format > cluster.format) {
-        ", which can still be rolled back: `millrace finalize` ends the upgrade"
-    } else {
-        ""
+    let unfinalized = match cluster.nodes.iter().any(|node| node.newest_format > cluster.format) {
+        false => "",
+        true if cluster.nodes.iter().any(|node| node.state == "down") => {
+            ", as far as the brokers that answer know"
+        }
+        true => ", which can still be rolled back: `millrace finalize` ends the upgrade",
     };
     let table = output::table(heading, cluster.nodes.into_iter().map(cells).collect());
     let moving = output::count(cluster.moving.into(), "partition");

@@ -9,22 +9,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use millrace_api::{ErrorKind, FinalizeAfter, Format, Result, proto::admin::FinalizeResponse};
 use millrace_core::{
-    catalog::{Command, Present},
+    catalog::{self, Command, Present},
     codec,
     tables::StorageError,
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Node;
 use crate::{
-    peer::Request,
+    peer::{Request, Response},
     store::{Column, Store, Write},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 /// A restart loses at most this much of the time that the node has run.
 const SAVE_EVERY: Duration = Duration::from_secs(10);
 const RUN_TIME: &[u8] = b"run time";
@@ -62,22 +63,23 @@ impl Node {
     pub async fn finalize(&self) -> Result<FinalizeResponse> {
         self.catalog.raft.confirm_leadership().await?;
         let raised = self.store.format().get() < Format::NEWEST;
-        let present = self.present();
         if raised {
-            self.catalog.current().check_finalize(Format::NEWEST, &present)?;
+            self.catalog.current().check_finalize(Format::NEWEST, &self.present().await)?;
         }
         if self.catalog.current().format < Format::NEWEST {
             self.catalog.propose(Command::Finalize(Format::NEWEST)).await?;
         }
-        let confirm = async |broker: &Present| {
-            self.ask(broker.id, Request::RaiseFormat(Format::NEWEST)).await.map_err(|error| {
-                ErrorKind::UnknownOutcome.because(format!(
-                    "the cluster is finalized, but the broker {} has not confirmed it: {error}",
-                    broker.address
+        let confirm = async |node: Arc<catalog::Node>| {
+            self.ask(node.id, Request::RaiseFormat(Format::NEWEST)).await.map_err(|_| {
+                ErrorKind::Pending.because(format!(
+                    "the cluster is finalized, but the broker {} has not confirmed it: do not roll that one back",
+                    node.address
                 ))
             })
         };
-        try_join_all(present.iter().map(confirm).collect::<Vec<_>>()).await?;
+        let catalog = self.catalog.current();
+        let members = catalog.nodes.values().filter(|node| node.state.is_member()).cloned();
+        try_join_all(members.map(confirm).collect::<Vec<_>>()).await?;
         Ok(FinalizeResponse { format: Format::NEWEST.0.into(), raised })
     }
 
@@ -131,26 +133,26 @@ impl Node {
     }
 
     async fn finalize_if_all_are_due(&self) -> Result<()> {
-        let present = self.present();
+        let present = self.present().await;
         self.catalog.current().check_finalize(Format::NEWEST, &present)?;
         let ask = |broker: &Present| self.ask(broker.id, Request::IsDueToFinalize(Format::NEWEST));
         try_join_all(present.iter().map(ask).collect::<Vec<_>>()).await?;
         self.finalize().await.map(drop)
     }
 
-    /// Leaves out brokers that are stopping, since they may come back with any release.
-    fn present(&self) -> Vec<Present> {
-        let running = self.peers.reports().0.into_iter().filter(|(_, report)| !report.stopping);
-        let describe = running.filter_map(|(id, report)| {
-            let release = self.peers.release(id)?;
-            Some(Present {
-                id,
-                address: report.address.clone(),
-                release: release.version,
-                newest: release.newest,
-            })
-        });
-        describe.collect()
+    /// The brokers that answer now. Those that are stopping are left out, since they may come back with any release.
+    async fn present(&self) -> Vec<Present> {
+        let ask = async |id| {
+            let Response::Report(report) =
+                timeout(ANSWER_WITHIN, self.ask(id, Request::Report { seen: 0 })).await.ok()?.ok()?
+            else {
+                return None;
+            };
+            let release = self.peers.release(id).filter(|_| !report.stopping)?;
+            Some(Present { id, address: report.address, release: release.version, newest: release.newest })
+        };
+        let answers = join_all(self.peers.reports().0.into_keys().map(ask).collect::<Vec<_>>()).await;
+        answers.into_iter().flatten().collect()
     }
 }
 

@@ -312,7 +312,8 @@ impl Peers {
 
     async fn connect(self: &Arc<Self>, address: &str) -> io::Result<(Link, Hello)> {
         let (link, other) = Link::open(address, &self.hello(), self.tls.as_ref()).await?;
-        if self.meet(&other, address) && other.given_up {
+        // A node that has missed a finalizing may have "recovered" from brokers that only refused it.
+        if self.meet(&other, address) && other.given_up && other.format >= self.format.get() {
             self.given_up.cancel();
         }
         Ok((link, other))

@@ -16,7 +16,7 @@ impl Raft {
     /// The format that this node may propose in.
     pub fn format(&self) -> Format {
         #[cfg(feature = "faults")]
-        if crate::faults::is("no-format-gate") {
+        if crate::faults::is("no-format-gate") || crate::faults::is("unasked-format") {
             return Format::NEWEST;
         }
         self.host.store.format().get()
@@ -25,10 +25,13 @@ impl Raft {
     pub(super) fn check_format(&self, command: &Command) -> Result<()> {
         let finalizes =
             matches!(command, Command::Catalog(Entry { command: catalog::Command::Finalize(_), .. }));
-        if finalizes || self.format() == Format::NEWEST {
+        let format = self.host.store.format().get();
+        #[cfg(feature = "faults")]
+        let format = if crate::faults::is("no-format-gate") { Format::NEWEST } else { format };
+        if finalizes || format == Format::NEWEST {
             return Ok(());
         }
-        self.format().permit(Need { format: codec::format_needed(command), feature: "this change" })
+        format.permit(Need { format: codec::format_needed(command), feature: "this change" })
     }
 }
 
@@ -49,4 +52,21 @@ pub(super) fn check_rows(allowed: Format, changes: &Changes) -> Result<(), Stora
         "a command of format {allowed} would write a row of format {}, which is a bug in this release: roll it back",
         changes.format()
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use millrace_core::tables::{Change, Key, Table};
+
+    use super::*;
+
+    #[test]
+    fn an_entry_of_format_1_may_write_no_row_of_format_2() {
+        let row = |format| {
+            Changes(vec![Change::Put(Table::State, Key::new(b'x'), codec::encode_at_least(format, &0))])
+        };
+        assert_eq!(check_rows(Format::V1, &row(Format::V1)), Ok(()));
+        assert_eq!(check_rows(Format::V2, &row(Format::V2)), Ok(()));
+        assert!(check_rows(Format::V1, &row(Format::V2)).is_err());
+    }
 }
