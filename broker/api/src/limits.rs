@@ -11,8 +11,11 @@ pub const DATA_BYTES: usize = 16 * MIB;
 pub const ATTRIBUTE_BYTES: usize = 16 * KIB;
 /// A key, and a tenant.
 pub const KEY_BYTES: usize = 512;
-/// The messages or receipts in one request, and the messages in one answer.
+/// The entries of any list in a request, such as messages, receipts or ids, and the messages in one answer.
 pub const REQUEST_MESSAGES: usize = 10_000;
+/// The entries of `attributes`, in all events of one gRPC request. Each takes about 100 bytes once decoded,
+/// however short it is.
+pub const REQUEST_ATTRIBUTES: usize = 500_000;
 pub const REQUEST_BYTES: usize = 32 * MIB;
 /// One gRPC message: a full request, and room for framing and for what is batched with it.
 pub const FRAME_BYTES: usize = 48 * MIB;

@@ -8,6 +8,7 @@ mod failures;
 mod fairness;
 mod grpc;
 mod leases;
+mod long_lists;
 mod manual;
 mod openapi;
 mod partitions;

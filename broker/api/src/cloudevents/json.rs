@@ -40,8 +40,16 @@ pub fn decode_batch(headers: &HeaderMap, body: &Bytes) -> Result<Vec<Message>> {
             limits::REQUEST_MESSAGES
         )));
     }
-    let decode = |event: &RawValue| {
-        parse::<Members<'_>>(event.get().as_bytes(), "a CloudEvent")?.into_message(headers, body)
+    // Each event takes a copy of the trace headers, so the messages can be far larger than the body.
+    let mut bytes = 0;
+    let mut decode = |event: &RawValue| -> Result<Message> {
+        let message =
+            parse::<Members<'_>>(event.get().as_bytes(), "a CloudEvent")?.into_message(headers, body)?;
+        bytes += message.size();
+        if bytes > limits::REQUEST_BYTES {
+            return Err(ErrorKind::TooLarge.because("with this event, the batch is over the limit of 32 MiB"));
+        }
+        Ok(message)
     };
     events
         .into_iter()
@@ -102,13 +110,20 @@ fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], expected: &str) -> Result<T> {
 }
 
 /// An event's members in their order, each value still as it was written.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
+struct Members<'a> {
+    members: Vec<(String, &'a RawValue)>,
+    /// There were more than the limit on attributes has room for, and the rest were passed over.
+    too_many: bool,
+}
 
 impl Members<'_> {
     fn into_message(self, headers: &HeaderMap, body: &Bytes) -> Result<Message> {
+        if self.too_many {
+            return Err(ErrorKind::TooLarge.because("the attributes are over the limit of 16 KiB"));
+        }
         let mut attributes = AttributesBuilder::default();
         let (mut versioned, mut content_type, mut data, mut base64) = (false, None, None, None);
-        for (name, raw) in self.0 {
+        for (name, raw) in self.members {
             let repeated = match (name.as_str(), raw.get().as_bytes().first()) {
                 ("data", _) => data.replace(raw).is_some(),
                 // The format treats a null attribute as one that is absent.
@@ -186,11 +201,12 @@ impl<'de> Deserialize<'de> for Members<'de> {
                 while let Some(member) = map.next_entry()? {
                     // Every attribute takes at least a byte of the limit.
                     if members.len() > limits::ATTRIBUTE_BYTES {
-                        return Err(de::Error::custom("the attributes are over the limit of 16 KiB"));
+                        while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}
+                        return Ok(Members { members, too_many: true });
                     }
                     members.push(member);
                 }
-                Ok(Members(members))
+                Ok(Members { members, too_many: false })
             }
         }
         deserializer.deserialize_map(Visitor)

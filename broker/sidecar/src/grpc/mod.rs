@@ -1,11 +1,12 @@
 //! `millrace.v1`, with reflection and health.
 
+mod lists;
 mod subscriptions;
 mod topics;
 
 use std::{convert::Infallible, sync::Arc};
 
-use axum::{Router, extract::Request, response::IntoResponse};
+use axum::{Router, extract::Request, middleware, response::IntoResponse};
 use millrace_api::{
     limits,
     proto::{
@@ -26,7 +27,9 @@ pub fn router(sessions: Sessions) -> Router {
     let service = Service { sessions, pipelined: Arc::new(Semaphore::new(limits::FRAME_BYTES)) };
     let topics =
         topics_server::TopicsServer::new(service.clone()).max_decoding_message_size(limits::FRAME_BYTES);
-    mount(topics).merge(mount(subscriptions_server::SubscriptionsServer::new(service)))
+    mount(topics)
+        .merge(mount(subscriptions_server::SubscriptionsServer::new(service)))
+        .route_layer(middleware::map_request(lists::bound))
 }
 
 /// Reflection, in both of its versions, and health.

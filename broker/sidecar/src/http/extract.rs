@@ -1,6 +1,6 @@
 //! Reading a request's path, query and JSON body. Whatever is not understood is refused by name.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
@@ -10,10 +10,10 @@ use millrace_api::{Error, Name, Result, Right, duration};
 use millrace_client::{Subscription, Topic};
 use serde::{
     Deserialize, Deserializer,
-    de::{DeserializeOwned, Error as _},
+    de::{self, DeserializeOwned},
 };
 
-use super::{Problem, body::Payload};
+use super::{Problem, body::Payload, lists};
 use crate::session::{Permitted, Session, Sessions};
 
 const CAUSE_BYTES: usize = 300;
@@ -75,6 +75,7 @@ impl<T: DeserializeOwned> FromRequest<Sessions> for Json<T> {
         if text.first().is_some_and(|first| *first != b'{') {
             return Err(Error::invalid("the body must be a JSON object").into());
         }
+        lists::check(text)?;
         let mut parser = serde_json::Deserializer::from_slice(if text.is_empty() { b"{}" } else { text });
         let value = serde_path_to_error::deserialize(&mut parser)
             .map_err(|error| invalid("the body", &error.to_string()))?;
@@ -89,15 +90,26 @@ pub struct Span(pub Duration);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = match serde_json::Value::deserialize(deserializer)? {
-            serde_json::Value::String(text) => text,
-            other => other.to_string(),
-        };
-        if text == "0" {
-            Ok(Self::default())
-        } else {
-            duration::parse(&text).map(Self).map_err(D::Error::custom)
-        }
+        deserializer.deserialize_any(SpanVisitor)
+    }
+}
+
+/// Refuses a list or an object at its first byte, so that none is built in memory.
+struct SpanVisitor;
+
+impl de::Visitor<'_> for SpanVisitor {
+    type Value = Span;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a duration such as 5s")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+        if text == "0" { Ok(Span::default()) } else { duration::parse(text).map(Span).map_err(E::custom) }
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Span, E> {
+        self.visit_str(&number.to_string())
     }
 }
 

@@ -3,6 +3,7 @@
 mod body;
 mod extract;
 mod failures;
+mod lists;
 mod problem;
 mod subscriptions;
 mod topics;
