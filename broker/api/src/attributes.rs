@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::{Error, ErrorKind, Result, excerpt, limits, varint};
+use crate::{Error, ErrorKind, Result, Time, excerpt, limits, varint};
 
 /// Part of the stored format: a name's tag is its index plus one. Released clients know no other tags, so any
 /// further attribute or stamp goes by its name.
@@ -248,13 +248,6 @@ fn check_extension_name(name: &str) -> Result<()> {
     Err(Error::invalid(format!("{:?} {fault}", excerpt(name))))
 }
 
-/// The parser alone takes all of ISO 8601, which strict CloudEvents libraries refuse.
-fn is_rfc3339(text: &str) -> bool {
-    let has_seconds = matches!(text.as_bytes().get(10..17), Some([b'T' | b't', _, _, b':', _, _, b':']));
-    let has_offset = matches!(text.as_bytes(), [.., b'Z' | b'z'] | [.., b'+' | b'-', _, _, b':', _, _]);
-    has_seconds && has_offset && !text.contains(',') && text.parse::<jiff::Timestamp>().is_ok()
-}
-
 fn check_value(name: &str, value: Value<'_>) -> Result<()> {
     let text = value.text();
     let expected = match (name, value) {
@@ -263,7 +256,7 @@ fn check_value(name: &str, value: Value<'_>) -> Result<()> {
             Value::Literal(_),
         ) => "a string",
         ("id" | "source" | "type", _) if text.is_empty() => "a string that is not empty",
-        ("time", _) if !is_rfc3339(text) => "an RFC 3339 time",
+        ("time", _) if Time::from_rfc3339(text).is_none() => "an RFC 3339 time",
         ("priority", _) if !matches!(text.as_bytes(), [b'0'..=b'9']) => "a number from 0 to 9",
         ("datacontenttype", _) if !text.bytes().all(|b| b == b'\t' || (b' '..=b'~').contains(&b)) => {
             "a media type, in printable ASCII"

@@ -1,6 +1,7 @@
 //! Points in time, and places in a log that are named by one.
 
 use std::{
+    borrow::Cow,
     ops::Add,
     str::FromStr,
     time::{Duration, SystemTime},
@@ -16,6 +17,22 @@ crate::number! {
 impl Time {
     pub fn now() -> Self {
         SystemTime::now().into()
+    }
+
+    /// Takes every `date-time` of RFC 3339. One before 1970 gives the epoch, and a leap second gives the
+    /// second before it.
+    ///
+    /// jiff's parser does not do: it takes more of ISO 8601, which strict CloudEvents libraries refuse, and
+    /// takes neither a fraction of over nine digits nor the last day of the year 9999.
+    pub fn from_rfc3339(text: &str) -> Option<Self> {
+        let (date, rest) = text.as_bytes().split_at_checked(10)?;
+        let (clock, rest) = rest.split_at_checked(9)?;
+        let (fraction, offset_minutes) = split_offset(rest)?;
+        let &[b'T' | b't', h1, h2, b':', m1, m2, b':', s1, s2] = clock else { return None };
+        let minutes =
+            days_since_epoch(date)? * 24 * 60 + two_digits(h1, h2, 23)? * 60 + two_digits(m1, m2, 59)?;
+        let seconds = (minutes - offset_minutes) * 60 + two_digits(s1, s2, 60)?.min(59);
+        Some(Self(u64::try_from(seconds * 1000 + fraction_millis(fraction)?).unwrap_or(0)))
     }
 
     pub fn rfc3339(self) -> String {
@@ -53,6 +70,16 @@ pub enum Start {
     At(Time),
 }
 
+impl Start {
+    /// Rewrites an RFC 3339 time into a form that [`FromStr`] takes, and leaves any other text as it is.
+    #[doc(hidden)]
+    pub fn normalize(text: &str) -> Cow<'_, str> {
+        Time::from_rfc3339(text).map_or(Cow::Borrowed(text), |time| Cow::Owned(time.rfc3339()))
+    }
+}
+
+/// Replicas parse a subscription's `start` and `replay.from` when they apply a command, so every release must
+/// take the same texts here.
 impl FromStr for Start {
     type Err = Error;
 
@@ -68,6 +95,93 @@ impl FromStr for Start {
                 "{:?} is not Earliest, Latest or an RFC 3339 time such as 2026-11-01T00:00:00Z",
                 excerpt(text)
             )))
+        }
+    }
+}
+
+fn days_since_epoch(date: &[u8]) -> Option<i64> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = date else { return None };
+    let year = two_digits(y1, y2, 99)? * 100 + two_digits(y3, y4, 99)?;
+    let (month, day) = (two_digits(m1, m2, 12)?, two_digits(d1, d2, 31)?);
+    let date = jiff::civil::Date::new(year as i16, month as i8, day as i8).ok()?;
+    Some(date.duration_since(jiff::civil::date(1970, 1, 1)).as_hours() / 24)
+}
+
+/// Gives what precedes the offset from UTC, and the offset in minutes.
+fn split_offset(text: &[u8]) -> Option<(&[u8], i64)> {
+    // RFC 3339 ends at 23. Stored events may have up to 25, and are checked again when they are redriven.
+    const MOST_HOURS: i64 = 25;
+    match text {
+        [before @ .., b'Z' | b'z'] => Some((before, 0)),
+        [before @ .., sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
+            let minutes = two_digits(*h1, *h2, MOST_HOURS)? * 60 + two_digits(*m1, *m2, 59)?;
+            Some((before, if *sign == b'-' { -minutes } else { minutes }))
+        }
+        _ => None,
+    }
+}
+
+fn fraction_millis(fraction: &[u8]) -> Option<i64> {
+    match fraction {
+        [] => Some(0),
+        [b'.', digits @ ..] if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) => Some(
+            digits.iter().chain(b"00").take(3).fold(0, |millis, digit| millis * 10 + i64::from(digit - b'0')),
+        ),
+        _ => None,
+    }
+}
+
+fn two_digits(tens: u8, ones: u8, most: i64) -> Option<i64> {
+    let number = i64::from(char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?);
+    (number <= most).then_some(number)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_edges_of_rfc_3339_are_taken() {
+        for (text, millis) in [
+            ("1970-01-01t00:00:01.5z", 1_500),
+            ("1970-01-01T00:00:00.0129999999999Z", 12),
+            ("1970-01-01T00:00:00-00:01", 60_000),
+            ("0000-01-01T00:00:00+23:59", 0),
+            ("2016-12-31T23:59:60Z", 1_483_228_799_000),
+            ("9999-12-31T23:59:59Z", 253_402_300_799_000),
+        ] {
+            assert_eq!(Time::from_rfc3339(text), Some(Time(millis)), "{text}");
+            assert!(Start::normalize(text).parse::<Start>().is_ok(), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_times_are_refused() {
+        for text in [
+            "2021-02-29T00:00:00Z",
+            "2020-00-01T00:00:00Z",
+            "2020-01-01T24:00:00Z",
+            "2020-01-01T00:00:61Z",
+            "2020-01-01T00:00:00",
+            "2020-01-01T00:00:00.Z",
+            "2020-01-01T00:00:00,5Z",
+            "2020-01-01T00:00:00+00:60",
+            "2020-01-01T00:00:00Z[UTC]",
+            "2020-01-01T00:00:0éZ",
+        ] {
+            assert_eq!(Time::from_rfc3339(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn it_agrees_with_jiff_where_both_apply(
+            text in r"2[0-9]{3}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?(Z|[+-][0-2][0-9]:[0-5][0-9])",
+        ) {
+            let expected = text.parse::<jiff::Timestamp>().ok().map(|time| Time(time.as_millisecond() as u64));
+            prop_assert_eq!(Time::from_rfc3339(&text), expected);
         }
     }
 }

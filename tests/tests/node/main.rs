@@ -22,4 +22,5 @@ mod resources;
 mod retention;
 mod shop;
 mod tiers;
+mod times;
 mod watching;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use millrace_api::{
-    Error, Right, limits,
+    Error, Right, Start, limits,
     proto::v1::{
         ChooseFailuresRequest, ChooseFailuresResponse, ConsumeRequest, DescribeSubscriptionRequest,
         FailedMessage, LeasedMessage, ListFailuresRequest, ListFailuresResponse, ReceiveRequest,
@@ -90,7 +90,8 @@ impl Subscriptions for Service {
 
     async fn seek(&self, request: Request<SeekRequest>) -> Answer<SeekResponse> {
         let (session, request) = self.open(request)?;
-        let to = failures::seek_to(request.to.as_deref(), request.partition, request.offset)?;
+        let to = request.to.as_deref().map(Start::normalize);
+        let to = failures::seek_to(to.as_deref(), request.partition, request.offset)?;
         session
             .subscription(&request.namespace, &request.subscription, Right::Consume)
             .await?

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Message, Result, Right, limits,
+    Message, Result, Right, Start, limits,
     proto::v1::{
         DescribeTopicRequest, ForgetRequest, ForgetResponse, Problem, PublishRequest, PublishResponse,
         PublishResult, ReadRequest, ReadResponse, StoredMessage, TopicStatus, topics_server::Topics,
@@ -74,7 +74,7 @@ impl Topics for Service {
         let (session, request) = self.open(request)?;
         let mut options = ReadOptions::default();
         if !request.from.is_empty() {
-            options.from = request.from.parse()?;
+            options.from = Start::normalize(&request.from).parse()?;
         }
         options.from_version = request.from_version;
         if request.limit > 0 {

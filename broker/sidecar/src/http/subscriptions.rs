@@ -1,6 +1,6 @@
 //! `/v1/subscriptions`.
 
-use millrace_api::{Message, Right, proto::v1::SubscriptionStatus};
+use millrace_api::{Message, Right, Start, proto::v1::SubscriptionStatus};
 use millrace_client::{Leased, ReceiveOptions, Verdict};
 use serde::{Deserialize, Serialize};
 
@@ -126,7 +126,8 @@ pub struct Seek {
 }
 
 pub async fn seek(target: Target, Json(request): Json<Seek>) -> Answer<serde_json::Value> {
-    let to = failures::seek_to(request.to.as_deref(), request.partition, request.offset)?;
+    let to = request.to.as_deref().map(Start::normalize);
+    let to = failures::seek_to(to.as_deref(), request.partition, request.offset)?;
     target.subscription(Right::Consume).await?.seek(&to).await?;
     Ok(axum::Json(serde_json::json!({})))
 }

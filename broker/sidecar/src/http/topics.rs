@@ -7,11 +7,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use millrace_api::{
-    Error, ErrorKind, Message, Right,
+    ErrorKind, Message, Right, Start,
     cloudevents::{self, Mode, binary, json},
     proto::v1::TopicStatus,
 };
-use millrace_client::{ReadOptions, Stored};
+use millrace_client::{ReadFrom, ReadOptions, Stored};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -131,9 +131,9 @@ pub async fn read(target: Target, uri: Uri) -> Result<Json<Page>, Problem> {
     let mut options = ReadOptions::default();
     if let Some(from) = query.from.filter(|from| !from.is_empty()) {
         // An unescaped "+" before a time's offset arrives as a space.
-        options.from = from
-            .parse()
-            .or_else(|error: Error| from.replace(' ', "+").parse().map_err(|_| error.about("from")))?;
+        let parse = |text: &str| Start::normalize(text).parse::<ReadFrom>();
+        options.from =
+            parse(&from).or_else(|error| parse(&from.replace(' ', "+")).map_err(|_| error.about("from")))?;
     }
     options.from_version = query.from_version;
     options.limit = query.limit.unwrap_or(options.limit);
