@@ -3,7 +3,7 @@
 //! Each is a tag byte, its name unless the tag names it, and its value as text. The tag's upper two
 //! bits keep the JSON type that the value came with. `specversion` is always 1.0 and is left out.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use crate::{Error, ErrorKind, Result, Time, excerpt, limits, varint};
 
@@ -145,6 +145,8 @@ impl fmt::Debug for Attributes<'_> {
 }
 
 /// Collects the attributes of a [`Message`](crate::Message), which checks them.
+///
+/// Names are taken in lower case, as the headers of binary mode are.
 #[derive(Clone, Debug)]
 pub struct AttributesBuilder(Vec<u8>);
 
@@ -163,6 +165,7 @@ impl AttributesBuilder {
 
     #[inline]
     pub fn push(&mut self, name: &str, value: Value<'_>) {
+        let name: &str = &lower_case(name);
         let literal = u8::from(matches!(value, Value::Literal(_))) << 6;
         match TAGGED_NAMES.iter().position(|tagged| *tagged == name) {
             Some(index) => self.0.push(literal | (index as u8 + 1)),
@@ -175,7 +178,7 @@ impl AttributesBuilder {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        Attributes(&self.0).get(name).is_some()
+        Attributes(&self.0).get(&lower_case(name)).is_some()
     }
 
     /// Supplies the required attributes that are missing: a random `id`, and a fixed `source` and `type`.
@@ -231,8 +234,17 @@ impl<'a> Field<'a> {
     }
 }
 
-fn repeated(name: &str) -> Error {
-    Error::invalid(format!("the attribute {:?} is given twice", excerpt(name)))
+#[inline]
+fn lower_case(name: &str) -> Cow<'_, str> {
+    if name.bytes().any(|b| b.is_ascii_uppercase()) {
+        Cow::Owned(name.to_ascii_lowercase())
+    } else {
+        Cow::Borrowed(name)
+    }
+}
+
+pub(crate) fn repeated(name: &str) -> Error {
+    Error::invalid(format!("{:?} is given twice; attribute names are taken in lower case", excerpt(name)))
 }
 
 fn check_extension_name(name: &str) -> Result<()> {
@@ -290,7 +302,7 @@ mod tests {
     fn each_refusal_names_the_attribute() {
         for (name, text) in [
             ("millraceerased", "true"),
-            ("Region", "eu"),
+            ("sales-region", "eu"),
             ("data", "x"),
             ("priority", "10"),
             ("time", "yesterday"),

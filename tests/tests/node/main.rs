@@ -1,5 +1,6 @@
 //! One broker, and its sidecars, as their users see them.
 
+mod attribute_names;
 mod bad_requests;
 mod command_line;
 mod crash;

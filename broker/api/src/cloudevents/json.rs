@@ -17,7 +17,8 @@ use serde_json::value::RawValue;
 
 use super::{binary::adopt_trace, declares_json};
 use crate::{
-    AttributesBuilder, Error, ErrorKind, Message, Result, Value, excerpt, limits, message::check_specversion,
+    AttributesBuilder, Error, ErrorKind, Message, Result, Value, attributes::repeated, excerpt, limits,
+    message::check_specversion,
 };
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -123,8 +124,9 @@ impl Members<'_> {
         }
         let mut attributes = AttributesBuilder::default();
         let (mut versioned, mut content_type, mut data, mut base64) = (false, None, None, None);
-        for (name, raw) in self.members {
-            let repeated = match (name.as_str(), raw.get().as_bytes().first()) {
+        for (mut name, raw) in self.members {
+            name.make_ascii_lowercase();
+            let is_repeat = match (name.as_str(), raw.get().as_bytes().first()) {
                 ("data", _) => data.replace(raw).is_some(),
                 // The format treats a null attribute as one that is absent.
                 (_, Some(b'n')) => false,
@@ -146,8 +148,8 @@ impl Members<'_> {
                     false
                 }
             };
-            if repeated {
-                return Err(Error::invalid(format!("{name:?} is given twice")));
+            if is_repeat {
+                return Err(repeated(&name));
             }
         }
         if !versioned {

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
     Message, Result, Right, Start, limits,
     proto::v1::{
-        DescribeTopicRequest, ForgetRequest, ForgetResponse, Problem, PublishRequest, PublishResponse,
+        DescribeTopicRequest, Event, ForgetRequest, ForgetResponse, Problem, PublishRequest, PublishResponse,
         PublishResult, ReadRequest, ReadResponse, StoredMessage, TopicStatus, topics_server::Topics,
     },
 };
@@ -124,10 +124,15 @@ async fn start_publish(
 ) -> Result<impl Future<Output = Result<PublishResponse>> + use<>> {
     let topic = session.topic(&request.namespace, &request.topic, Right::Publish).await?;
     let events = request.events.into_iter().enumerate();
-    let messages =
-        events.map(|(index, event)| Message::try_from(event).map_err(|e| e.about(format!("event {index}"))));
+    let messages = events.map(|(index, event)| message(event).map_err(|e| e.about(format!("event {index}"))));
     let outcomes = publish::start(&topic, messages.collect::<Result<_>>()?, request.expected_version).await?;
     Ok(async { Ok(PublishResponse { results: outcomes.await?.into_iter().map(result).collect() }) })
+}
+
+fn message(mut event: Event) -> Result<Message> {
+    // The version is not stored, so it is not among the names that the builder takes in lower case.
+    event.attributes.retain(|name, text| !(name.eq_ignore_ascii_case("specversion") && *text == "1.0"));
+    Message::try_from(event)
 }
 
 fn result((id, outcome): Outcome) -> PublishResult {
