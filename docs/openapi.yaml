@@ -61,6 +61,7 @@ paths:
         - {$ref: "#/components/parameters/Limit"}
         - {$ref: "#/components/parameters/Tenant"}
         - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Data"}
       responses:
         "200":
           description: A page, which can be short or empty before the end.
@@ -378,6 +379,7 @@ paths:
         - {$ref: "#/components/parameters/Cursor"}
         - {$ref: "#/components/parameters/Tenant"}
         - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Data"}
       responses:
         "200": {$ref: "#/components/responses/Failures"}
         "400": {$ref: "#/components/responses/Invalid"}
@@ -447,6 +449,7 @@ paths:
         - {$ref: "#/components/parameters/Cursor"}
         - {$ref: "#/components/parameters/Tenant"}
         - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Data"}
       responses:
         "200": {$ref: "#/components/responses/Failures"}
         "400": {$ref: "#/components/responses/Invalid"}
@@ -576,6 +579,7 @@ components:
     Cursor: {name: cursor, in: query, description: That of the page before., schema: {type: string}}
     Tenant: {name: tenant, in: query, description: Only this tenant's messages., schema: {type: string}}
     Key: {name: key, in: query, description: Only this key's messages., schema: {type: string}}
+    Data: {name: data, in: query, schema: {$ref: "#/components/schemas/DataForm"}}
     CeSpecversion: {name: ce-specversion, in: header, schema: {type: string, const: "1.0"}}
     CeId: {name: ce-id, in: header, schema: {type: string, minLength: 1}}
     CeSource: {name: ce-source, in: header, schema: {type: string, minLength: 1}}
@@ -698,6 +702,13 @@ components:
       oneOf:
         - {type: string, maxLength: 32, pattern: '^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+)$'}
         - {type: integer, const: 0}
+    DataForm:
+      description: |
+        When an event has its data in `data`, rather than in `data_base64`. With `exact`, the default, the data must
+        be declared as JSON, be valid, and have no whitespace around it. With `json`, it must be valid JSON and not be
+        declared as anything else; whitespace around it and a byte order mark are left out.
+      type: string
+      enum: [exact, json]
     Reason: {type: string, description: Cut to 512 bytes. A topic with erasure does not store it.}
     ReceiptList: {type: array, maxItems: 10000, items: {type: string}, description: From this subscription's `receive`.}
     FailureId: {type: string, pattern: "^[df][0-9]+-[0-9]+$", description: "`d` for a dead letter, `f` for a failing message."}
@@ -733,7 +744,7 @@ components:
         tenant: {$ref: "#/components/schemas/Attribute", description: "The tenant, unless the topic names another."}
         priority: {type: [integer, string], minimum: 0, maximum: 9, pattern: "^[0-9]$"}
         millraceerased: {type: boolean, const: true, description: Set by the broker if the data is erased.}
-        data: {description: "In answers, only data that is declared as JSON, is valid, and has no whitespace around it."}
+        data: {description: "In answers, JSON data as far as `DataForm` allows. Other data is in `data_base64`."}
         data_base64: {type: string, contentEncoding: base64}
     Attribute: {type: [string, number, boolean]}
     NewEvent:
@@ -848,6 +859,7 @@ components:
         wait: {$ref: "#/components/schemas/Duration", description: For a first message; shortened to 5 minutes.}
         member: {type: string, description: A name that the worker keeps. Required for `Exclusive` and `Partitioned` delivery.}
         group: {type: string, description: "A group of the subscription, whose tier decides which tenants are served."}
+        data: {$ref: "#/components/schemas/DataForm"}
     Received:
       type: object
       additionalProperties: false

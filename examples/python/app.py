@@ -1,13 +1,16 @@
 """Publishes and handles Millrace messages with only the standard library."""
 
+import base64
 import json
 import os
 import signal
 import sys
 import threading
 import uuid
+from email.message import Message
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import unquote
 from urllib.request import ProxyHandler, Request, build_opener
@@ -35,19 +38,31 @@ def publish(key: str, data: object) -> None:
     OPENER.open(request, timeout=60).close()  # A sidecar retries for 30 seconds.
 
 
+def key_and_data(headers: Message, body: bytes) -> tuple[str, Any]:
+    """Read a message with JSON data, in either mode of CloudEvents."""
+    if headers.get_content_type() != "application/cloudevents+json":
+        # Binary mode: the data is the body, and the attributes are `ce-` headers.
+        return unquote(headers.get("ce-partitionkey", "")), json.loads(body)
+    event = json.loads(body)
+    key = event.get("partitionkey", "")
+    if "data_base64" in event:  # Such as JSON that ends in a newline.
+        return key, json.loads(base64.b64decode(event["data_base64"]))
+    return key, event["data"]
+
+
 class Handler(BaseHTTPRequestHandler):
-    """Gets each message as a POST: data in the body, attributes in `ce-` headers."""
+    """Gets each message as a POST."""
 
     timeout = 10  # So that a silent connection cannot hold up the exit.
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         try:
-            number = json.loads(body)["number"]
+            key, data = key_and_data(self.headers, body)
+            number = data["number"]
         except (ValueError, KeyError, TypeError):
             self.send_response(HTTPStatus.UNPROCESSABLE_ENTITY)  # See `rejectOn`.
         else:
-            key = unquote(self.headers.get("ce-partitionkey", ""))
             with OUTPUT:
                 print(f"handled {key} {number}", flush=True)
             self.send_response(HTTPStatus.NO_CONTENT)  # Any 2xx is the ack.

@@ -8,6 +8,7 @@ mod deliveries;
 mod failures;
 mod fairness;
 mod grpc;
+mod json_data;
 mod leases;
 mod long_lists;
 mod manual;

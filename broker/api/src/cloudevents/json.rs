@@ -66,6 +66,33 @@ impl Serialize for Message {
     }
 }
 
+/// When an event that is written as JSON has its data in `data`, rather than in `data_base64`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DataForm {
+    /// Only if the text of `data` is then the very bytes that were published.
+    #[default]
+    Exact,
+    /// Whenever the data is JSON. Whitespace around it and a byte order mark are left out.
+    Json,
+}
+
+/// Serializes as the CloudEvents JSON form, with the data as its reader has asked.
+pub struct Event {
+    pub message: Message,
+    pub form: DataForm,
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let embedded = match self.form {
+            DataForm::Exact => embeddable_data(&self.message),
+            DataForm::Json => json_data(&self.message),
+        };
+        self.message.write(embedded, serializer)
+    }
+}
+
 /// For `#[serde(serialize_with)]`: the same form on one line, so data that spans lines is in base64.
 pub fn on_one_line<S: Serializer>(message: &&Message, serializer: S) -> Result<S::Ok, S::Error> {
     message.write(embeddable_data(message).filter(|json| !json.get().contains(['\n', '\r'])), serializer)
@@ -102,9 +129,20 @@ fn embeddable_data(message: &Message) -> Option<&RawValue> {
     (json.get().len() == message.data().len()).then_some(json)
 }
 
+/// The data, if it is valid JSON. In this format, an event without a content type has JSON data.
+fn json_data(message: &Message) -> Option<&RawValue> {
+    if message.attributes().get("datacontenttype").is_some_and(|content_type| !declares_json(content_type)) {
+        return None;
+    }
+    serde_json::from_slice(without_byte_order_mark(message.data())).ok()
+}
+
+fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], expected: &str) -> Result<T> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    serde_json::from_slice(body).map_err(|error| {
+    serde_json::from_slice(without_byte_order_mark(body)).map_err(|error| {
         let cause = error.to_string();
         Error::invalid(format!("expected {expected}: {}", &cause[..cause.floor_char_boundary(200)]))
     })

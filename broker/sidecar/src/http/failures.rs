@@ -1,7 +1,10 @@
 //! A subscription's `dead-letters` and `failing`.
 
 use axum::http::Uri;
-use millrace_api::{Message, Result, Right};
+use millrace_api::{
+    Result, Right,
+    cloudevents::json::{DataForm, Event},
+};
 use millrace_client::{Failure, Failures, ListOptions, Selection};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +23,7 @@ struct ListQuery {
     cursor: Option<String>,
     tenant: Option<String>,
     key: Option<String>,
+    data: Option<DataForm>,
 }
 
 #[derive(Serialize)]
@@ -33,15 +37,17 @@ struct Entry {
     id: String,
     attempts: u32,
     reason: String,
-    event: Message,
+    event: Event,
 }
 
 pub async fn dead_letters(target: Target, uri: Uri) -> Answer<Page> {
-    Ok(page(target.subscription(Right::Consume).await?.dead_letters(&options(&uri)?).await?))
+    let (subscription, (options, form)) = (target.subscription(Right::Consume).await?, options(&uri)?);
+    Ok(page(subscription.dead_letters(&options).await?, form))
 }
 
 pub async fn failing(target: Target, uri: Uri) -> Answer<Page> {
-    Ok(page(target.subscription(Right::Consume).await?.failing(&options(&uri)?).await?))
+    let (subscription, (options, form)) = (target.subscription(Right::Consume).await?, options(&uri)?);
+    Ok(page(subscription.failing(&options).await?, form))
 }
 
 #[derive(Deserialize)]
@@ -80,17 +86,17 @@ impl Choice {
     }
 }
 
-fn options(uri: &Uri) -> Result<ListOptions> {
-    let ListQuery { limit, cursor, tenant, key } = query(uri)?;
-    failures::list_options(limit, &cursor.unwrap_or_default(), tenant, key)
+fn options(uri: &Uri) -> Result<(ListOptions, DataForm)> {
+    let ListQuery { limit, cursor, tenant, key, data } = query(uri)?;
+    Ok((failures::list_options(limit, &cursor.unwrap_or_default(), tenant, key)?, data.unwrap_or_default()))
 }
 
-fn page(failures: Failures) -> axum::Json<Page> {
+fn page(failures: Failures, form: DataForm) -> axum::Json<Page> {
     let entry = |Failure { id, attempts, reason, message, .. }| Entry {
         id: id.to_string(),
         attempts,
         reason,
-        event: message,
+        event: Event { message, form },
     };
     let cursor = failures.cursor.map(|cursor| cursor.to_string());
     axum::Json(Page { messages: failures.messages.into_iter().map(entry).collect(), cursor })

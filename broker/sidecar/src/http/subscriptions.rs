@@ -1,6 +1,10 @@
 //! `/v1/subscriptions`.
 
-use millrace_api::{Message, Right, Start, proto::v1::SubscriptionStatus};
+use millrace_api::{
+    Right, Start,
+    cloudevents::json::{DataForm, Event},
+    proto::v1::SubscriptionStatus,
+};
 use millrace_client::{Leased, ReceiveOptions, Verdict};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +27,7 @@ pub struct Receive {
     wait: Option<Span>,
     group: Option<String>,
     member: Option<String>,
+    data: Option<DataForm>,
 }
 
 #[derive(Serialize)]
@@ -38,7 +43,7 @@ struct Entry {
     offset: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u64>,
-    event: Message,
+    event: Event,
 }
 
 pub async fn receive(target: Target, Json(request): Json<Receive>) -> Answer<Received> {
@@ -46,13 +51,14 @@ pub async fn receive(target: Target, Json(request): Json<Receive>) -> Answer<Rec
     options.group = request.group.unwrap_or_default();
     options.max = request.max.unwrap_or(options.max);
     (options.wait, options.member) = (request.wait.unwrap_or_default().0, request.member.unwrap_or_default());
+    let form = request.data.unwrap_or_default();
     let entry = |leased: Leased| Entry {
         receipt: leased.receipt.to_string(),
         attempt: leased.attempt,
         partition: leased.receipt.partition.0,
         offset: leased.receipt.offset.0,
         version: leased.version,
-        event: leased.message,
+        event: Event { message: leased.message, form },
     };
     let leased = receive::receive(&target.subscription(Right::Consume).await?, &options).await?;
     Ok(axum::Json(Received { messages: leased.into_iter().map(entry).collect() }))

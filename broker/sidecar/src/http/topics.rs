@@ -7,8 +7,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use millrace_api::{
-    ErrorKind, Message, Right, Start,
-    cloudevents::{self, Mode, binary, json},
+    ErrorKind, Right, Start,
+    cloudevents::{
+        self, Mode, binary,
+        json::{self, DataForm, Event},
+    },
     proto::v1::TopicStatus,
 };
 use millrace_client::{ReadFrom, ReadOptions, Stored};
@@ -106,6 +109,7 @@ struct ReadQuery {
     tenant: Option<String>,
     key: Option<String>,
     from_version: Option<u64>,
+    data: Option<DataForm>,
 }
 
 #[derive(Serialize)]
@@ -122,7 +126,7 @@ struct Entry {
     offset: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u64>,
-    event: Message,
+    event: Event,
 }
 
 pub async fn read(target: Target, uri: Uri) -> Result<Json<Page>, Problem> {
@@ -140,11 +144,12 @@ pub async fn read(target: Target, uri: Uri) -> Result<Json<Page>, Problem> {
     (options.wait, options.tenant, options.key) = (query.wait.unwrap_or_default().0, query.tenant, query.key);
     let topic = target.topic(Right::Read).await?;
     let page = topic.while_permitted(topic.read(&options)).await?;
+    let form = query.data.unwrap_or_default();
     let entry = |stored: Stored| Entry {
         partition: stored.partition.0,
         offset: stored.offset.0,
         version: stored.version,
-        event: stored.message,
+        event: Event { message: stored.message, form },
     };
     Ok(Json(Page {
         messages: page.messages.into_iter().map(entry).collect(),
