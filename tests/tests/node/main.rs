@@ -7,6 +7,7 @@ mod crash;
 mod deliveries;
 mod failures;
 mod fairness;
+mod filter_expressions;
 mod grpc;
 mod json_data;
 mod leases;

@@ -13,7 +13,10 @@ use millrace_api::{
         resource::Config,
     },
 };
-use millrace_core::catalog::{Catalog, Command, Declared, Topic, validate};
+use millrace_core::{
+    catalog::{Catalog, Command, Declared, Topic, validate},
+    filter,
+};
 use tonic::{Request, Response, Status};
 
 use super::{caller, demand, nodes, tiers};
@@ -65,6 +68,9 @@ impl Admin for AdminService {
         replica.raft.confirm_leadership().await?;
         let command = Command::Apply { resources: resources.clone(), away: replica.away() };
         let before = replica.current();
+        for fault in filter::check_changed_expressions(&before, &resources)? {
+            tracing::warn!("{fault}. The expression has not changed, so it stays in force");
+        }
         let (_, mut changes) = before.apply(Time::now(), &command.clone().into())?;
         if !request.dry_run {
             if changes.iter().any(|change| *change != Change::Unchanged) {

@@ -1,15 +1,23 @@
 //! A subscription's filter: a list of types, a CEL expression, or both.
 //!
 //! The CEL library has no cost limit, so an expression is bounded in length and depth and may not loop.
+//! [`Filter::new`] takes all that any release has stored. [`check_expression`] is stricter, and is only for
+//! expressions that are not in force yet.
+
+mod admission;
+mod contradictions;
+mod faults;
+mod syntax;
 
 use std::{
     collections::HashMap,
     sync::{Arc, LazyLock},
 };
 
+pub use admission::{check_changed_expressions, check_expression};
 use cel::{
     Context, Env, ExecutionError, Program, Value,
-    common::ast::{EntryExpr, Expr, IdedExpr, LiteralValue, operators},
+    common::ast::{Expr, IdedExpr, LiteralValue, operators},
 };
 use millrace_api::{Attributes, Error, Result, excerpt, proto::admin::SubscriptionConfig};
 
@@ -18,6 +26,9 @@ const EXPRESSION_BYTES: usize = 2048;
 const DEPTH: usize = 32;
 const PARSER_STACK_BYTES: usize = 64 << 20;
 const TYPES: usize = 256;
+
+const STRINGS_ONLY: &str = "every attribute is a string: compare it with \"5\", or write int(event.x)";
+const NO_DATA: &str = "filters see attributes only, not the data: publish the value as an attribute too";
 
 #[derive(Debug)]
 pub struct Filter {
@@ -77,7 +88,10 @@ fn compile(source: &str) -> Result<Program, String> {
         })?;
         let mut parts = Vec::new();
         check(program.expression(), 0, &mut parts)?;
-        rehearse(&parts)?;
+        // `faults` only words the refusal. It finds more than `rehearse`, and stored filters must load.
+        rehearse(&parts).map_err(|cause| {
+            faults::find(program.expression()).map_or(cause, |fault| fault.describe(&program))
+        })?;
         Ok(program)
     };
     std::thread::scope(|scope| {
@@ -100,7 +114,6 @@ fn rehearse(parts: &[&IdedExpr]) -> Result<(), String> {
         ));
     }
     let context = context(names().map(|name| (name, "1")).collect());
-    let strings_only = "every attribute is a string: compare it with \"5\", or write int(event.x)";
     for part in parts {
         let Expr::Call(call) = &part.expr else { continue };
         let not_text =
@@ -111,13 +124,13 @@ fn rehearse(parts: &[&IdedExpr]) -> Result<(), String> {
                 && call.args.iter().any(|side| attribute(side).is_some())
                 && call.args.iter().any(not_text) =>
             {
-                return Err(strings_only.into());
+                return Err(STRINGS_ONLY.into());
             }
             Err(ExecutionError::UndeclaredReference(name)) => {
                 return Err(format!("there is no function `{}`", excerpt(&name)));
             }
             Err(ExecutionError::NoSuchOverload { .. }) => {
-                return Err(format!("its types do not fit; {strings_only}"));
+                return Err(format!("its types do not fit; {STRINGS_ONLY}"));
             }
             _ => {}
         }
@@ -145,27 +158,18 @@ fn check<'a>(expression: &'a IdedExpr, depth: usize, parts: &mut Vec<&'a IdedExp
     if depth > DEPTH {
         return Err(format!("it nests deeper than {DEPTH}"));
     }
-    let children: Vec<&IdedExpr> = match &expression.expr {
+    match &expression.expr {
         Expr::Comprehension(_) => {
             return Err("all, exists, exists_one, map and filter are not allowed; use `in`".into());
         }
+        Expr::Ident(name) if name == "data" => return Err(NO_DATA.into()),
         Expr::Ident(name) if name != "event" => {
             return Err(format!("`{0}` is not known; an attribute is written as event.{0}", excerpt(name)));
         }
         Expr::Struct(_) => return Err("it may not build messages".into()),
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
-        Expr::List(list) => list.elements.iter().collect(),
-        Expr::Select(select) => vec![&select.operand],
-        Expr::Map(map) => {
-            let entries = map.entries.iter().flat_map(|entry| match &entry.expr {
-                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
-                EntryExpr::StructField(field) => vec![&field.value],
-            });
-            entries.collect()
-        }
-        _ => Vec::new(),
-    };
-    children.into_iter().try_for_each(|child| check(child, depth + 1, parts))?;
+        _ => {}
+    }
+    syntax::children(expression).into_iter().try_for_each(|child| check(child, depth + 1, parts))?;
     parts.push(expression);
     Ok(())
 }
