@@ -82,8 +82,9 @@ paths:
       summary: Publish one message or a batch
       description: |
         With a CloudEvents content type, `ce-` headers are ignored, and one invalid event refuses the whole
-        batch. With any other, the body is the data and each `ce-NAME` header is an attribute, percent-encoded.
-        A missing `id` is then random, `source` is `millrace` and `type` is `message`.
+        batch. `application/octet-stream` stands for any other content type, `application/json` included: the
+        body is then the data, and each `ce-NAME` header is an attribute, percent-encoded. A missing `id` is
+        random, `source` is `millrace` and `type` is `message`.
       parameters:
         - name: expectedVersion
           in: query
@@ -104,14 +105,18 @@ paths:
             schema: {$ref: "#/components/schemas/NewEvent"}
             example: {specversion: "1.0", id: a, source: checkout, type: order.placed, partitionkey: order-1, data: {total: 42}}
           application/cloudevents-batch+json:
-            schema: {type: array, maxItems: 10000, items: {$ref: "#/components/schemas/NewEvent"}}
+            # openapi-python-client cannot choose between an array and other bodies: every publish would raise.
+            # With the items under `allOf` it leaves this body out, and other tools read the same schema.
+            schema:
+              type: array
+              maxItems: 10000
+              allOf: [{type: array, items: {$ref: "#/components/schemas/NewEvent"}}]
             example:
               - {specversion: "1.0", id: b, source: checkout, type: order.placed, partitionkey: order-2, data: {total: 7}}
               - {specversion: "1.0", id: c, source: checkout, type: order.cancelled, partitionkey: order-2}
-          application/json:
-            schema: {}
-            example: {total: 42}
-          "*/*":
+          # Generators prefer `application/json` where it is listed, and would send an event as its own data.
+          application/octet-stream:
+            schema: {type: string, format: binary}
             example: two kettles
       responses:
         "201":
@@ -121,7 +126,7 @@ paths:
               schema:
                 oneOf:
                   - {$ref: "#/components/schemas/Published"}
-                  - {type: array, items: {$ref: "#/components/schemas/Published"}}
+                  - {type: array, items: {$ref: "#/components/schemas/PublishedInBatch"}}
         "207":
           description: Only some keys of a batch were confirmed. The events of one key are stored all or none.
           content:
@@ -521,6 +526,9 @@ webhooks:
   message:
     post:
       operationId: handleMessage
+      # Untagged, it would replace the routes in the code of OpenAPI Generator, which also resolves no
+      # `$ref` in a webhook's headers.
+      tags: [handler]
       summary: A message for a ConsumerGroup's handler
       description: |
         Sent to `handler.port` and `handler.path` on loopback, at least once, and always with `Content-Length`.
@@ -530,10 +538,10 @@ webhooks:
       security: []
       parameters:
         - {name: Millrace-Subscription, in: header, required: true, schema: {type: string}, example: shipping}
-        - {name: Millrace-Partition, in: header, required: true, schema: {$ref: "#/components/schemas/Uint32"}, example: 0}
-        - {name: Millrace-Offset, in: header, required: true, schema: {$ref: "#/components/schemas/Uint64"}, example: 17}
-        - {name: Millrace-Attempt, in: header, required: true, schema: {$ref: "#/components/schemas/Attempt"}, example: 1}
-        - {name: Millrace-Version, in: header, schema: {$ref: "#/components/schemas/Version"}}
+        - {name: Millrace-Partition, in: header, required: true, schema: {type: integer, minimum: 0}, example: 0}
+        - {name: Millrace-Offset, in: header, required: true, schema: {type: integer, minimum: 0}, example: 17}
+        - {name: Millrace-Attempt, in: header, required: true, schema: {type: integer, minimum: 1}, example: 1}
+        - {name: Millrace-Version, in: header, schema: {type: integer, minimum: 1}, description: Only in entity streams.}
         - {$ref: "#/components/parameters/CeSpecversion"}
         - {$ref: "#/components/parameters/CeId"}
         - {$ref: "#/components/parameters/CeSource"}
@@ -580,7 +588,7 @@ components:
     Tenant: {name: tenant, in: query, description: Only this tenant's messages., schema: {type: string}}
     Key: {name: key, in: query, description: Only this key's messages., schema: {type: string}}
     Data: {name: data, in: query, schema: {$ref: "#/components/schemas/DataForm"}}
-    CeSpecversion: {name: ce-specversion, in: header, schema: {type: string, const: "1.0"}}
+    CeSpecversion: {name: ce-specversion, in: header, schema: {type: string, pattern: '^1\.0$'}, example: "1.0"}
     CeId: {name: ce-id, in: header, schema: {type: string, minLength: 1}}
     CeSource: {name: ce-source, in: header, schema: {type: string, minLength: 1}}
     CeType: {name: ce-type, in: header, schema: {type: string, minLength: 1}}
@@ -698,10 +706,10 @@ components:
     Version: {type: integer, minimum: 1, description: Only in entity streams. The message's place in its key.}
     Name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$'}
     Duration:
-      description: Such as `500ms`, `1.5h` or `1h30m`. Only 0 needs no unit.
-      oneOf:
-        - {type: string, maxLength: 32, pattern: '^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+)$'}
-        - {type: integer, const: 0}
+      description: Such as `500ms`, `1.5h` or `1h30m`. Only 0 needs no unit, and may also be sent as a number.
+      type: string
+      maxLength: 32
+      pattern: '^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+)$'
     DataForm:
       description: |
         When an event has its data in `data`, rather than in `data_base64`. With `exact`, the default, the data must
@@ -725,12 +733,13 @@ components:
         currentVersion: {$ref: "#/components/schemas/Uint64"}
 
     Event:
-      description: A CloudEvent 1.0. Further members are extension attributes.
+      description: A CloudEvent 1.0. Further members are extension attributes, each a string, a number or a boolean.
       type: object
       required: [specversion, id, source, type]
       not: {required: [data, data_base64]}
       propertyNames: {pattern: "^([a-z0-9]+|data_base64)$"}
-      additionalProperties: {$ref: "#/components/schemas/Attribute"}
+      # TypeScript would hold `data` to any narrower type too.
+      additionalProperties: true
       properties:
         specversion: {type: string, const: "1.0"}
         id: {type: string, minLength: 1}
@@ -739,7 +748,8 @@ components:
         datacontenttype: {type: string}
         dataschema: {type: string}
         subject: {type: string}
-        time: {type: string, format: date-time}
+        # As a `date-time`, generated clients would parse it, and fail on a leap second or the year 0.
+        time: {type: string, description: "An RFC 3339 time, as it was published."}
         partitionkey: {$ref: "#/components/schemas/Attribute", description: "The ordering key, unless the topic names another."}
         tenant: {$ref: "#/components/schemas/Attribute", description: "The tenant, unless the topic names another."}
         priority: {type: [integer, string], minimum: 0, maximum: 9, pattern: "^[0-9]$"}
@@ -751,9 +761,28 @@ components:
       description: |
         The attributes have at most 16 KiB, a key and a tenant 512 bytes each, and the data the topic's
         `maxMessageBytes`. An attribute that is `null` counts as absent. `data` is JSON unless
-        `datacontenttype` says otherwise, and must then be a string.
-      $ref: "#/components/schemas/Event"
-      propertyNames: {not: {pattern: ^millrace}}
+        `datacontenttype` says otherwise, and must then be a string; binary data goes in `data_base64` instead.
+
+        Further members are extension attributes, each a string, a number or a boolean. Names are taken in lower
+        case. No two may then be the same, and none may start with `millrace`.
+      type: object
+      required: [specversion, id, source, type]
+      propertyNames: {pattern: "^([A-Za-z0-9]+|data_base64)$", not: {pattern: ^millrace}}
+      additionalProperties: true
+      properties:
+        specversion: {type: string, const: "1.0"}
+        id: {type: string, minLength: 1}
+        source: {type: string, minLength: 1}
+        type: {type: string, minLength: 1}
+        datacontenttype: {type: string}
+        dataschema: {type: string}
+        subject: {type: string}
+        time: {type: string, description: Any RFC 3339 time.}
+        partitionkey: {type: string, description: "The ordering key, unless the topic names another. A number or a boolean is taken too."}
+        tenant: {type: string, description: "The tenant, unless the topic names another. A number or a boolean is taken too."}
+        priority: {type: integer, minimum: 0, maximum: 9, description: Its digit as a string is taken too.}
+        data: {}
+        data_base64: {type: string, contentEncoding: base64}
     Published:
       type: object
       additionalProperties: false
@@ -764,6 +793,10 @@ components:
         offset: {$ref: "#/components/schemas/Uint64"}
         duplicate: {type: boolean, description: "It was stored before, within `deduplicationWindow`, at this place."}
         version: {$ref: "#/components/schemas/Version"}
+    # OpenAPI Generator's TypeScript does not compile if a `oneOf` has one schema both alone and in an array.
+    PublishedInBatch:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Published"}]
     NotPublished:
       type: object
       additionalProperties: false
@@ -855,7 +888,7 @@ components:
       type: object
       additionalProperties: false
       properties:
-        max: {type: integer, minimum: 1, maximum: 10000, default: 1}
+        max: {type: integer, minimum: 1, maximum: 10000, description: The most messages to lease. 1 if it is absent.}
         wait: {$ref: "#/components/schemas/Duration", description: For a first message; shortened to 5 minutes.}
         member: {type: string, description: A name that the worker keeps. Required for `Exclusive` and `Partitioned` delivery.}
         group: {type: string, description: "A group of the subscription, whose tier decides which tenants are served."}
