@@ -40,20 +40,18 @@ impl Retry {
             *maybe_done |= error.kind == ErrorKind::UnknownOutcome;
         }
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.patience);
-        // "Nothing was stored" would be wrong after a try that may have stored it.
-        let unsure =
-            matches!(error.kind, ErrorKind::Full | ErrorKind::Unauthenticated | ErrorKind::Forbidden)
-                && self.maybe_done == Some(true);
-        if !error.kind.is_transient() && !unsure {
-            return Err(error);
-        }
-        if Instant::now() >= deadline {
-            let kind = match error.kind {
-                _ if self.maybe_done == Some(true) => ErrorKind::UnknownOutcome,
-                ErrorKind::Busy => ErrorKind::Busy,
-                _ => ErrorKind::Unavailable,
-            };
-            return Err(kind.because(error.message));
+        // `Pending` says that the change is recorded, which ends the doubt.
+        let in_doubt = self.maybe_done == Some(true) && error.kind != ErrorKind::Pending;
+        // These refusals may pass, and a later try then learns what the doubtful one did.
+        let may_pass =
+            matches!(error.kind, ErrorKind::Full | ErrorKind::Unauthenticated | ErrorKind::Forbidden);
+        let worth_repeating = error.kind.is_transient() || (in_doubt && may_pass);
+        if !worth_repeating || Instant::now() >= deadline {
+            return Err(match error.kind {
+                _ if in_doubt => unknown_outcome(error, "an earlier try may have taken effect"),
+                ErrorKind::Moved | ErrorKind::UnknownOutcome => ErrorKind::Unavailable.because(error.message),
+                _ => error,
+            });
         }
         tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64())).await;
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
@@ -71,6 +69,30 @@ impl Retry {
             }
         }
     }
+}
+
+/// The error of a call that may have had an effect before it met `error`, for the reason `why`. Every
+/// other kind would tell the caller that nothing was done.
+pub fn unknown_outcome(error: Error, why: &str) -> Error {
+    match error.kind {
+        ErrorKind::UnknownOutcome => error,
+        _ => ErrorKind::UnknownOutcome.because(format!("{error}; {why}")),
+    }
+}
+
+/// The answers to the parts of one write. A failure says that nothing was done only if that holds for all.
+pub fn all_parts<T>(parts: Vec<Result<T>>) -> Result<Vec<T>> {
+    let maybe_done = parts
+        .iter()
+        .any(|part| part.as_ref().err().is_none_or(|error| error.kind == ErrorKind::UnknownOutcome));
+    let answers: Result<Vec<T>> = parts.into_iter().collect();
+    answers.map_err(|error| {
+        if maybe_done {
+            unknown_outcome(error, "the call may have taken effect in other partitions")
+        } else {
+            error
+        }
+    })
 }
 
 #[cfg(test)]
@@ -94,6 +116,41 @@ mod tests {
         );
         assert_eq!(given_up(Retry::patient().of_write(), ErrorKind::Busy).await, ErrorKind::Unavailable);
         assert_eq!(given_up(Retry::patient(), ErrorKind::UnknownOutcome).await, ErrorKind::Unavailable);
+    }
+
+    async fn refused_after_doubt(refusal: ErrorKind) -> Error {
+        let mut kinds = std::iter::once(ErrorKind::UnknownOutcome).chain(std::iter::repeat(refusal));
+        let attempt = || std::future::ready(Err::<(), _>(kinds.next().unwrap().because("refused")));
+        Retry::patient().of_write().run(attempt).await.unwrap_err()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_refusal_hides_an_earlier_try_of_unknown_outcome() {
+        use ErrorKind::{
+            Busy, Conflict, Forbidden, Full, Internal, Invalid, NotFound, TooLarge, Unsupported,
+        };
+        for refusal in [Busy, Conflict, Forbidden, Full, Internal, Invalid, NotFound, TooLarge, Unsupported] {
+            let error = refused_after_doubt(refusal).await;
+            assert_eq!(error.kind, ErrorKind::UnknownOutcome, "{refusal:?}");
+            assert!(error.message.starts_with("refused"), "{error}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_that_is_known_to_be_recorded_is_no_longer_in_doubt() {
+        assert_eq!(refused_after_doubt(ErrorKind::Pending).await.kind, ErrorKind::Pending);
+    }
+
+    #[test]
+    fn a_write_that_one_partition_took_is_not_reported_as_not_done() {
+        let failed = |kind: ErrorKind| Err::<(), _>(kind.because("no"));
+        for (other, expected) in [
+            (Ok(()), ErrorKind::UnknownOutcome),
+            (failed(ErrorKind::UnknownOutcome), ErrorKind::UnknownOutcome),
+            (failed(ErrorKind::Busy), ErrorKind::Unavailable),
+        ] {
+            assert_eq!(all_parts(vec![failed(ErrorKind::Unavailable), other]).unwrap_err().kind, expected);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -152,7 +152,8 @@ async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipme
     let refusal = match cached.run(Retry::patient().of_write(), append).await {
         Ok(Some(fate)) => return (shipment, fate),
         Ok(None) => None,
-        // The topic may have come to ask for more, and then only some of the batch is at fault.
+        // The topic may have come to ask for more, and then only some of the batch is at fault. After a try
+        // of unknown outcome neither kind comes back, so a batch that may be stored is never sent anew.
         Err(error) if matches!(error.kind, ErrorKind::TooLarge | ErrorKind::Invalid) => Some(error),
         Err(error) => return (shipment, Fate::Failed(error)),
     };

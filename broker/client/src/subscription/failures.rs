@@ -8,7 +8,7 @@ use millrace_api::{
 };
 
 use super::Subscription;
-use crate::{connection::Connection, view::SubscriptionView};
+use crate::{connection::Connection, retry::unknown_outcome, view::SubscriptionView};
 
 /// A dead letter, or a message that has failed and will be tried again.
 #[derive(Clone, Debug)]
@@ -131,6 +131,19 @@ impl Subscription {
     }
 
     async fn act_on(&self, selection: &Selection, act: Act) -> Result<u64> {
+        let mut begun = false;
+        let count = self.act_on_pages(selection, act, &mut begun).await;
+        count.map_err(|error| {
+            if begun {
+                unknown_outcome(error, "some of the messages were dealt with: repeat the call")
+            } else {
+                error
+            }
+        })
+    }
+
+    /// Sets `begun` once something has been changed.
+    async fn act_on_pages(&self, selection: &Selection, act: Act, begun: &mut bool) -> Result<u64> {
         self.view.invalidate();
         let (view, failing) = (self.view.current().await?, act == Act::GiveUp);
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
@@ -163,11 +176,12 @@ impl Subscription {
                 (next, end) = (page.next, end.min(page.end));
                 page.failures.retain(|failure| failure.number < end);
                 if act == Act::Redrive {
-                    self.copy_back(partition, &page.failures).await?;
+                    self.copy_back(partition, &page.failures, begun).await?;
                 }
                 count += self
                     .dispose(partition, failing, page.failures.iter().map(|failure| failure.number).collect())
                     .await?;
+                *begun |= count > 0;
             }
         }
         Ok(count)
@@ -209,7 +223,7 @@ impl Subscription {
 
     /// Appends each dead letter to the partition that its key has now. It hears what became of a copy
     /// before it sends that elsewhere.
-    async fn copy_back(&self, source: u32, letters: &[Record]) -> Result<()> {
+    async fn copy_back(&self, source: u32, letters: &[Record], begun: &mut bool) -> Result<()> {
         let (mut left, mut retry) = (Vec::from_iter(letters), self.view.cluster.retry());
         loop {
             let view = self.view.current().await?;
@@ -221,7 +235,10 @@ impl Subscription {
             for (target, letters) in targets {
                 match target {
                     Some(target)
-                        if self.copy(source, target.0, view.topic.routes.epoch, &letters).await? => {}
+                        if self.copy(source, target.0, view.topic.routes.epoch, &letters).await? =>
+                    {
+                        *begun = true
+                    }
                     _ => left.extend(letters),
                 }
             }

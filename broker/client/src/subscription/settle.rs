@@ -13,7 +13,7 @@ use millrace_api::{
 };
 
 use super::Subscription;
-use crate::{connection::Connection, view::SubscriptionView};
+use crate::{connection::Connection, retry::all_parts, view::SubscriptionView};
 
 /// How a lease ends.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +99,7 @@ impl Subscription {
         let attendance = members.into_iter().map(|member| self.attend(&view, member));
         let (stale, _) =
             join(join_all(calls.collect::<Vec<_>>()), join_all(attendance.collect::<Vec<_>>())).await;
-        Ok(stale.into_iter().collect::<Result<Vec<_>>>()?.concat())
+        Ok(all_parts(stale)?.concat())
     }
 
     async fn act_at(
