@@ -47,6 +47,9 @@ impl Topic {
     ///
     /// Messages of one key are stored in the order in which they were queued, and those of one call
     /// together or not at all. They are sent whether or not the confirmations are awaited.
+    ///
+    /// If a message fails, so does every later one of its key that is sent before the failed calls'
+    /// [`Confirmations`] have been awaited or dropped. A wrong expected version fails only its own call.
     pub async fn send(&self, messages: Vec<Message>) -> Result<Confirmations> {
         self.send_expecting(messages, None).await
     }

@@ -21,6 +21,7 @@ mod push;
 mod python;
 mod reading;
 mod records;
+mod refused_lines;
 mod resources;
 mod retention;
 mod shop;

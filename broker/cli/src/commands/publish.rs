@@ -2,11 +2,12 @@
 
 use std::{ffi::OsString, io::IsTerminal, os::unix::ffi::OsStringExt, path::PathBuf};
 
-use anyhow::{Context, ensure};
-use millrace_api::{AttributesBuilder, Message, limits, proto::admin::TopicConfig};
+use anyhow::{Context, anyhow, ensure};
+use millrace_api::{AttributesBuilder, ErrorKind, Message, limits, proto::admin::TopicConfig};
 use millrace_client::{Confirmations, Published, Topic};
 use serde::de::IgnoredAny;
 use tokio::{io::AsyncReadExt, sync::mpsc};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     global::{Format, Global},
@@ -112,7 +113,7 @@ async fn gather(mut lines: Lines, args: &Args, config: &TopicConfig) -> anyhow::
     Ok(messages)
 }
 
-/// Stops reading at the first line that fails, and sees those before it confirmed.
+/// Stops reading at the first line that fails, and then learns what became of every line that was sent.
 async fn stream(
     mut lines: Lines,
     args: &Args,
@@ -120,7 +121,7 @@ async fn stream(
     config: &TopicConfig,
     format: Format,
 ) -> anyhow::Result<()> {
-    let name = lines.name.clone();
+    let (name, failed) = (lines.name.clone(), &CancellationToken::new());
     let (queue, mut queued) =
         mpsc::channel::<(u64, anyhow::Result<(String, Confirmations)>)>(LINES_IN_FLIGHT);
     let send_line = async |number, data| {
@@ -128,40 +129,103 @@ async fn stream(
         Ok((message.id().to_owned(), topic.send(vec![message]).await?))
     };
     let send = async move {
-        while let Some(data) = lines.next().await.transpose() {
+        // The place comes first, so that no line is sent and then left out of the count.
+        while let Ok(place) = queue.reserve().await {
+            let Some(data) = lines.next().await.transpose() else { break };
             let sent = async { send_line(lines.number, data?).await }.await;
-            let failed = sent.is_err();
-            if queue.send((lines.number, sent)).await.is_err() || failed {
+            let refused = sent.is_err();
+            place.send((lines.number, sent));
+            if refused {
                 break;
             }
         }
-        drop(queue);
-        std::future::pending().await
+    };
+    // Biased, since the client takes a key's messages again as soon as their failure has been seen.
+    let send_until_failure = async move {
+        tokio::select! {
+            biased;
+            () = failed.cancelled() => {}
+            () = send => {}
+        }
     };
     let confirm = async {
-        let (mut count, mut repeats) = (0u64, 0u64);
+        let mut tally = Tally::default();
         while let Some((number, sent)) = queued.recv().await {
-            let place = || format!("{name}:{number} (after {} stored)", output::count(count, "message"));
-            let (id, confirmations) = sent.with_context(place)?;
-            for result in confirmations.await {
-                let at = result.with_context(place)?;
-                repeats += u64::from(at.duplicate);
-                if format == Format::Json {
-                    output::line(answer(&id, at))
-                        .map_err(|error| anyhow::anyhow!("cannot write the answers: {error}"))?;
+            match sent {
+                Ok((id, confirmations)) => {
+                    for result in confirmations.await {
+                        tally.count(number, &id, result, format);
+                    }
+                }
+                Err(error) => _ = tally.failure.get_or_insert((number, error)),
+            }
+            if tally.failure.is_some() {
+                failed.cancel();
+            }
+        }
+        tally
+    };
+    let ((), tally) = tokio::join!(send_until_failure, confirm);
+    tally.report(&name, format)
+}
+
+/// What became of the lines.
+#[derive(Default)]
+struct Tally {
+    /// With the duplicates.
+    stored: u64,
+    duplicates: u64,
+    /// Of the stored lines, those behind the first that failed. They were sent before it was known.
+    stored_later: u64,
+    in_doubt: u64,
+    /// The first, with its line's number.
+    failure: Option<(u64, anyhow::Error)>,
+}
+
+impl Tally {
+    fn count(&mut self, number: u64, id: &str, result: millrace_api::Result<Published>, format: Format) {
+        match result {
+            Ok(at) => {
+                self.stored += 1;
+                self.duplicates += u64::from(at.duplicate);
+                self.stored_later += u64::from(self.failure.is_some());
+                if format == Format::Json
+                    && let Err(error) = output::line(answer(id, at))
+                {
+                    // As text, since a closed pipe is no success while lines are left to publish.
+                    self.failure.get_or_insert_with(|| (number, anyhow!("cannot write the answer: {error}")));
                 }
             }
-            count += 1;
+            Err(error) => {
+                self.in_doubt += u64::from(error.kind == ErrorKind::UnknownOutcome);
+                self.failure.get_or_insert_with(|| (number, error.into()));
+            }
+        }
+    }
+
+    fn report(self, file: &str, format: Format) -> anyhow::Result<()> {
+        if let Some((number, error)) = self.failure {
+            let mut counts = format!("{} stored", output::count(self.stored, "message"));
+            if self.stored_later > 0 {
+                counts = format!("{counts}, {} of them from later lines", self.stored_later);
+            }
+            if self.in_doubt > 0 {
+                counts = format!("{counts}; {} more may be stored", self.in_doubt);
+            }
+            return Err(error.context(format!("{file}:{number} (after {counts})")));
         }
         if format == Format::Text {
-            let had = if repeats > 0 { format!("; already had {repeats}") } else { String::new() };
-            output::line(format!("published {}{had}", output::count(count - repeats, "message")))?;
+            let had = if self.duplicates > 0 {
+                format!("; already had {}", self.duplicates)
+            } else {
+                String::new()
+            };
+            output::line(format!(
+                "published {}{had}",
+                output::count(self.stored - self.duplicates, "message")
+            ))?;
         }
         Ok(())
-    };
-    tokio::select! {
-        outcome = confirm => outcome,
-        never = send => never,
     }
 }
 

@@ -3,6 +3,7 @@
 //! A batch is whatever was queued for its partition while the last one was out, so a lone message
 //! waits for no timer. It is retried under the same sequence until its fate is known.
 
+mod gaps;
 mod outbox;
 mod ticket;
 

@@ -2,10 +2,11 @@
 //!
 //! Order per key rests on two rules. A partition has one batch out at a time. And a key goes nowhere else
 //! while a batch that may hold it is out: its messages are *parked* until that is answered, as they are while
-//! the routes have it between two partitions. Other keys go on.
+//! the routes have it between two partitions. Other keys go on. When a message fails, so do those of its key
+//! that were sent behind it: see [`HeldKeys`].
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     time::Instant,
 };
@@ -15,7 +16,10 @@ use millrace_api::{
     proto::broker::{Expectation, Note},
 };
 
-use super::{Published, Ticket};
+use super::{
+    Published, Ticket,
+    gaps::{HeldKeys, behind},
+};
 use crate::{retry::PATIENCE, view::TopicView};
 
 /// A batch takes no further call's messages once it holds this much.
@@ -28,6 +32,7 @@ pub struct Outbox {
     parked: VecDeque<Entry>,
     /// The batches that are out under earlier routes.
     stragglers: Vec<(PartitionId, Arc<TopicView>)>,
+    held: HeldKeys,
     calls: u64,
     sequence: u64,
     /// Deals the messages without a key out in turn.
@@ -89,6 +94,7 @@ impl Outbox {
             lanes: BTreeMap::new(),
             parked: VecDeque::new(),
             stragglers: Vec::new(),
+            held: HeldKeys::default(),
             calls: 0,
             sequence: 0,
             spread,
@@ -98,8 +104,14 @@ impl Outbox {
     pub fn push(&mut self, ticket: Arc<Ticket>, messages: Vec<Message>) {
         self.calls += 1;
         for (index, message) in messages.into_iter().enumerate() {
-            self.route(Entry { call: self.calls, index, message, ticket: ticket.clone() });
+            let entry = Entry { call: self.calls, index, message, ticket: ticket.clone() };
+            let key = if self.held.is_empty() { None } else { entry.key(&self.view) };
+            match key.and_then(|key| self.held.refusal(key, ticket.queued)) {
+                Some(error) => entry.fail(error),
+                None => self.route(entry),
+            }
         }
+        self.held.prune(ticket.queued);
     }
 
     /// Takes note of how the topic looks, unless it knows of later routes.
@@ -116,18 +128,8 @@ impl Outbox {
     }
 
     pub fn poll_shipment(&mut self, now: Instant) -> Option<Shipment> {
-        while let Some(entry) = self.parked.pop_front_if(|entry| now >= entry.ticket.queued + PATIENCE) {
-            entry.fail(
-                ErrorKind::Unavailable
-                    .because("the key is moving to another partition, and that has not finished"),
-            );
-        }
+        self.expire(now);
         for (&partition, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.out.is_none()) {
-            while let Some(entry) = lane.queue.pop_front_if(|entry| now >= entry.ticket.queued + PATIENCE) {
-                entry.fail(
-                    ErrorKind::Unavailable.because(format!("partition {partition} is not taking messages")),
-                );
-            }
             // Cut only between calls, so that one call's messages of a key are stored together.
             let (mut entries, mut bytes, mut call) = (Vec::new(), 0, 0);
             while let Some(entry) = lane.queue.pop_front_if(|entry| bytes < BATCH_BYTES || entry.call == call)
@@ -179,7 +181,9 @@ impl Outbox {
                     }
                 }
             }
-            Fate::Failed(error) => entries.into_iter().for_each(|entry| entry.fail(error.clone())),
+            Fate::Failed(error) => {
+                self.give_up(entries.into_iter().map(|entry| (entry, error.clone())).collect())
+            }
             Fate::TurnedAway(view) => {
                 lane.queue.extend(entries);
                 reroute = true;
@@ -205,11 +209,60 @@ impl Outbox {
             |entry: &Entry| view.config.admit(entry.message.attributes(), entry.message.data().len()).err();
         let faults: BTreeMap<_, _> =
             entries.iter().filter_map(|entry| Some((entry.call, admit(entry)?))).collect();
+        let mut unfit = Vec::new();
         for entry in entries {
             match faults.get(&entry.call) {
-                Some(error) => entry.fail(error.clone()),
+                Some(error) => unfit.push((entry, error.clone())),
                 None => self.route(entry),
             }
+        }
+        self.give_up(unfit);
+    }
+
+    /// Gives up the messages that have waited too long to be sent.
+    fn expire(&mut self, now: Instant) {
+        let is_overdue = |entry: &mut Entry| now >= entry.ticket.queued + PATIENCE;
+        let mut overdue = Vec::new();
+        while let Some(entry) = self.parked.pop_front_if(is_overdue) {
+            let cause = "the key is moving to another partition, and that has not finished";
+            overdue.push((entry, ErrorKind::Unavailable.because(cause)));
+        }
+        for (partition, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.out.is_none()) {
+            while let Some(entry) = lane.queue.pop_front_if(is_overdue) {
+                let cause = format!("partition {partition} is not taking messages");
+                overdue.push((entry, ErrorKind::Unavailable.because(cause)));
+            }
+        }
+        self.give_up(overdue);
+    }
+
+    /// Fails these messages, each key's in the order of their calls, and those that wait behind them.
+    fn give_up(&mut self, failed: Vec<(Entry, Error)>) {
+        // Each key's first failed call.
+        let mut first = HashMap::<u64, (u64, Error)>::new();
+        for (entry, error) in failed {
+            if let Some(key) = entry.key(&self.view) {
+                first.entry(key).or_insert_with(|| (entry.call, error.clone()));
+                self.held.hold(key, &error, entry.ticket.seen.clone());
+            }
+            entry.fail(error);
+        }
+        if first.is_empty() {
+            return;
+        }
+        let (view, held) = (&self.view, &mut self.held);
+        for queue in self.lanes.values_mut().map(|lane| &mut lane.queue).chain([&mut self.parked]) {
+            queue.retain(|entry| {
+                let Some((&key, (call, cause))) = entry.key(view).and_then(|key| first.get_key_value(&key))
+                else {
+                    return true;
+                };
+                if entry.call > *call {
+                    held.hold(key, cause, entry.ticket.seen.clone());
+                    entry.ticket.record(entry.index, Err(behind(cause)));
+                }
+                entry.call <= *call
+            });
         }
     }
 
@@ -230,6 +283,11 @@ impl Outbox {
 }
 
 impl Entry {
+    /// The hash of its tenant and key, if it has a key.
+    fn key(&self, view: &TopicView) -> Option<u64> {
+        view.config.owner(self.message.attributes()).key_hash()
+    }
+
     fn fail(self, error: Error) {
         self.ticket.record(self.index, Err(error));
     }
@@ -265,6 +323,10 @@ mod tests {
         let (ticket, confirmations) = Ticket::new(messages.len(), None);
         outbox.push(ticket, messages.iter().map(message).collect());
         confirmations
+    }
+
+    fn errors(confirmations: Confirmations) -> Vec<ErrorKind> {
+        confirmations.now_or_never().unwrap().into_iter().map(|result| result.unwrap_err().kind).collect()
     }
 
     #[test]
@@ -307,16 +369,56 @@ mod tests {
     }
 
     #[test]
-    fn a_lowered_limit_fails_only_the_call_that_breaks_it() {
+    fn a_lowered_limit_fails_only_the_call_that_breaks_it_and_what_follows_of_its_key() {
         let mut outbox = Outbox::new(view(1, 100));
-        let (large, _small) =
-            (push(&mut outbox, &[("k", "1"), ("k", "large")]), push(&mut outbox, &[("k", "2")]));
+        let _earlier = push(&mut outbox, &[("k", "0")]);
+        let large = push(&mut outbox, &[("k", "1"), ("k", "large")]);
+        let (_other, later) = (push(&mut outbox, &[("other", "2")]), push(&mut outbox, &[("k", "3")]));
         let shipment = outbox.poll_shipment(Instant::now()).unwrap();
         outbox.handle_fate(shipment, Fate::TurnedAway(view(1, 2)));
 
-        assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "2");
-        let kinds: Vec<_> =
-            large.now_or_never().unwrap().into_iter().map(|result| result.unwrap_err().kind).collect();
-        assert_eq!(kinds, [ErrorKind::TooLarge; 2]);
+        assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "02");
+        assert_eq!(errors(large), [ErrorKind::TooLarge; 2]);
+        assert_eq!(errors(later), [ErrorKind::Unavailable]);
+    }
+
+    #[test]
+    fn a_key_takes_nothing_after_a_failure_until_its_caller_has_seen_that() {
+        let mut outbox = Outbox::new(view(1, 100));
+        let refused = push(&mut outbox, &[("k", "1")]);
+        let shipment = outbox.poll_shipment(Instant::now()).unwrap();
+        let (queued, _other) = (push(&mut outbox, &[("k", "2")]), push(&mut outbox, &[("other", "x")]));
+        outbox.handle_fate(shipment, Fate::Failed(ErrorKind::Full.because("full")));
+        let unaware = push(&mut outbox, &[("k", "3")]);
+        for confirmations in [refused, queued, unaware] {
+            assert_eq!(errors(confirmations), [ErrorKind::Full]);
+        }
+
+        let _again = push(&mut outbox, &[("k", "1")]);
+        assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "x1");
+    }
+
+    #[test]
+    fn what_was_never_sent_is_not_in_doubt_like_the_batch_before_it() {
+        let mut outbox = Outbox::new(view(1, 100));
+        let sent = push(&mut outbox, &[("k", "1")]);
+        let shipment = outbox.poll_shipment(Instant::now()).unwrap();
+        let queued = push(&mut outbox, &[("k", "2")]);
+        outbox.handle_fate(shipment, Fate::Failed(ErrorKind::UnknownOutcome.because("no answer")));
+        assert_eq!(errors(sent), [ErrorKind::UnknownOutcome]);
+        assert_eq!(errors(queued), [ErrorKind::Unavailable]);
+    }
+
+    #[test]
+    fn a_message_that_waited_too_long_takes_the_rest_of_its_key_with_it() {
+        let mut outbox = Outbox::new(view(1, 100));
+        let (mut ticket, old) = Ticket::new(1, None);
+        let now = ticket.queued;
+        Arc::get_mut(&mut ticket).unwrap().queued = now.checked_sub(PATIENCE).unwrap();
+        let message = Message::new(AttributesBuilder::default().with("partitionkey", "k").fill_in(), "1");
+        outbox.push(ticket, vec![message.unwrap()]);
+        let young = push(&mut outbox, &[("k", "2")]);
+        assert!(outbox.poll_shipment(now).is_none());
+        assert_eq!([errors(old), errors(young)].concat(), [ErrorKind::Unavailable; 2]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Context, Poll},
     time::Instant,
 };
@@ -25,13 +25,27 @@ pub struct Published {
 
 type Results = Vec<Option<Result<Published>>>;
 
+/// When the caller took a call's results, or dropped its [`Confirmations`].
+pub type Seen = Arc<OnceLock<Instant>>;
+
 /// Resolves to one result for each message, in their order.
 ///
 /// After [`ErrorKind::UnknownOutcome`] a message may be stored. After any other error it is not.
+/// A key whose message has failed takes no more until this has been awaited or dropped.
 #[must_use = "a message is safe only once it is confirmed"]
 pub struct Confirmations {
     count: usize,
     results: oneshot::Receiver<Results>,
+    /// Marks the call as seen when it is dropped.
+    unseen: Option<Unseen>,
+}
+
+struct Unseen(Seen);
+
+impl Drop for Unseen {
+    fn drop(&mut self) {
+        self.0.get_or_init(Instant::now);
+    }
 }
 
 impl std::fmt::Debug for Confirmations {
@@ -45,6 +59,7 @@ impl Future for Confirmations {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let results = std::task::ready!(Pin::new(&mut self.results).poll(context));
+        drop(self.unseen.take());
         let stopped =
             || Err(ErrorKind::UnknownOutcome.because("the client stopped before the broker answered"));
         let results = results.unwrap_or_else(|_| vec![None; self.count]);
@@ -57,6 +72,7 @@ pub struct Ticket {
     pub queued: Instant,
     /// The version that the call's one key must be at.
     pub expected: Option<u64>,
+    pub seen: Seen,
     results: Mutex<Results>,
     answer: Option<oneshot::Sender<Results>>,
     _room: Option<OwnedSemaphorePermit>,
@@ -76,11 +92,13 @@ impl Ticket {
         let ticket = Self {
             queued: Instant::now(),
             expected,
+            seen: Seen::default(),
             results: Mutex::new(vec![None; count]),
             answer: Some(answer),
             _room: room,
         };
-        (Arc::new(ticket), Confirmations { count, results })
+        let unseen = Some(Unseen(ticket.seen.clone()));
+        (Arc::new(ticket), Confirmations { count, results, unseen })
     }
 
     pub fn record(&self, index: usize, result: Result<Published>) {
