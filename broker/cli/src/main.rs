@@ -92,7 +92,7 @@ fn main() {
             0
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            output::note(format!("error: {error:#}"));
             1
         }
     })

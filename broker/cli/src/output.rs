@@ -1,13 +1,19 @@
-//! Writing to standard output. A closed pipe is an error here, not a panic.
+//! Writing to standard output and standard error. `println!` and `eprintln!` would panic on a closed pipe.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    os::fd::AsFd,
+    time::Duration,
+};
 
 use millrace_api::{Message, Offset, PartitionId};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use crate::global::Format;
 
 const CELL_CHARACTERS: usize = 80;
+const LOOK_FOR_READER_EVERY: Duration = Duration::from_millis(100);
 
 /// A message as the HTTP API shows it.
 #[derive(Serialize)]
@@ -24,6 +30,25 @@ pub struct Entry<'a> {
 
 pub fn line(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
+}
+
+/// A line on standard error. A command goes on, and keeps its exit status, if nobody reads it.
+pub fn note(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Whether `stream` is a pipe or a socket that its reader has closed.
+pub fn is_closed(stream: impl AsFd) -> bool {
+    let mut streams = [PollFd::new(&stream, PollFlags::OUT)];
+    poll(&mut streams, Some(&Timespec::default())).is_ok()
+        && streams[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
+/// Resolves once standard output is closed. A command that has nothing to write would not notice otherwise.
+pub async fn closed() {
+    while !is_closed(io::stdout()) {
+        tokio::time::sleep(LOOK_FOR_READER_EVERY).await;
+    }
 }
 
 /// Such as `1 message` and `2 messages`.

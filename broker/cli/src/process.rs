@@ -1,6 +1,9 @@
 //! What a long-running command needs from its process: signals and a port.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -10,6 +13,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+const WIND_DOWN_WITHIN: Duration = Duration::from_secs(3);
 const DEFAULT_MEMORY: u64 = 1 << 30;
 const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
@@ -28,6 +32,19 @@ pub fn stop_signal() -> io::Result<CancellationToken> {
         crate::native::exit(130);
     });
     Ok(stop)
+}
+
+/// Lets `work` go on for a few seconds after `stop`, since leases that it left behind would cost their
+/// messages an attempt. `None` if that was not enough, as when no broker answers.
+pub async fn wind_down<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Option<T> {
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(WIND_DOWN_WITHIN).await;
+    };
+    tokio::select! {
+        outcome = work => Some(outcome),
+        () = overdue => None,
+    }
 }
 
 /// The usual soft limit of 1,024 would bound the connections long before memory does.

@@ -16,6 +16,7 @@ mod manual;
 mod openapi;
 mod partitions;
 mod payloads;
+mod pipelines;
 mod positions;
 mod push;
 mod python;

@@ -77,7 +77,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 /// Reads manifests, and says what it passes over.
 pub fn read(files: &[PathBuf]) -> anyhow::Result<Manifests> {
     let manifests = Manifests::read(files)?;
-    manifests.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    manifests.notes.iter().for_each(|note| output::note(format!("note: {note}")));
     Ok(manifests)
 }
 

@@ -122,7 +122,7 @@ impl Handler for Exec {
             Ok(status) => format!("the command ended with {status}"),
             Err(error) => format!("the command could not run: {error}"),
         };
-        eprintln!("attempt {} of {:?} failed: {reason}", leased.attempt, leased.message.id());
+        output::note(format!("attempt {} of {:?} failed: {reason}", leased.attempt, leased.message.id()));
         Verdict::Nack { delay: None, reason }
     }
 }

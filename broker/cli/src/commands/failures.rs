@@ -122,7 +122,11 @@ async fn list(args: List, failing: bool, global: &Global) -> anyhow::Result<()> 
         options.cursor = page.cursor;
         if page.cursor.is_none() {
             if !any {
-                eprintln!("There are no {}.", if failing { "failing messages" } else { "dead letters" });
+                output::note(if failing {
+                    "There are no failing messages."
+                } else {
+                    "There are no dead letters."
+                });
             }
             return Ok(());
         }
@@ -143,12 +147,13 @@ impl Choice {
     }
 
     fn report(&self, count: u64, done: &str, global: &Global) -> anyhow::Result<()> {
-        match global.output {
+        let written = match global.output {
             Format::Json => output::json(&serde_json::json!({"count": count})),
             Format::Text => output::line(format!("{} {done}", output::count(count, "message"))),
-        }?;
+        };
         let asked = std::collections::BTreeSet::from_iter(&self.ids).len() as u64;
         ensure!(count >= asked, "{} not found: see `list`", output::count(asked.saturating_sub(count), "id"));
-        Ok(())
+        // Last, since a closed pipe counts as success.
+        Ok(written?)
     }
 }

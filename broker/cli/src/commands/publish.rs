@@ -77,7 +77,7 @@ async fn data(args: &Args) -> anyhow::Result<Vec<u8>> {
             "standard input is over the limit of 16 MiB for one message"
         );
     } else if args.data.is_none() && !std::io::stdin().is_terminal() {
-        eprintln!("note: the message has no data; give - as DATA to read it from standard input");
+        output::note("note: the message has no data; give - as DATA to read it from standard input");
     }
     Ok(data)
 }

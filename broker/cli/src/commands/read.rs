@@ -33,6 +33,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let follow = args.follow;
+    tokio::select! {
+        outcome = print(args, global) => outcome,
+        () = output::closed(), if follow => Ok(()),
+    }
+}
+
+async fn print(args: Args, global: &Global) -> anyhow::Result<()> {
     let topic = global.client()?.topic(&args.topic);
     let mut options = ReadOptions::default();
     (options.from, options.limit, options.tenant, options.key) =

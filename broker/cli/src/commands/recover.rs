@@ -1,6 +1,6 @@
 //! `millrace recover`.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 
 use millrace_api::proto::admin::{Rebuilt, RecoverResponse};
 
@@ -26,7 +26,8 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     if !args.dry_run && !args.yes && io::stdin().is_terminal() {
         let plan = client.recover(true).await?;
         if !plan.groups.is_empty() {
-            eprint!("{}\n\nThis cannot be undone. Go on? [y/N] ", describe(plan, true));
+            write!(io::stderr(), "{}\n\nThis cannot be undone. Go on? [y/N] ", describe(plan, true))
+                .map_err(|error| anyhow::anyhow!("cannot ask, so nothing was changed: {error}"))?;
             let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?.transpose()?;
             anyhow::ensure!(
                 matches!(answer.as_deref().map(str::trim), Some("y" | "yes")),

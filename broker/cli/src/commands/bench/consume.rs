@@ -9,6 +9,7 @@ use anyhow::ensure;
 use millrace_client::{ReceiveOptions, Subscription, Verdict};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Extent,
@@ -33,7 +34,7 @@ pub struct Args {
     extent: Extent,
 }
 
-pub async fn run(args: Args, global: &Global) -> anyhow::Result<Report> {
+pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> anyhow::Result<Report> {
     let mut subscriptions = Vec::new();
     for _ in 0..args.workers {
         let subscription = global.client()?.subscription(&args.subscription);
@@ -42,7 +43,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<Report> {
         subscriptions.push(subscription);
     }
     let tally = Arc::new(Mutex::new(Tally::start(args.extent)?));
-    let work = |subscription| work(subscription, args.in_flight, args.extent, tally.clone());
+    let work = |subscription| work(subscription, args.in_flight, args.extent, tally.clone(), stop.clone());
     super::finish(subscriptions.into_iter().map(work).collect::<JoinSet<_>>(), &tally).await
 }
 
@@ -51,13 +52,14 @@ async fn work(
     in_flight: u64,
     extent: Extent,
     tally: Arc<Mutex<Tally>>,
+    stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let mut options = ReceiveOptions::default();
     (options.wait, options.member) = (WAIT_PER_CALL, format!("bench-{:016x}", fastrand::u64(..)));
     loop {
         let asked = Instant::now();
         let max = tally.lock().begin(in_flight, asked).count();
-        if max == 0 {
+        if max == 0 || stop.is_cancelled() {
             return Ok(from.leave(&options.member).await?);
         }
         options.max = max as u32;

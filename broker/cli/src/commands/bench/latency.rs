@@ -54,7 +54,7 @@ impl Timetable {
     }
 }
 
-pub async fn run(args: Args, global: &Global) -> anyhow::Result<Report> {
+pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> anyhow::Result<Report> {
     let (topic, subscription) =
         (global.client()?.topic(&args.topic), global.client()?.subscription(&args.subscription));
     let load = Load::new(args.shape, topic.config().await?)?;
@@ -63,7 +63,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<Report> {
     let in_time = (args.extent.duration.as_secs_f64() * f64::from(args.rate)) as u64;
     let count = args.extent.count.or(NonZeroU64::new(in_time)).unwrap_or(NonZeroU64::MIN);
 
-    let (source, size, stop) = (load.source.clone(), load.size, CancellationToken::new());
+    let (source, size) = (load.source.clone(), load.size);
     let (arrivals, mut arrived) = mpsc::channel(CONCURRENCY);
     let handler = move |Leased { message, .. }| {
         let is_ours = message.attributes().get("source") == Some(&source);

@@ -8,15 +8,16 @@ mod tally;
 
 use std::{num::NonZeroU64, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use millrace_api::duration;
 use parking_lot::Mutex;
 use tally::{Report, Tally};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     global::{Format, Global},
-    output,
+    output, process,
 };
 
 #[derive(clap::Subcommand)]
@@ -43,13 +44,26 @@ struct Extent {
 pub async fn run(command: Command, global: &Global) -> anyhow::Result<()> {
     let (report, timed) = match command {
         Command::Publish(args) => (publish::run(args, global).await?, "until confirmed"),
-        Command::Consume(args) => (consume::run(args, global).await?, "from asking until acknowledged"),
-        Command::Latency(args) => (latency::run(args, global).await?, "from due until delivered"),
+        Command::Consume(args) => {
+            (leasing(|stop| consume::run(args, global, stop)).await?, "from asking until acknowledged")
+        }
+        Command::Latency(args) => {
+            (leasing(|stop| latency::run(args, global, stop)).await?, "from due until delivered")
+        }
     };
     Ok(match global.output {
         Format::Json => output::json(&report),
         Format::Text => output::line(report.describe(timed)),
     }?)
+}
+
+/// Makes a run that takes messages. On a signal it settles those that it has, and gives no report.
+async fn leasing<F: Future<Output = anyhow::Result<Report>>>(
+    run: impl FnOnce(CancellationToken) -> F,
+) -> anyhow::Result<Report> {
+    let stop = process::stop_signal()?;
+    let outcome = process::wind_down(&stop, run(stop.child_token())).await;
+    outcome.filter(|_| !stop.is_cancelled()).context("the run was interrupted")?
 }
 
 /// Waits for all `tasks`, or for the first that fails.

@@ -18,7 +18,7 @@ use millrace_sidecar::{Api, Listener, Metrics, Readiness, Role};
 use tokio_util::sync::CancellationToken;
 
 use super::apply;
-use crate::{global::Global, process, telemetry::Export};
+use crate::{global::Global, output, process, telemetry::Export};
 
 const LEAST_MEMORY: u64 = 64 << 20;
 
@@ -92,14 +92,14 @@ struct ClusterArgs {
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let manifests = apply::read(&args.files)?;
     if !args.files.is_empty() && manifests.resources().is_empty() {
-        eprintln!("note: {}", apply::NOTHING_DECLARED);
+        output::note(format!("note: {}", apply::NOTHING_DECLARED));
     }
     for resource in manifests.resources().iter().filter(|_| args.groups.is_empty()) {
         if matches!(&resource.config, Some(Config::Group(group)) if group.handler.is_some()) {
-            eprintln!(
+            output::note(format!(
                 "note: the handler of {0} gets messages from a sidecar, or from here with --group {0}",
                 resource.name
-            );
+            ));
         }
     }
     process::allow_more_files();

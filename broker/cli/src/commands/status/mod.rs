@@ -84,6 +84,13 @@ enum Row {
 }
 
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    tokio::select! {
+        outcome = show(&args, global) => outcome,
+        () = output::closed(), if args.watch => Ok(()),
+    }
+}
+
+async fn show(args: &Args, global: &Global) -> anyhow::Result<()> {
     let (client, mut shown) = (global.client()?, false);
     loop {
         let overview = match Overview::fetch(&client, args.name.as_deref(), args.watch || args.name.is_some())
@@ -94,7 +101,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
                 if shown
                     && error.downcast_ref::<millrace_api::Error>().is_some_and(|e| e.kind.is_transient()) =>
             {
-                eprintln!("{error}; trying again");
+                output::note(format!("{error}; trying again"));
                 tokio::time::sleep(WATCH_EVERY).await;
                 continue;
             }
