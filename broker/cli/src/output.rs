@@ -60,22 +60,29 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }
 
-/// One line for each: its data, or all of it as JSON.
 pub fn messages<'a>(entries: impl IntoIterator<Item = Entry<'a>>, format: Format) -> io::Result<()> {
-    let terminal = io::stdout().is_terminal();
-    let mut bytes = Vec::new();
-    for entry in entries {
-        match format {
-            Format::Json => bytes.extend(serde_json::to_vec(&entry)?),
-            Format::Text if terminal => {
-                bytes.extend(printable(&String::from_utf8_lossy(entry.event.data())).bytes())
-            }
-            Format::Text => bytes.extend_from_slice(entry.event.data()),
-        }
-        bytes.push(b'\n');
-    }
+    let bytes = message_lines(entries, format)?.concat();
     let mut stdout = io::stdout().lock();
     stdout.write_all(&bytes).and_then(|()| stdout.flush())
+}
+
+/// One line for each, with its ending: its data, or all of it as JSON.
+pub fn message_lines<'a>(
+    entries: impl IntoIterator<Item = Entry<'a>>,
+    format: Format,
+) -> io::Result<Vec<Vec<u8>>> {
+    let (terminal, mut lines) = (io::stdout().is_terminal(), Vec::new());
+    for entry in entries {
+        let data: &[u8] = entry.event.data();
+        let mut line = match format {
+            Format::Json => serde_json::to_vec(&entry)?,
+            Format::Text if terminal => printable(&String::from_utf8_lossy(data)).into_bytes(),
+            Format::Text => data.to_vec(),
+        };
+        line.push(b'\n');
+        lines.push(line);
+    }
+    Ok(lines)
 }
 
 /// Columns, each as wide as its widest cell.

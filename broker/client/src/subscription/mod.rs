@@ -77,6 +77,12 @@ impl Subscription {
         Ok(self.view.current().await?.topic.config.clone())
     }
 
+    /// How long a lease runs.
+    #[doc(hidden)]
+    pub async fn ack_deadline(&self) -> Result<Duration> {
+        Ok(self.view.current().await?.ack_deadline())
+    }
+
     /// Those of its topic, as they are now.
     #[doc(hidden)]
     pub async fn tiers(&self) -> Result<Vec<TierStatus>> {
