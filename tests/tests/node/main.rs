@@ -24,6 +24,7 @@ mod reading;
 mod records;
 mod refused_lines;
 mod resources;
+mod restarts;
 mod retention;
 mod shop;
 mod tiers;

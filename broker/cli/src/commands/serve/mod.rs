@@ -1,5 +1,6 @@
 //! `millrace serve`.
 
+mod reapply;
 mod security;
 
 use std::{
@@ -188,7 +189,7 @@ async fn start(
     broker.ready(&mut waiting_for).await;
     if !manifests.resources().is_empty() {
         waiting_for("the manifests to be in force");
-        while let Err(error) = client.apply(manifests.resources(), false).await {
+        while let Err(error) = reapply::apply(client, manifests.resources()).await {
             // Its pool's brokers may be the next to start, and only a running broker can be finalized.
             let early = error.kind == ErrorKind::NotFinalized
                 || (error.kind == ErrorKind::NotFound && error.message.contains(": pool: "));
