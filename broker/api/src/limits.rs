@@ -28,6 +28,8 @@ pub const REASON_BYTES: usize = 512;
 pub const WAIT: Duration = Duration::from_secs(300);
 /// How many tenants a subscription's status names.
 pub const LISTED_TENANTS: usize = 10;
+/// How many each broker reports, from which those are chosen.
+pub const MEASURED_TENANTS: usize = 1000;
 
 /// The partitions of a topic that take messages.
 pub const OPEN_PARTITIONS: usize = 1024;

@@ -74,13 +74,16 @@ impl v1::SubscriptionStatus {
         self.dead_letters += other.dead_letters;
         self.removed += other.removed;
         self.oldest_age_seconds = self.oldest_age_seconds.max(other.oldest_age_seconds);
-        for tenant in other.tenants {
-            match self.tenants.iter_mut().find(|known| known.tenant == tenant.tenant) {
-                Some(known) => known.backlog += tenant.backlog,
-                None => self.tenants.push(tenant),
+        self.tenants.extend(other.tenants);
+        self.tenants.sort_by(|a, b| a.tenant.cmp(&b.tenant));
+        self.tenants.dedup_by(|next, kept| {
+            let same = next.tenant == kept.tenant;
+            if same {
+                kept.backlog += next.backlog;
             }
-        }
-        self.tenants.sort_by(|a, b| b.backlog.cmp(&a.backlog).then_with(|| a.tenant.cmp(&b.tenant)));
+            same
+        });
+        self.tenants.sort_by_key(|tenant| std::cmp::Reverse(tenant.backlog));
     }
 }
 

@@ -126,8 +126,12 @@ impl Topic {
             let partitions =
                 view.partitions().filter(|id| view.change.is_none() || !view.leader(*id).is_empty());
             let calls = view.by_leader(partitions).into_iter().map(|(leader, partitions)| {
-                let request =
-                    MeasureRequest { topic: view.id, partitions, subscription: 0, epoch: view.routes.epoch };
+                let request = MeasureRequest {
+                    topic: view.id,
+                    partitions,
+                    epoch: view.routes.epoch,
+                    ..Default::default()
+                };
                 cluster.call(leader, Duration::ZERO, |to| async { to.broker().measure_topic(request).await })
             });
             Ok(sum(&view, try_join_all(calls.collect::<Vec<_>>()).await?))

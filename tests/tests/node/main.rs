@@ -2,6 +2,7 @@
 
 mod attribute_names;
 mod bad_requests;
+mod busiest_tenants;
 mod command_line;
 mod crash;
 mod deliveries;

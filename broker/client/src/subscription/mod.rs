@@ -12,7 +12,7 @@ pub use failures::{Failure, Failures, ListOptions, Selection};
 use futures::future::try_join_all;
 use members::Memberships;
 use millrace_api::{
-    Result, limits,
+    Result, TenantHash, limits,
     proto::{
         admin::TopicConfig,
         broker::{LookupRequest, MeasureRequest},
@@ -43,32 +43,21 @@ impl std::fmt::Debug for Subscription {
 
 impl Subscription {
     pub async fn status(&self) -> Result<SubscriptionStatus> {
-        let cluster = &self.view.cluster;
         self.view.current().await?;
-        let measure = |view: Arc<SubscriptionView>| async move {
-            let calls =
-                view.topic.by_leader(view.topic.partitions()).into_iter().map(|(leader, partitions)| {
-                    let request = MeasureRequest {
-                        topic: view.topic.id,
-                        partitions,
-                        subscription: view.id,
-                        epoch: view.topic.routes.epoch,
-                    };
-                    cluster.call(leader, Duration::ZERO, |to| async {
-                        to.broker().measure_subscription(request).await
-                    })
-                });
-            let mut total = SubscriptionStatus::default();
-            total.removed = view.removed;
-            try_join_all(calls.collect::<Vec<_>>())
-                .await?
-                .into_iter()
-                .for_each(|status| total.absorb(status));
+        let status = |view: Arc<SubscriptionView>| async move {
+            let mut parts = self.measure(&view, Vec::new()).await?;
+            // A tenant that one broker has left out would be counted short, so all are asked about the same ones.
+            if parts.len() > 1 && parts.iter().any(|part| part.tenants.len() >= limits::MEASURED_TENANTS) {
+                let largest = sum(parts).tenants.into_iter().take(limits::MEASURED_TENANTS);
+                let tenants: Vec<u64> = largest.map(|listed| TenantHash::of(&listed.tenant).0).collect();
+                parts = self.measure(&view, tenants).await?;
+            }
+            let mut total = sum(parts);
+            total.removed += view.removed;
+            total.tenants.truncate(limits::LISTED_TENANTS);
             Ok(total)
         };
-        let mut total = self.view.run(cluster.retry(), measure).await?;
-        total.tenants.truncate(limits::LISTED_TENANTS);
-        Ok(total)
+        self.view.run(self.view.cluster.retry(), status).await
     }
 
     /// The configuration of its topic, which names the attributes that are the key and the tenant.
@@ -97,4 +86,33 @@ impl Subscription {
     pub(crate) fn is_in_use(&self) -> bool {
         self.view.is_known() || Arc::strong_count(&self.memberships) > 1
     }
+
+    /// The figures of each broker that leads partitions, with the `tenants` of these hashes, or else its largest.
+    async fn measure(&self, view: &SubscriptionView, tenants: Vec<u64>) -> Result<Vec<SubscriptionStatus>> {
+        let mut calls = Vec::new();
+        for (leader, partitions) in view.topic.by_leader(view.topic.partitions()) {
+            let request = MeasureRequest {
+                topic: view.topic.id,
+                partitions,
+                subscription: view.id,
+                epoch: view.topic.routes.epoch,
+                tenants: tenants.clone(),
+            };
+            calls.push(self.measure_at(leader, request));
+        }
+        try_join_all(calls).await
+    }
+
+    async fn measure_at(&self, leader: &str, request: MeasureRequest) -> Result<SubscriptionStatus> {
+        self.view
+            .cluster
+            .call(leader, Duration::ZERO, |to| async { to.broker().measure_subscription(request).await })
+            .await
+    }
+}
+
+fn sum(parts: Vec<SubscriptionStatus>) -> SubscriptionStatus {
+    let mut total = SubscriptionStatus::default();
+    parts.into_iter().for_each(|part| total.absorb(part));
+    total
 }

@@ -15,8 +15,7 @@ use std::{
 
 use foldhash::HashMap;
 use millrace_api::{
-    MemberId, Offset, SubscriptionId, Time, limits,
-    proto::v1::{SubscriptionStatus, TenantBacklog},
+    MemberId, Offset, SubscriptionId, TenantHash, Time, limits, proto::v1::SubscriptionStatus,
 };
 
 use super::{
@@ -90,20 +89,25 @@ impl Dispatcher {
         self.head.is_some()
     }
 
-    /// All but the age. Messages that the scan has not reached count as matching.
+    /// All but the age and the tenants. Messages that the scan has not reached count as matching.
     pub fn status(&self, progress: &Progress, end: Offset) -> SubscriptionStatus {
         let unscanned: u64 = progress.unsettled(self.scanned..end).map(|run| run.end.0 - run.start.0).sum();
         let backlog = (self.backlog.tenants.total() + unscanned).min(progress.unsettled_count(end));
-        let tenants =
-            self.backlog.tenants.largest(limits::LISTED_TENANTS).into_iter().filter(|_| backlog > 0);
         let mut status = SubscriptionStatus::default();
         (status.backlog, status.in_flight) = (backlog, self.deadlines.len() as u64);
         (status.dead_letters, status.removed) = (progress.dead_letters(), progress.removed());
-        for (tenant, own) in tenants {
-            let listed = status.tenants.push_mut(TenantBacklog::default());
-            (listed.tenant, listed.backlog) = (tenant, own.min(backlog));
-        }
         status
+    }
+
+    /// The backlog of each tenant that has one, and a record of its own.
+    pub fn tenant_backlogs(&self) -> impl Iterator<Item = (TenantHash, u64)> {
+        let tenants = &self.backlog.tenants;
+        tenants.backlogs().filter_map(move |(id, backlog)| Some((tenants.hash(id)?, backlog)))
+    }
+
+    /// `None` unless it is one of those.
+    pub fn tenant_name(&self, tenant: TenantHash) -> Option<&str> {
+        self.backlog.tenants.find(tenant).map(|id| &*self.backlog.tenants[id].name)
     }
 
     /// Carries on with `earlier`, unless the filter or the position has changed: then the scan starts again.

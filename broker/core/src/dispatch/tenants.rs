@@ -115,15 +115,6 @@ impl Tenants {
         self[id].backlog
     }
 
-    /// The `count` largest backlogs, in no order.
-    pub fn largest(&self, count: usize) -> Vec<(String, u64)> {
-        let mut all: Vec<_> = self.records[1..].iter().filter(|tenant| tenant.backlog > 0).collect();
-        if all.len() > count {
-            all.select_nth_unstable_by_key(count, |tenant| std::cmp::Reverse(tenant.backlog));
-        }
-        all.into_iter().take(count).map(|tenant| (tenant.name.to_string(), tenant.backlog)).collect()
-    }
-
     fn register(&mut self, name: &str, hash: TenantHash) -> TenantId {
         let id = self.free.pop().unwrap_or_else(|| {
             self.records.push(Tenant::default());

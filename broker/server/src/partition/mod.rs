@@ -15,6 +15,7 @@ mod read;
 mod retention;
 mod shelf;
 mod steward;
+mod tenants;
 mod upkeep;
 
 use std::{sync::Arc, time::Instant};
@@ -32,6 +33,7 @@ use millrace_core::{
 use parking_lot::Mutex;
 pub use read::{Query, read};
 pub use shelf::Shelf;
+pub use tenants::largest_tenants;
 use tokio::sync::{Notify, watch};
 
 use crate::{

@@ -1,6 +1,7 @@
 //! `millrace.broker.v1.Broker`.
 
 use std::{
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -8,7 +9,7 @@ use std::{
 use futures::future::try_join_all;
 use millrace_api::{
     Digest, Epoch, Error, ErrorKind, MemberId, Name, Offset, PartitionId, Result, Right, SubscriptionId,
-    TopicId, limits,
+    TenantHash, TopicId, limits,
     proto::{
         admin::GroupConfig,
         broker::{self as proto, Action, broker_server::Broker},
@@ -253,13 +254,20 @@ impl Broker for BrokerService {
     ) -> Answer<SubscriptionStatus> {
         let request =
             caller::open(&self.node, request, Right::DescribeSubscription, |r| r.subscription).await?;
+        if request.tenants.len() > limits::MEASURED_TENANTS {
+            return Err(Error::invalid(format!("give up to {} tenants", limits::MEASURED_TENANTS)).into());
+        }
         let replicas = self.replicas(request.topic, &request.partitions)?;
         replicas.iter().try_for_each(|replica| replica.check_epoch(Epoch(request.epoch)))?;
         let statuses =
             try_join_all(replicas.iter().map(|replica| replica.status(SubscriptionId(request.subscription))))
                 .await?;
+        let partitions: Vec<_> =
+            replicas.into_iter().zip(statuses.iter().map(|status| status.backlog)).collect();
+        let only: HashSet<_> = request.tenants.iter().copied().map(TenantHash).collect();
         let mut total = SubscriptionStatus::default();
         statuses.into_iter().for_each(|status| total.absorb(status));
+        total.tenants = partition::largest_tenants(&partitions, SubscriptionId(request.subscription), &only)?;
         Ok(total.into())
     }
 }
