@@ -13,6 +13,7 @@ use millrace_api::{
         admin::TopicType,
         broker::{Position, ReadRequest, ReadResponse, position::At},
     },
+    routes,
 };
 use tokio::time::Instant;
 
@@ -120,7 +121,15 @@ impl Topic {
         let mut page = Page::begin(&view, &options.from)?;
         let mut from = options.from.clone();
         loop {
-            let held_back = self.read_epoch(&view, &from, options, &mut page).await?;
+            let held_back = match self.read_epoch(&view, &from, options, &mut page).await {
+                // Without a cursor there is nothing to miss, so the page begins again.
+                Err(error) if error.kind == ErrorKind::Gone && matches!(options.from, ReadFrom::Start(_)) => {
+                    return Err(
+                        ErrorKind::Moved.because("retention removes messages faster than they are read")
+                    );
+                }
+                held_back => held_back?,
+            };
             if !page.caught_up {
                 return Ok(page);
             }
@@ -254,6 +263,18 @@ fn partitions(view: &TopicView, options: &ReadOptions) -> Vec<u32> {
     }
 }
 
+/// Whether the routes lead any message that `options` select to `partition`. While routes change, that goes
+/// by the old ones.
+fn may_take(view: &TopicView, options: &ReadOptions, partition: u32) -> bool {
+    let Some(tenant) = options.tenant.as_deref() else { return true };
+    let set = view.routes.set_of(tenant);
+    let owner = Owner { tenant, key: options.key.as_deref() };
+    match owner.key_hash() {
+        Some(hash) => routes::pick(set, hash) == Some(PartitionId(partition)),
+        None => set.contains(&partition),
+    }
+}
+
 fn request(
     view: &TopicView,
     partitions: &[u32],
@@ -261,10 +282,17 @@ fn request(
     up_to: Epoch,
     options: &ReadOptions,
 ) -> ReadRequest {
-    let at = |partition| match from {
+    let at = |partition: u32| match from {
         ReadFrom::Start(Start::Earliest) => At::Earliest(true),
         ReadFrom::Start(Start::Latest) => At::Latest(true),
         ReadFrom::Start(Start::At(time)) => At::TimeMs(time.0),
+        // All that is unread was stored under these routes, so nothing here is for this reader, whatever
+        // retention has removed.
+        ReadFrom::Cursor(cursor)
+            if cursor.epoch.0 == view.routes.epoch && !may_take(view, options, partition) =>
+        {
+            At::Latest(true)
+        }
         ReadFrom::Cursor(cursor) => {
             At::Offset(cursor.next.get(&PartitionId(partition)).map_or(0, |offset| offset.0))
         }

@@ -5,6 +5,7 @@ mod bad_requests;
 mod busiest_tenants;
 mod command_line;
 mod crash;
+mod cursors;
 mod deliveries;
 mod failures;
 mod fairness;

@@ -215,6 +215,17 @@ impl Partition {
         self.gone.gaps(range)
     }
 
+    /// The offset after the last message of `range` that a reader would get: one that is held, and no copy.
+    pub fn end_of_readable(&self, range: Range<Offset>) -> Option<Offset> {
+        let end_of_run = |run: Range<Offset>| {
+            let copies: Vec<_> = self.copies.within(run.clone()).map(|(copy, _)| copy).collect();
+            let end =
+                copies.iter().rfold(run.end, |end, copy| if copy.end == end { copy.start } else { end });
+            (end > run.start).then_some(end)
+        };
+        self.held(range).filter_map(end_of_run).max()
+    }
+
     pub fn progress(&self, subscription: SubscriptionId) -> Option<&Progress> {
         self.subscriptions.get(&subscription)
     }

@@ -120,7 +120,12 @@ impl<'a> InOffice<'a> {
     fn take(replica: &'a PartitionReplica, node: &Node, term: Term) -> Self {
         let mut state = replica.machine.state.lock();
         let schedule = Schedule::new(&state.partition, node.budget.clone(), now());
-        state.office = Some(Office { term, schedule, shelved: Arc::new(node.shelf.section()) });
+        state.office = Some(Office {
+            term,
+            schedule,
+            shelved: Arc::new(node.shelf.section()),
+            unmissed: Default::default(),
+        });
         Self(replica)
     }
 }

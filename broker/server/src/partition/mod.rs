@@ -70,6 +70,8 @@ struct Office {
     term: Term,
     schedule: Schedule,
     shelved: Arc<shelf::Section>,
+    /// The end of what retention last removed, as far as that held nothing that a reader would get.
+    unmissed: std::ops::Range<Offset>,
 }
 
 impl PartitionReplica {

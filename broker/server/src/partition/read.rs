@@ -118,12 +118,32 @@ impl Page<'_> {
     }
 }
 
+impl PartitionReplica {
+    /// Looks at what retention is about to remove, since afterwards nothing tells a message from a redrive's
+    /// copy or a gap. A reader that is behind only those has missed nothing.
+    pub(super) fn note_removal(&self, before: Offset) -> Result<()> {
+        self.as_leader(|partition, office, _| {
+            let (floor, before) = (partition.floor(), before.min(partition.end()));
+            if floor < before {
+                let earlier = &office.unmissed;
+                let start = if floor <= earlier.end { earlier.start.min(floor) } else { floor };
+                office.unmissed = partition.end_of_readable(floor..before).unwrap_or(start)..before;
+            }
+        })
+    }
+}
+
 impl Reader {
     /// Moves on to the next message that the log holds.
     fn find_chunk(&mut self, query: &Query) -> Result<()> {
         let log = Log(&self.replica.tables);
-        let (floor, end) = self.replica.as_leader(|partition, _, end| (partition.floor(), end))?;
+        let (floor, unmissed, end) = self
+            .replica
+            .as_leader(|partition, office, end| (partition.floor(), office.unmissed.clone(), end))?;
         let from = match self.at {
+            At::Offset(offset) if unmissed.start.0 <= offset && floor <= unmissed.end => {
+                floor.max(Offset(offset))
+            }
             At::Offset(offset) => Offset(offset),
             At::TimeMs(time) => log.first_stored_at(Time(time), end)?.max(floor),
             At::Latest(_) => end,

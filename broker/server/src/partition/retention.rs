@@ -49,6 +49,7 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers) -> Result<bool> {
     let overflow = retention::overflow(topic, &oldest, &own, &Vec::from_iter(profiles.into_values()))
         .filter(|_| too_large);
     if let Some(before) = overflow.max(expired.map(|chunk| chunk.offsets().end)) {
+        replica.note_removal(before)?;
         replica.propose(Command::Remove { before }).await?;
     }
     Ok(too_large
