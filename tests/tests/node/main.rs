@@ -11,6 +11,7 @@ mod failures;
 mod fairness;
 mod filter_expressions;
 mod grpc;
+mod handlers;
 mod json_data;
 mod leases;
 mod long_lists;

@@ -6,13 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
+use http::{
+    HeaderValue, Request,
+    header::{CONTENT_TYPE, HOST},
 };
+use http_body_util::Full;
 use millrace_api::{
     Error, Result,
     cloudevents::{self, Mode, binary},
@@ -20,30 +18,29 @@ use millrace_api::{
 };
 use millrace_client::{Handler, Leased, Verdict};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::answer;
+use super::{
+    answer,
+    connections::{Connections, Failure, connect},
+};
 use crate::{Metrics, spans::Span};
 
 /// Some servers that are told `localhost` listen on the second only.
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const KNOCK_EVERY: Duration = Duration::from_millis(100);
-/// Shorter than any common server keeps an idle connection, so that no request meets one as it closes.
-const KEEP_IDLE_FOR: Duration = Duration::from_secs(1);
 /// The app and the sidecar hear that their pod is stopping at about the same time, in either order.
 const WAIT_FOR_STOP: Duration = Duration::from_secs(1);
 /// Once the app has closed its port too. On a busy node, the hook that tells the sidecar comes late.
 const WAIT_FOR_LATE_STOP: Duration = Duration::from_secs(10);
-const BODY_BYTES: usize = 16 * 1024;
-const BODY_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct Endpoint {
     config: admin::Handler,
     group: String,
     metrics: Metrics,
     subscription: HeaderValue,
-    http: Client<HttpConnector, Full<Bytes>>,
+    connections: Connections,
     /// `None` while nothing is known to listen.
     address: Mutex<Option<SocketAddr>>,
     stop: CancellationToken,
@@ -69,7 +66,7 @@ impl Handler for Endpoint {
 
     async fn handle(&self, leased: Leased) -> Verdict {
         let span = Span::deliver("process", self.subscription.to_str().unwrap_or_default(), &leased);
-        let start = std::time::Instant::now();
+        let start = Instant::now();
         let verdict = self.deliver(&leased).await;
         self.metrics.count_handled(&self.group, &verdict, start.elapsed());
         if let Verdict::Nack { reason, .. } | Verdict::Reject { reason } = &verdict {
@@ -94,13 +91,6 @@ impl Endpoint {
         metrics: Metrics,
         stop: CancellationToken,
     ) -> Result<Self> {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let http = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(KEEP_IDLE_FOR)
-            .http1_title_case_headers(true)
-            .build(connector);
         let subscription =
             subscription.try_into().map_err(|_| Error::invalid("the subscription's name is not valid"))?;
         Ok(Self {
@@ -108,7 +98,7 @@ impl Endpoint {
             group: group.to_owned(),
             metrics,
             subscription,
-            http,
+            connections: Connections::start(),
             address: Mutex::new(None),
             stop,
         })
@@ -123,20 +113,25 @@ impl Endpoint {
             Err(error) => return failed(format!("the request could not be made: {error}")),
         };
         let timeout = Duration::from_millis(self.config.timeout_ms);
-        match tokio::time::timeout(timeout, self.http.request(request)).await {
-            Ok(Ok(response)) => self.judge(response).await,
-            Ok(Err(error)) if error.is_connect() => {
+        match self.connections.exchange(address, request, Instant::now() + timeout).await {
+            Ok(response) => {
+                let (head, body) = response.into_parts();
+                answer::verdict(
+                    head.status,
+                    &head.headers,
+                    &body,
+                    &self.config.reject_on,
+                    jiff::Timestamp::now(),
+                )
+            }
+            Err(Failure::NotListening) => {
                 *self.address.lock() = None;
                 untried
             }
             // An app that is told to stop closes its connections, and that is not the message's fault.
-            Ok(Err(_)) if self.is_stopping(address).await => untried,
-            Ok(Err(error)) => {
-                let causes =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |cause| (*cause).source());
-                failed(format!("the connection broke: {}", causes.last().unwrap_or(&error)))
-            }
-            Err(_) => failed(format!("no answer within the timeout of {timeout:?}")),
+            Err(Failure::Broken(_)) if self.is_stopping(address).await => untried,
+            Err(Failure::Broken(error)) => failed(format!("the connection broke: {}", root_cause(&error))),
+            Err(Failure::Late) => failed(format!("no answer within the timeout of {timeout:?}")),
         }
     }
 
@@ -161,7 +156,8 @@ impl Endpoint {
             message.attributes().get("datacontenttype").is_some_and(|data| Mode::of(data) != Mode::Binary);
         let structured = self.config.structured || nested;
         let body = if structured { serde_json::to_vec(message)?.into() } else { message.data().clone() };
-        let mut request = Request::post(format!("http://{address}{}", self.config.path))
+        let mut request = Request::post(self.config.path.as_str())
+            .header(HOST, address.to_string())
             .header("millrace-subscription", &self.subscription)
             .header("millrace-partition", leased.receipt.partition.0)
             .header("millrace-offset", leased.receipt.offset.0)
@@ -177,27 +173,16 @@ impl Endpoint {
         binary::encode_trace(message, request.headers_mut());
         Ok(request)
     }
-
-    async fn judge(&self, response: Response<Incoming>) -> Verdict {
-        let (head, mut body) = response.into_parts();
-        // Read on success too, since only then can the connection be used again.
-        let mut start = Vec::new();
-        let read = async {
-            while start.len() < BODY_BYTES
-                && let Some(Ok(frame)) = body.frame().await
-            {
-                start.extend(frame.data_ref().into_iter().flatten().take(BODY_BYTES));
-            }
-        };
-        let _ = tokio::time::timeout(BODY_WITHIN, read).await;
-        answer::verdict(head.status, &head.headers, &start, &self.config.reject_on, jiff::Timestamp::now())
-    }
 }
 
 async fn listens(address: SocketAddr) -> bool {
-    // With nothing listening, the kernel may connect a socket to itself.
-    TcpStream::connect(address)
-        .await
-        .and_then(|stream| stream.local_addr())
-        .is_ok_and(|local| local != address)
+    connect(address).await.is_ok()
+}
+
+fn root_cause(error: &hyper::Error) -> String {
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause.to_string()
 }

@@ -1,7 +1,9 @@
 //! Push delivery: one worker for a group, which follows the group's configuration.
 
 mod answer;
+mod connections;
 mod endpoint;
+mod socket;
 
 use std::time::Duration;
 

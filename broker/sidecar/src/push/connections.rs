@@ -1,0 +1,151 @@
+//! HTTP/1.1 exchanges with the handler, over connections that are kept between messages.
+//!
+//! An exchange owns its connection, so one that is given up closes it and frees the request's body.
+//! A connection is opened only when none is idle, so there are at most `handler.concurrency`.
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    body::Incoming,
+    client::conn::http1::{Builder, SendRequest},
+};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpStream,
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::socket::Socket;
+
+/// Shorter than any common server keeps an idle connection, so that no request meets one as it closes.
+const KEEP_IDLE_FOR: Duration = Duration::from_secs(1);
+/// How long a handler that has answered early may take to read the rest of the request.
+const READ_REST_WITHIN: Duration = Duration::from_secs(5);
+/// How much of an answer's body is kept.
+const BODY_BYTES: usize = 16 * 1024;
+const BODY_WITHIN: Duration = Duration::from_millis(500);
+
+pub struct Connections {
+    /// Each with the time since which it is idle, the most recent last.
+    idle: Arc<Mutex<Vec<(Instant, Connection)>>>,
+    _closer: AbortOnDropHandle<()>,
+}
+
+/// Why an exchange gave no answer to judge.
+pub enum Failure {
+    NotListening,
+    Broken(hyper::Error),
+    Late,
+}
+
+struct Connection {
+    address: SocketAddr,
+    sender: SendRequest<Full<Bytes>>,
+    socket: Socket,
+    _io: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Connections {
+    pub fn start() -> Self {
+        let idle = Arc::<Mutex<Vec<(Instant, Connection)>>>::default();
+        let watched = idle.clone();
+        let closer = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(KEEP_IDLE_FOR).await;
+                watched.lock().retain(|(since, _)| since.elapsed() < KEEP_IDLE_FOR);
+            }
+        });
+        Self { idle, _closer: AbortOnDropHandle::new(closer) }
+    }
+
+    /// Gives the answer with the start of its body.
+    pub async fn exchange(
+        &self,
+        address: SocketAddr,
+        request: Request<Full<Bytes>>,
+        deadline: Instant,
+    ) -> Result<Response<Vec<u8>>, Failure> {
+        let sent = timeout_at(deadline, self.send(address, request)).await;
+        let (response, connection) = sent.map_err(|_| Failure::Late)??;
+        let (head, body) = response.into_parts();
+        let mut start = Vec::new();
+        let read = tokio::time::timeout(BODY_WITHIN, read_to_end(body, &mut start)).await;
+        if matches!(read, Ok(Ok(()))) {
+            self.finish(connection, deadline).await;
+        }
+        Ok(Response::from_parts(head, start))
+    }
+
+    async fn send(
+        &self,
+        address: SocketAddr,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<(Response<Incoming>, Connection), Failure> {
+        while let Some(mut connection) = self.take_idle(address) {
+            let sent = connection.sender.try_send_request(request).await;
+            request = match sent {
+                Ok(response) => return Ok((response, connection)),
+                // hyper returns the request only if none of it was written.
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) => unsent,
+                    None => return Err(Failure::Broken(error.into_error())),
+                },
+            };
+        }
+        let mut connection = Connection::open(address).await?;
+        let response = connection.sender.send_request(request).await.map_err(Failure::Broken)?;
+        Ok((response, connection))
+    }
+
+    fn take_idle(&self, address: SocketAddr) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        std::iter::from_fn(|| idle.pop())
+            .find(|(since, connection)| since.elapsed() < KEEP_IDLE_FOR && connection.address == address)
+            .map(|(_, connection)| connection)
+    }
+
+    /// Lets the rest of the request go out, and keeps the connection if it can carry another.
+    async fn finish(&self, mut connection: Connection, deadline: Instant) {
+        let deadline = deadline.min(Instant::now() + READ_REST_WITHIN);
+        let ready = timeout_at(deadline, connection.sender.ready()).await;
+        if matches!(ready, Ok(Ok(()))) && !connection.socket.was_interrupted() {
+            self.idle.lock().push((Instant::now(), connection));
+        }
+    }
+}
+
+impl Connection {
+    async fn open(address: SocketAddr) -> Result<Self, Failure> {
+        let socket = Socket::new(connect(address).await.map_err(|_| Failure::NotListening)?);
+        let mut builder = Builder::new();
+        builder.title_case_headers(true);
+        let (sender, io) = builder.handshake(TokioIo::new(socket.clone())).await.map_err(Failure::Broken)?;
+        Ok(Self { address, sender, socket, _io: AbortOnDropHandle::new(tokio::spawn(io)) })
+    }
+}
+
+pub async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    // With nothing listening, the kernel may connect a socket to itself.
+    if stream.local_addr()? == address {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// Keeps the first [`BODY_BYTES`] in `start`.
+async fn read_to_end(mut body: Incoming, start: &mut Vec<u8>) -> hyper::Result<()> {
+    while let Some(frame) = body.frame().await {
+        if let Ok(data) = frame?.into_data() {
+            let room = BODY_BYTES - start.len();
+            start.extend_from_slice(&data[..data.len().min(room)]);
+        }
+    }
+    Ok(())
+}

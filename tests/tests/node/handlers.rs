@@ -1,0 +1,95 @@
+//! Handlers on Python's and Node's own HTTP servers. Their sources are in `handlers/`.
+
+use millrace_tests::{
+    Broker, Process, eventually,
+    manifest::{group, pair},
+    skip,
+};
+use tokio::process::Command;
+
+const ONE_ATTEMPT: &str = "retry: {maxAttempts: 1}";
+
+/// A server, and a broker that pushes the topic `t` to it.
+struct App {
+    server: Process,
+    broker: Broker,
+}
+
+impl App {
+    async fn python(version: &str, subscription: &str, handler: &str) -> Self {
+        let mut command = Command::new("python3");
+        command.args(["-c", include_str!("handlers/server.py"), version]);
+        Self::start(&mut command, subscription, handler).await
+    }
+
+    async fn node(subscription: &str, handler: &str) -> Option<Self> {
+        let mut command = node(include_str!("handlers/server.js")).await?;
+        Some(Self::start(&mut command, subscription, handler).await)
+    }
+
+    /// Python's server in both of its HTTP versions, and Node's.
+    async fn all(subscription: &str, handler: &str) -> Vec<Self> {
+        let mut apps = Vec::from_iter(Self::node(subscription, handler).await);
+        for version in ["HTTP/1.0", "HTTP/1.1"] {
+            apps.push(Self::python(version, subscription, handler).await);
+        }
+        apps
+    }
+
+    async fn start(command: &mut Command, subscription: &str, handler: &str) -> Self {
+        let server = Process::spawn_logging_anywhere(command);
+        let port = await_lines(&server, "port ", 1).await.remove(0);
+        let manifests = pair("maxMessageBytes: 8Mi", subscription)
+            + &group("g", "s", &format!("handler: {{port: {port}, {handler}}}"));
+        Self { server, broker: Broker::start_with(&manifests, &["--group", "g"]).await }
+    }
+
+    /// Waits until every message is settled, and gives the dead letters' reasons.
+    async fn reasons(&self) -> Vec<String> {
+        self.broker.await_figure("s", "backlog", 0).await;
+        let letters = self.broker.get("/v1/subscriptions/s/dead-letters").await.json(200);
+        let letters = letters["messages"].as_array().unwrap();
+        letters.iter().map(|letter| letter["reason"].as_str().unwrap().to_owned()).collect()
+    }
+
+    async fn assert_all_acked(&self) {
+        assert_eq!(self.reasons().await, [""; 0]);
+    }
+}
+
+/// The command that runs `source`, if Node is installed.
+pub async fn node(source: &str) -> Option<Command> {
+    if Command::new("node").arg("--version").output().await.is_err() {
+        skip("node is not installed");
+        return None;
+    }
+    let mut command = Command::new("node");
+    command.args(["-e", source]);
+    Some(command)
+}
+
+/// Waits until `process` has printed `count` lines that start with `prefix`, and gives the rest of each.
+pub async fn await_lines(process: &Process, prefix: &str, count: usize) -> Vec<String> {
+    let look = async || {
+        let log = process.log();
+        let whole = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        whole.filter_map(|line| line.strip_prefix(prefix)).map(str::to_owned).collect::<Vec<_>>()
+    };
+    eventually(&format!("{count} lines start with {prefix:?}"), look, |lines| lines.len() >= count).await
+}
+
+#[tokio::test]
+async fn success_without_reading_a_large_message_is_an_ack() {
+    for app in App::all(ONE_ATTEMPT, "concurrency: 2").await {
+        app.broker.fill_with("t", 10, 6_000_000, |_, attributes| attributes.with("type", "unread")).await;
+        app.assert_all_acked().await;
+    }
+}
+
+#[tokio::test]
+async fn a_handler_that_answers_first_can_still_read_the_whole_message() {
+    let Some(app) = App::node(ONE_ATTEMPT, "").await else { return };
+    app.broker.fill_with("t", 2, 6_000_000, |_, attributes| attributes.with("type", "reads_late")).await;
+    assert_eq!(await_lines(&app.server, "read ", 2).await, ["6000000"; 2]);
+    app.assert_all_acked().await;
+}

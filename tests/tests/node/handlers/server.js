@@ -1,0 +1,16 @@
+// A handler on Node's own server. An event's type chooses the answer.
+const answers = {
+  unread(request, response) {
+    response.writeHead(200, { connection: "close" }).end("thanks");
+  },
+  reads_late(request, response) {
+    let bytes = 0;
+    request.on("data", (data) => (bytes += data.length)).on("end", () => console.log(`read ${bytes}`));
+    response.writeHead(202).end();
+  },
+};
+
+const server = require("http").createServer((request, response) => {
+  answers[request.headers["ce-type"]](request, response);
+});
+server.listen(0, "127.0.0.1", () => console.log(`port ${server.address().port}`));
