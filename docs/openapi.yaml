@@ -560,13 +560,13 @@ webhooks:
           "*/*":
             example: two kettles
       responses:
-        2XX: {description: An ack.}
+        2XX: {description: An ack once the body has ended.}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
         default:
           description: |
             A reject if the status is in `handler.rejectOn`, or else a failed attempt, as is a broken connection
-            or no answer within `handler.timeout`. The start of the body becomes the reason.
+            or no complete answer within `handler.timeout`. The start of the body becomes the reason.
 
 components:
   securitySchemes:

@@ -5,6 +5,7 @@ use millrace_tests::{
     manifest::{group, pair},
     skip,
 };
+use serde_json::json;
 use tokio::process::Command;
 
 const ONE_ATTEMPT: &str = "retry: {maxAttempts: 1}";
@@ -44,12 +45,27 @@ impl App {
         Self { server, broker: Broker::start_with(&manifests, &["--group", "g"]).await }
     }
 
+    /// Publishes one event of each type, all of one key. The ids count from 0.
+    async fn publish(&self, types: &[&str]) {
+        let events = types.iter().map(|kind| json!({"type": kind, "partitionkey": "k"}));
+        self.broker.publish("t", events.enumerate()).await;
+    }
+
     /// Waits until every message is settled, and gives the dead letters' reasons.
     async fn reasons(&self) -> Vec<String> {
         self.broker.await_figure("s", "backlog", 0).await;
         let letters = self.broker.get("/v1/subscriptions/s/dead-letters").await.json(200);
         let letters = letters["messages"].as_array().unwrap();
         letters.iter().map(|letter| letter["reason"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// There is one dead letter for each of `parts`, with that in its reason.
+    async fn assert_reasons(&self, parts: &[&str]) {
+        let reasons = self.reasons().await;
+        assert_eq!(reasons.len(), parts.len(), "{reasons:#?}");
+        for part in parts {
+            assert!(reasons.iter().any(|reason| reason.contains(part)), "no {part:?} in {reasons:#?}");
+        }
     }
 
     async fn assert_all_acked(&self) {
@@ -92,4 +108,29 @@ async fn a_handler_that_answers_first_can_still_read_the_whole_message() {
     app.broker.fill_with("t", 2, 6_000_000, |_, attributes| attributes.with("type", "reads_late")).await;
     assert_eq!(await_lines(&app.server, "read ", 2).await, ["6000000"; 2]);
     app.assert_all_acked().await;
+}
+
+#[tokio::test]
+async fn a_keys_next_message_waits_for_the_end_of_a_streamed_answer() {
+    for app in App::all(ONE_ATTEMPT, "").await {
+        app.publish(&["streams", "streams"]).await;
+        assert_eq!(await_lines(&app.server, "work ", 4).await, ["begins 0", "ends 0", "begins 1", "ends 1"]);
+        app.assert_all_acked().await;
+    }
+}
+
+#[tokio::test]
+async fn a_success_whose_body_breaks_off_is_a_failed_attempt() {
+    for app in App::all(ONE_ATTEMPT, "").await {
+        app.publish(&["breaks"]).await;
+        app.assert_reasons(&["the answer broke off after its status 200"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_success_whose_body_outlasts_the_timeout_is_a_failed_attempt() {
+    for app in App::all(ONE_ATTEMPT, "timeout: 2s").await {
+        app.publish(&["stalls"]).await;
+        app.assert_reasons(&["began with status 200 but did not end within the timeout of 2s"]).await;
+    }
 }

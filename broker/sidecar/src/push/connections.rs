@@ -6,10 +6,14 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{
+    Request, Response, StatusCode, Version,
+    header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING},
+    response::Parts,
+};
 use http_body_util::{BodyExt, Full};
 use hyper::{
-    body::Incoming,
+    body::{Body, Incoming},
     client::conn::http1::{Builder, SendRequest},
 };
 use hyper_util::rt::TokioIo;
@@ -28,7 +32,8 @@ const KEEP_IDLE_FOR: Duration = Duration::from_secs(1);
 const READ_REST_WITHIN: Duration = Duration::from_secs(5);
 /// How much of an answer's body is kept.
 const BODY_BYTES: usize = 16 * 1024;
-const BODY_WITHIN: Duration = Duration::from_millis(500);
+/// A server's first read takes a body of this size along with the headers.
+const ALWAYS_READ_BYTES: u64 = 1024;
 
 pub struct Connections {
     /// Each with the time since which it is idle, the most recent last.
@@ -39,8 +44,14 @@ pub struct Connections {
 /// Why an exchange gave no answer to judge.
 pub enum Failure {
     NotListening,
+    /// The connection failed before an answer began.
     Broken(hyper::Error),
+    /// The deadline passed before an answer began.
     Late,
+    /// The connection failed within the body of a 2xx answer.
+    BodyBroken(StatusCode, hyper::Error),
+    /// The deadline passed within the body of a 2xx answer.
+    BodyLate(StatusCode),
 }
 
 struct Connection {
@@ -63,20 +74,33 @@ impl Connections {
         Self { idle, _closer: AbortOnDropHandle::new(closer) }
     }
 
-    /// Gives the answer with the start of its body.
+    /// Waits for the end of the answer, since the handler may be working until then, and gives it with the
+    /// start of its body. Only a 2xx answer has to be complete: any other status stands by itself.
     pub async fn exchange(
         &self,
         address: SocketAddr,
         request: Request<Full<Bytes>>,
         deadline: Instant,
     ) -> Result<Response<Vec<u8>>, Failure> {
+        let may_stay_unread = request.body().size_hint().lower() > ALWAYS_READ_BYTES;
         let sent = timeout_at(deadline, self.send(address, request)).await;
         let (response, connection) = sent.map_err(|_| Failure::Late)??;
         let (head, body) = response.into_parts();
+        let ends_at_close = ends_at_close(&head);
+        if ends_at_close && head.version == Version::HTTP_11 && !head.headers.contains_key(CONNECTION) {
+            // Python's server gives such an answer no end, and waits for the next request. Told that
+            // there is none, it closes the connection when its handler returns.
+            connection.socket.close_for_writing();
+        }
         let mut start = Vec::new();
-        let read = tokio::time::timeout(BODY_WITHIN, read_to_end(body, &mut start)).await;
-        if matches!(read, Ok(Ok(()))) {
-            self.finish(connection, deadline).await;
+        let read = timeout_at(deadline, read_to_end(body, &mut start)).await;
+        match read {
+            Ok(Ok(())) => self.finish(connection, deadline).await,
+            _ if !head.status.is_success() => {}
+            // A server that closes a connection with unread bytes in it resets it.
+            Ok(Err(_)) if ends_at_close && may_stay_unread => {}
+            Ok(Err(error)) => return Err(Failure::BodyBroken(head.status, error)),
+            Err(_) => return Err(Failure::BodyLate(head.status)),
         }
         Ok(Response::from_parts(head, start))
     }
@@ -137,6 +161,15 @@ pub async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     }
     stream.set_nodelay(true)?;
     Ok(stream)
+}
+
+/// Whether only the end of the connection marks the end of this answer (RFC 9112, section 6.3).
+fn ends_at_close(head: &Parts) -> bool {
+    !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) && !announces_body(head)
+}
+
+fn announces_body(head: &Parts) -> bool {
+    head.headers.contains_key(CONTENT_LENGTH) || head.headers.contains_key(TRANSFER_ENCODING)
 }
 
 /// Keeps the first [`BODY_BYTES`] in `start`.

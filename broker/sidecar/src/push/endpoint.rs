@@ -129,9 +129,18 @@ impl Endpoint {
                 untried
             }
             // An app that is told to stop closes its connections, and that is not the message's fault.
-            Err(Failure::Broken(_)) if self.is_stopping(address).await => untried,
+            Err(Failure::Broken(_) | Failure::BodyBroken(..)) if self.is_stopping(address).await => untried,
             Err(Failure::Broken(error)) => failed(format!("the connection broke: {}", root_cause(&error))),
             Err(Failure::Late) => failed(format!("no answer within the timeout of {timeout:?}")),
+            Err(Failure::BodyBroken(status, error)) => failed(format!(
+                "the answer broke off after its status {}: {}",
+                status.as_u16(),
+                root_cause(&error)
+            )),
+            Err(Failure::BodyLate(status)) => failed(format!(
+                "the answer began with status {} but did not end within the timeout of {timeout:?}",
+                status.as_u16()
+            )),
         }
     }
 

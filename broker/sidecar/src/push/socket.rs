@@ -25,17 +25,39 @@ struct State {
     /// From a request's first write until hyper flushes, which it does after the last.
     writing: bool,
     interrupted: bool,
+    close_once_written: bool,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Self(Arc::new(Mutex::new(State { stream, writing: false, interrupted: false })))
+        Self(Arc::new(Mutex::new(State {
+            stream,
+            writing: false,
+            interrupted: false,
+            close_once_written: false,
+        })))
     }
 
     /// Whether the server has answered or closed while a request was being written. It may take the
     /// rest of that request for a new one.
     pub fn was_interrupted(&self) -> bool {
         self.0.lock().interrupted
+    }
+
+    /// Tells the server that no further request will come, once the current one is written.
+    pub fn close_for_writing(&self) {
+        let mut state = self.0.lock();
+        state.close_once_written = true;
+        state.close_if_due();
+    }
+}
+
+impl State {
+    fn close_if_due(&mut self) {
+        if !self.writing && std::mem::take(&mut self.close_once_written) {
+            // It fails only on a connection that has ended, which reading reports.
+            let _ = rustix::net::shutdown(&self.stream, rustix::net::Shutdown::Write);
+        }
     }
 }
 
@@ -79,7 +101,9 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.lock().writing = false;
+        let mut state = self.0.lock();
+        state.writing = false;
+        state.close_if_due();
         Poll::Ready(Ok(()))
     }
 

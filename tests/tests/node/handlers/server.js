@@ -8,6 +8,20 @@ const answers = {
     request.on("data", (data) => (bytes += data.length)).on("end", () => console.log(`read ${bytes}`));
     response.writeHead(202).end();
   },
+  streams(request, response) {
+    console.log(`work begins ${request.headers["ce-id"]}`);
+    response.write(".".repeat(100_000));
+    setTimeout(() => {
+      console.log(`work ends ${request.headers["ce-id"]}`);
+      response.end();
+    }, 1000);
+  },
+  breaks(request, response) {
+    response.write("half", () => response.destroy());
+  },
+  stalls(request, response) {
+    response.write("half");
+  },
 };
 
 const server = require("http").createServer((request, response) => {

@@ -1,6 +1,7 @@
 """A handler on Python's own server. An event's type chooses the answer; the argument is the HTTP version."""
 
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -27,6 +28,22 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_unread(self):
         self.answer(200, b"thanks")
+
+    def on_streams(self):
+        """With neither a length nor chunks."""
+        say("work begins " + self.headers["ce-id"])
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"." * 100_000)
+        time.sleep(1)
+        say("work ends " + self.headers["ce-id"])
+
+    def on_breaks(self):
+        self.answer(200, b"half", Content_Length=8, Connection="close")
+
+    def on_stalls(self):
+        self.answer(200, b"half", Content_Length=8)
+        self.rfile.read()
 
     def log_message(self, *_):
         pass
