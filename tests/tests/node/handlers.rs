@@ -5,7 +5,7 @@ use millrace_tests::{
     manifest::{group, pair},
     skip,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 const ONE_ATTEMPT: &str = "retry: {maxAttempts: 1}";
@@ -133,4 +133,40 @@ async fn a_success_whose_body_outlasts_the_timeout_is_a_failed_attempt() {
         app.publish(&["stalls"]).await;
         app.assert_reasons(&["began with status 200 but did not end within the timeout of 2s"]).await;
     }
+}
+
+/// An event has the fields `specversion`, `id`, `source`, `type` and `data`, and those of `attributes`.
+async fn assert_arrives_structured(app: &App, attributes: Value) {
+    let fields = 5 + attributes.as_object().unwrap().keys().filter(|name| *name != "type").count();
+    app.broker.publish("t", [("a", attributes)]).await;
+    app.assert_all_acked().await;
+    assert_eq!(await_lines(&app.server, "attempt ", 1).await, [format!("1 has {fields} fields")]);
+}
+
+#[tokio::test]
+async fn attributes_too_large_for_the_servers_headers_arrive_in_structured_mode() {
+    for (name, handler) in [("note", ""), ("tracestate", ""), ("tracestate", "format: Structured")] {
+        let Some(app) = App::node(ONE_ATTEMPT, handler).await else { return };
+        let attributes = json!({name: "x".repeat(12_000), "datacontenttype": "application/json"});
+        assert_arrives_structured(&app, attributes).await;
+    }
+}
+
+#[tokio::test]
+async fn attributes_too_many_for_the_servers_headers_arrive_in_structured_mode() {
+    let app = App::python("HTTP/1.1", ONE_ATTEMPT, "").await;
+    let mut attributes = json!({"datacontenttype": "application/json"});
+    for number in 0..150 {
+        attributes[format!("a{number}")] = json!("x");
+    }
+    assert_arrives_structured(&app, attributes).await;
+}
+
+#[tokio::test]
+async fn a_bad_request_is_sent_again_only_if_its_headers_were_large() {
+    let app = App::python("HTTP/1.1", ONE_ATTEMPT, "").await;
+    let large = json!({"type": "invalid", "note": "x".repeat(12_000), "datacontenttype": "application/json"});
+    assert_arrives_structured(&app, large).await;
+    app.publish(&["invalid"]).await;
+    app.assert_reasons(&["HTTP 400: no such sku"]).await;
 }

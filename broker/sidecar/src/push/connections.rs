@@ -43,6 +43,8 @@ pub struct Connections {
 
 /// Why an exchange gave no answer to judge.
 pub enum Failure {
+    /// The message could not be put into a request.
+    Unsendable(axum::BoxError),
     NotListening,
     /// The connection failed before an answer began.
     Broken(hyper::Error),

@@ -5,17 +5,8 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use http::{
-    HeaderValue, Request,
-    header::{CONTENT_TYPE, HOST},
-};
-use http_body_util::Full;
-use millrace_api::{
-    Error, Result,
-    cloudevents::{self, Mode, binary},
-    proto::admin,
-};
+use http::{HeaderValue, Response, StatusCode};
+use millrace_api::{Error, Result, proto::admin};
 use millrace_client::{Handler, Leased, Verdict};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -24,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     answer,
     connections::{Connections, Failure, connect},
+    request::{self, Format, HeaderSize},
 };
 use crate::{Metrics, spans::Span};
 
@@ -108,12 +100,8 @@ impl Endpoint {
         let untried = Verdict::Release { delay: Duration::ZERO };
         let failed = |reason| Verdict::Nack { delay: None, reason };
         let Some(address) = *self.address.lock() else { return untried };
-        let request = match self.request(address, leased) {
-            Ok(request) => request,
-            Err(error) => return failed(format!("the request could not be made: {error}")),
-        };
         let timeout = Duration::from_millis(self.config.timeout_ms);
-        match self.connections.exchange(address, request, Instant::now() + timeout).await {
+        match self.post(address, leased, Instant::now() + timeout).await {
             Ok(response) => {
                 let (head, body) = response.into_parts();
                 answer::verdict(
@@ -124,6 +112,7 @@ impl Endpoint {
                     jiff::Timestamp::now(),
                 )
             }
+            Err(Failure::Unsendable(error)) => failed(format!("the request could not be made: {error}")),
             Err(Failure::NotListening) => {
                 *self.address.lock() = None;
                 untried
@@ -144,6 +133,33 @@ impl Endpoint {
         }
     }
 
+    /// Sends the message, and once more in structured mode if the server has no room for its headers.
+    async fn post(
+        &self,
+        address: SocketAddr,
+        leased: &Leased,
+        deadline: Instant,
+    ) -> Result<Response<Vec<u8>>, Failure> {
+        let build = |format| {
+            request::build(address, &self.config.path, &self.subscription, leased, format)
+                .map_err(Failure::Unsendable)
+        };
+        let first = build(if self.config.structured { Format::Structured } else { Format::Binary })?;
+        let size = HeaderSize::of(first.headers());
+        let answer = self.connections.exchange(address, first, deadline).await?;
+        if !size.may_have_caused(answer.status()) {
+            return Ok(answer);
+        }
+        let second = build(Format::SmallHeaders)?;
+        if HeaderSize::of(second.headers()).bytes >= size.bytes {
+            return Ok(answer);
+        }
+        tracing::debug!(bytes = size.bytes, "the handler refused the headers; sending them in the body");
+        let again = self.connections.exchange(address, second, deadline).await?;
+        // From a handler that takes no structured mode, the first answer says more.
+        Ok(if again.status() == StatusCode::UNSUPPORTED_MEDIA_TYPE { answer } else { again })
+    }
+
     /// Tells an app that is being stopped from one that has failed or crashed, by waiting to be told.
     async fn is_stopping(&self, address: SocketAddr) -> bool {
         let not_told = async {
@@ -156,31 +172,6 @@ impl Endpoint {
             tokio::time::timeout(WAIT_FOR_LATE_STOP, back).await
         };
         self.stop.run_until_cancelled(not_told).await.is_none()
-    }
-
-    fn request(&self, address: SocketAddr, leased: &Leased) -> Result<Request<Full<Bytes>>, axum::BoxError> {
-        let message = &leased.message;
-        // In binary mode, data that is itself a CloudEvent would be taken for the event.
-        let nested =
-            message.attributes().get("datacontenttype").is_some_and(|data| Mode::of(data) != Mode::Binary);
-        let structured = self.config.structured || nested;
-        let body = if structured { serde_json::to_vec(message)?.into() } else { message.data().clone() };
-        let mut request = Request::post(self.config.path.as_str())
-            .header(HOST, address.to_string())
-            .header("millrace-subscription", &self.subscription)
-            .header("millrace-partition", leased.receipt.partition.0)
-            .header("millrace-offset", leased.receipt.offset.0)
-            .header("millrace-attempt", leased.attempt)
-            .header(http::header::CONTENT_LENGTH, Bytes::len(&body))
-            .body(Full::new(body))?;
-        leased.version.and_then(|version| request.headers_mut().insert("millrace-version", version.into()));
-        if structured {
-            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(cloudevents::STRUCTURED));
-        } else {
-            binary::encode(message, request.headers_mut());
-        }
-        binary::encode_trace(message, request.headers_mut());
-        Ok(request)
     }
 }
 

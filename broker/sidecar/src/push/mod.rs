@@ -3,6 +3,7 @@
 mod answer;
 mod connections;
 mod endpoint;
+mod request;
 mod socket;
 
 use std::time::Duration;

@@ -22,9 +22,14 @@ const answers = {
   stalls(request, response) {
     response.write("half");
   },
+  async structured(request, response) {
+    const event = await require("stream/consumers").json(request);
+    console.log(`attempt ${request.headers["millrace-attempt"]} has ${Object.keys(event).length} fields`);
+    response.end();
+  },
 };
 
-const server = require("http").createServer((request, response) => {
-  answers[request.headers["ce-type"]](request, response);
+const server = require("http").createServer({ maxHeaderSize: 8192 }, (request, response) => {
+  answers[request.headers["ce-type"] ?? "structured"](request, response);
 });
 server.listen(0, "127.0.0.1", () => console.log(`port ${server.address().port}`));

@@ -1,5 +1,6 @@
 """A handler on Python's own server. An event's type chooses the answer; the argument is the HTTP version."""
 
+import json
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +15,7 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = sys.argv[1]
 
     def do_POST(self):
-        kind = self.headers["ce-type"]
+        kind = self.headers.get("ce-type", "structured")
         if kind != "unread":
             self.body = self.rfile.read(int(self.headers["content-length"]))
         getattr(self, "on_" + kind)()
@@ -44,6 +45,13 @@ class Handler(BaseHTTPRequestHandler):
     def on_stalls(self):
         self.answer(200, b"half", Content_Length=8)
         self.rfile.read()
+
+    def on_structured(self):
+        say(f"attempt {self.headers['millrace-attempt']} has {len(json.loads(self.body))} fields")
+        self.answer(200)
+
+    def on_invalid(self):
+        self.answer(400, b"no such sku")
 
     def log_message(self, *_):
         pass
