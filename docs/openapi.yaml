@@ -567,6 +567,7 @@ webhooks:
           description: |
             A reject if the status is in `handler.rejectOn`, or else a failed attempt, as is a broken connection
             or no complete answer within `handler.timeout`. The start of the body becomes the reason.
+            A 413 with `Retry-After` counts like a 429, unless it is in `handler.rejectOn`.
 
 components:
   securitySchemes:

@@ -170,3 +170,47 @@ async fn a_bad_request_is_sent_again_only_if_its_headers_were_large() {
     app.publish(&["invalid"]).await;
     app.assert_reasons(&["HTTP 400: no such sku"]).await;
 }
+
+#[tokio::test]
+async fn unusual_forms_of_success_are_acks() {
+    let app = App::python("HTTP/1.1", ONE_ATTEMPT, "").await;
+    app.publish(&["folds", "stray", "stray", "folds"]).await;
+    app.assert_all_acked().await;
+
+    let Some(app) = App::node(ONE_ATTEMPT, "").await else { return };
+    app.publish(&["hints", "cookies"]).await;
+    app.assert_all_acked().await;
+}
+
+#[tokio::test]
+async fn a_retry_after_in_an_obsolete_date_format_costs_no_attempt() {
+    let app = App::python("HTTP/1.0", "retry: {maxAttempts: 3, backoff: 10ms, maxBackoff: 10ms}", "").await;
+    app.publish(&["busy"]).await;
+    assert_eq!(await_lines(&app.server, "attempt ", 3).await[..3], ["1"; 3]);
+}
+
+#[tokio::test]
+async fn a_reason_names_the_cause() {
+    let cases = [
+        (
+            "redirects",
+            "HTTP 307: redirects are not followed, so check handler.path; POST /events; Location: /events/",
+        ),
+        ("method", "HTTP 405: POST /events; Allow: GET"),
+        ("phrase", "HTTP 500: the database is down"),
+        ("page", "Message: stock < 0 & falling"),
+        ("brackets", "HTTP 500: <class 'KeyError'>"),
+        ("gzip", "HTTP 500: out of kettles"),
+        ("traceback", "HTTP 500: json.decoder.JSONDecodeError: Expecting"),
+        ("problem", "HTTP 500: no such sku"),
+        ("garbage", "the answer is not valid HTTP/1.1"),
+    ];
+    let app = App::python("HTTP/1.0", ONE_ATTEMPT, "path: /events").await;
+    app.publish(&cases.map(|(kind, _)| kind)).await;
+    app.assert_reasons(&cases.map(|(_, reason)| reason)).await;
+    let log = app.broker.process.log();
+    assert!(
+        log.contains("HTTP 307") && !log.contains("Location") && !log.contains("database is down"),
+        "{log}"
+    );
+}

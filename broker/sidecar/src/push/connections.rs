@@ -31,7 +31,9 @@ const KEEP_IDLE_FOR: Duration = Duration::from_secs(1);
 /// How long a handler that has answered early may take to read the rest of the request.
 const READ_REST_WITHIN: Duration = Duration::from_secs(5);
 /// How much of an answer's body is kept.
-const BODY_BYTES: usize = 16 * 1024;
+pub const BODY_BYTES: usize = 64 * 1024;
+/// The most headers in an answer. hyper also bounds their size, at about 400 KiB.
+const HEADERS: usize = 1024;
 /// A server's first read takes a body of this size along with the headers.
 const ALWAYS_READ_BYTES: u64 = 1024;
 
@@ -97,7 +99,7 @@ impl Connections {
         let mut start = Vec::new();
         let read = timeout_at(deadline, read_to_end(body, &mut start)).await;
         match read {
-            Ok(Ok(())) => self.finish(connection, deadline).await,
+            Ok(Ok(())) => self.finish(connection, !has_stray_body(&head), deadline).await,
             _ if !head.status.is_success() => {}
             // A server that closes a connection with unread bytes in it resets it.
             Ok(Err(_)) if ends_at_close && may_stay_unread => {}
@@ -136,10 +138,10 @@ impl Connections {
     }
 
     /// Lets the rest of the request go out, and keeps the connection if it can carry another.
-    async fn finish(&self, mut connection: Connection, deadline: Instant) {
+    async fn finish(&self, mut connection: Connection, reusable: bool, deadline: Instant) {
         let deadline = deadline.min(Instant::now() + READ_REST_WITHIN);
         let ready = timeout_at(deadline, connection.sender.ready()).await;
-        if matches!(ready, Ok(Ok(()))) && !connection.socket.was_interrupted() {
+        if reusable && matches!(ready, Ok(Ok(()))) && !connection.socket.was_interrupted() {
             self.idle.lock().push((Instant::now(), connection));
         }
     }
@@ -149,7 +151,12 @@ impl Connection {
     async fn open(address: SocketAddr) -> Result<Self, Failure> {
         let socket = Socket::new(connect(address).await.map_err(|_| Failure::NotListening)?);
         let mut builder = Builder::new();
-        builder.title_case_headers(true);
+        builder.title_case_headers(true).max_headers(HEADERS);
+        // A flaw in some header is no reason to have the handler do its work again.
+        builder
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .ignore_invalid_headers_in_responses(true);
         let (sender, io) = builder.handshake(TokioIo::new(socket.clone())).await.map_err(Failure::Broken)?;
         Ok(Self { address, sender, socket, _io: AbortOnDropHandle::new(tokio::spawn(io)) })
     }
@@ -167,11 +174,19 @@ pub async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
 
 /// Whether only the end of the connection marks the end of this answer (RFC 9112, section 6.3).
 fn ends_at_close(head: &Parts) -> bool {
-    !matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) && !announces_body(head)
+    let framed = head.headers.contains_key(CONTENT_LENGTH) || head.headers.contains_key(TRANSFER_ENCODING);
+    allows_body(head.status) && !framed
 }
 
-fn announces_body(head: &Parts) -> bool {
-    head.headers.contains_key(CONTENT_LENGTH) || head.headers.contains_key(TRANSFER_ENCODING)
+/// Whether the answer announces a body that its status forbids. That would be read as the next answer.
+fn has_stray_body(head: &Parts) -> bool {
+    let announced = head.headers.contains_key(TRANSFER_ENCODING)
+        || head.headers.get(CONTENT_LENGTH).is_some_and(|length| length.as_bytes() != b"0");
+    announced && !allows_body(head.status)
+}
+
+fn allows_body(status: StatusCode) -> bool {
+    !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
 }
 
 /// Keeps the first [`BODY_BYTES`] in `start`.

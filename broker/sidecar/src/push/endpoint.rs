@@ -102,16 +102,7 @@ impl Endpoint {
         let Some(address) = *self.address.lock() else { return untried };
         let timeout = Duration::from_millis(self.config.timeout_ms);
         match self.post(address, leased, Instant::now() + timeout).await {
-            Ok(response) => {
-                let (head, body) = response.into_parts();
-                answer::verdict(
-                    head.status,
-                    &head.headers,
-                    &body,
-                    &self.config.reject_on,
-                    jiff::Timestamp::now(),
-                )
-            }
+            Ok(response) => answer::verdict(&response, &self.config, jiff::Timestamp::now()),
             Err(Failure::Unsendable(error)) => failed(format!("the request could not be made: {error}")),
             Err(Failure::NotListening) => {
                 *self.address.lock() = None;
@@ -119,7 +110,7 @@ impl Endpoint {
             }
             // An app that is told to stop closes its connections, and that is not the message's fault.
             Err(Failure::Broken(_) | Failure::BodyBroken(..)) if self.is_stopping(address).await => untried,
-            Err(Failure::Broken(error)) => failed(format!("the connection broke: {}", root_cause(&error))),
+            Err(Failure::Broken(error)) => failed(why_no_answer(&error)),
             Err(Failure::Late) => failed(format!("no answer within the timeout of {timeout:?}")),
             Err(Failure::BodyBroken(status, error)) => failed(format!(
                 "the answer broke off after its status {}: {}",
@@ -177,6 +168,15 @@ impl Endpoint {
 
 async fn listens(address: SocketAddr) -> bool {
     connect(address).await.is_ok()
+}
+
+fn why_no_answer(error: &hyper::Error) -> String {
+    let cause = root_cause(error);
+    if error.is_parse() {
+        format!("the answer is not valid HTTP/1.1: {cause}; handler.port must serve that, without TLS")
+    } else {
+        format!("the connection broke: {cause}; the handler crashed, or closed it without an answer")
+    }
 }
 
 fn root_cause(error: &hyper::Error) -> String {

@@ -3,6 +3,8 @@
 mod answer;
 mod connections;
 mod endpoint;
+mod markup;
+mod reason;
 mod request;
 mod socket;
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Request, StatusCode,
-    header::{CONTENT_LENGTH, CONTENT_TYPE, HOST},
+    header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST},
 };
 use http_body_util::Full;
 use millrace_api::cloudevents::{self, Mode, binary};
@@ -40,6 +40,8 @@ pub fn build(
     let body = if structured { serde_json::to_vec(message)?.into() } else { message.data().clone() };
     let mut request = Request::post(path)
         .header(HOST, address.to_string())
+        // Without it, a server may compress its answer in any way (RFC 9110, section 12.5.3).
+        .header(ACCEPT_ENCODING, "identity")
         .header("millrace-subscription", subscription)
         .header("millrace-partition", leased.receipt.partition.0)
         .header("millrace-offset", leased.receipt.offset.0)

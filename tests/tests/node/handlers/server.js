@@ -27,6 +27,15 @@ const answers = {
     console.log(`attempt ${request.headers["millrace-attempt"]} has ${Object.keys(event).length} fields`);
     response.end();
   },
+  hints(request, response) {
+    response.writeProcessing();
+    response.writeEarlyHints({ link: "</a.css>; rel=preload" });
+    response.writeHead(200, { trailer: "checked" }).addTrailers({ checked: "yes" });
+    response.end("done");
+  },
+  cookies(request, response) {
+    response.setHeader("set-cookie", Array.from({ length: 200 }, (_, n) => `c${n}=x`)).end();
+  },
 };
 
 const server = require("http").createServer({ maxHeaderSize: 8192 }, (request, response) => {

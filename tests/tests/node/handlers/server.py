@@ -1,8 +1,10 @@
 """A handler on Python's own server. An event's type chooses the answer; the argument is the HTTP version."""
 
+import gzip
 import json
 import sys
 import time
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -52,6 +54,49 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_invalid(self):
         self.answer(400, b"no such sku")
+
+    def on_busy(self):
+        say("attempt " + self.headers["millrace-attempt"])
+        self.answer(503, Retry_After=time.asctime(time.gmtime()))
+
+    def on_folds(self):
+        self.answer(200, Note="one\r\n two")
+
+    def on_stray(self):
+        """The body comes late, when a client that trusts the status has sent its next request."""
+        self.answer(204, Content_Length=2)
+        self.rfile.peek()
+        self.wfile.write(b"ok")
+
+    def on_redirects(self):
+        self.answer(307, Location="/events/")
+
+    def on_method(self):
+        self.answer(405, Allow="GET")
+
+    def on_phrase(self):
+        self.answer(500, phrase="the database is down")
+
+    def on_page(self):
+        self.send_error(500, "stock < 0 & falling")
+
+    def on_brackets(self):
+        self.answer(500, b"<class 'KeyError'>", Content_Type="text/html")
+
+    def on_gzip(self):
+        self.answer(500, gzip.compress(b"out of kettles"), Content_Encoding="gzip")
+
+    def on_traceback(self):
+        try:
+            json.loads("{")
+        except ValueError:
+            self.answer(500, traceback.format_exc().encode())
+
+    def on_problem(self):
+        self.answer(500, json.dumps({"instance": "/x" * 150, "detail": "no such sku"}).encode())
+
+    def on_garbage(self):
+        self.wfile.write(b"done\r\n\r\n")
 
     def log_message(self, *_):
         pass
