@@ -3,7 +3,7 @@
 use millrace_tests::{
     Broker, Process, eventually,
     manifest::{group, pair},
-    skip,
+    repository, skip,
 };
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -212,5 +212,21 @@ async fn a_reason_names_the_cause() {
     assert!(
         log.contains("HTTP 307") && !log.contains("Location") && !log.contains("database is down"),
         "{log}"
+    );
+}
+
+#[tokio::test]
+async fn a_handler_past_its_timeout_is_disconnected_and_may_overlap_as_the_manual_says() {
+    let app = App::python("HTTP/1.1", "retry: {maxAttempts: 2, backoff: 1ms}", "timeout: 1s").await;
+    app.publish(&["overruns"]).await;
+    assert_eq!(
+        await_lines(&app.server, "overrun ", 2).await,
+        ["sees its connection closed", "is still working"]
+    );
+    app.assert_reasons(&["no answer within the timeout of 1s; the handler may still be working"]).await;
+
+    let page = |name: &str| std::fs::read_to_string(repository().join("docs").join(name)).unwrap();
+    assert!(
+        page("sidecar.md").contains("### Timeouts") && page("guarantees.md").contains("sidecar.md#timeouts")
     );
 }

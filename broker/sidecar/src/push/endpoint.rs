@@ -111,7 +111,9 @@ impl Endpoint {
             // An app that is told to stop closes its connections, and that is not the message's fault.
             Err(Failure::Broken(_) | Failure::BodyBroken(..)) if self.is_stopping(address).await => untried,
             Err(Failure::Broken(error)) => failed(why_no_answer(&error)),
-            Err(Failure::Late) => failed(format!("no answer within the timeout of {timeout:?}")),
+            Err(Failure::Late) => failed(format!(
+                "no answer within the timeout of {timeout:?}; the handler may still be working"
+            )),
             Err(Failure::BodyBroken(status, error)) => failed(format!(
                 "the answer broke off after its status {}: {}",
                 status.as_u16(),

@@ -3,9 +3,12 @@
 import gzip
 import json
 import sys
+import threading
 import time
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+second_attempt = threading.Event()
 
 
 def say(line):
@@ -97,6 +100,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_garbage(self):
         self.wfile.write(b"done\r\n\r\n")
+
+    def on_overruns(self):
+        """The first attempt works until the second has begun."""
+        if self.headers["millrace-attempt"] == "1":
+            self.rfile.read()
+            say("overrun sees its connection closed")
+            second_attempt.wait()
+            say("overrun is still working")
+        else:
+            second_attempt.set()
+            self.rfile.read()
 
     def log_message(self, *_):
         pass
