@@ -1,10 +1,12 @@
 //! Where logs and spans go.
 
+mod collector;
+
 use std::io::{self, IsTerminal};
 
 use anyhow::Context;
+use collector::Collector;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing_subscriber::EnvFilter;
 
@@ -12,7 +14,6 @@ use crate::global::Format;
 
 /// openraft reports every election and every peer that is away; Millrace says what matters of that.
 const DEFAULT_FILTER: &str = "warn,millrace=info,openraft=off";
-const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
 
 pub fn start_logging(format: Format) {
     let filter = EnvFilter::try_from_env("MILLRACE_LOG").unwrap_or_else(|_| DEFAULT_FILTER.into());
@@ -30,10 +31,9 @@ pub struct Export(Option<SdkTracerProvider>);
 impl Export {
     pub fn start(service: &'static str) -> anyhow::Result<Self> {
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        if !ENDPOINTS.into_iter().any(is_set) {
+        let Some(exporter) = Collector::from_environment().context("cannot export spans over OTLP")? else {
             return Ok(Self(None));
-        }
-        let exporter = SpanExporter::builder().build().context("cannot export spans over OTLP")?;
+        };
         let resource = Resource::builder();
         let resource =
             if is_set("OTEL_SERVICE_NAME") { resource } else { resource.with_service_name(service) };

@@ -3,6 +3,7 @@
 mod attribute_names;
 mod bad_requests;
 mod busiest_tenants;
+mod collectors;
 mod command_line;
 mod crash;
 mod cursors;
