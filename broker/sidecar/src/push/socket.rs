@@ -100,9 +100,12 @@ impl AsyncWrite for Socket {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.0.lock();
-        state.writing = false;
+        if std::mem::take(&mut state.writing) && state.interrupted {
+            // If the answer has ended first, hyper reports the exchange as over only when it is polled again.
+            cx.waker().wake_by_ref();
+        }
         state.close_if_due();
         Poll::Ready(Ok(()))
     }
