@@ -35,6 +35,8 @@ RUN --mount=type=cache,id=millrace-registry,target=/usr/local/cargo/registry,sha
 
 # Last, and so the default target.
 FROM runtime AS millrace
+# For a collector of spans behind TLS.
+COPY --from=toolchain /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build-millrace /out/ /usr/local/bin/
 EXPOSE 7070
 ENTRYPOINT ["millrace"]

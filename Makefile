@@ -13,14 +13,14 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
 
-.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-kubernetes test-upgrade test-all soak measure bench
+.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-kubernetes test-upgrade test-all soak measure bench
 
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build millrace and millrace-operator into target/release
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator
+	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p shop
 	@mkdir -p target/release
 	@[ "$$CARGO_TARGET_DIR/release" -ef target/release ] || \
 		install "$$CARGO_TARGET_DIR/release/millrace" "$$CARGO_TARGET_DIR/release/millrace-operator" target/release
@@ -29,17 +29,17 @@ dist: ## Write the binary archive and the packaged chart to target/dist
 	@scripts/setup dist
 	$(WITH_TOOLS) scripts/package target/dist
 
-# The demos build the whole workspace in the debug profile so as to share the tests' build.
+# Optimised, since it shows how long tenants wait.
 demo: ## Run the shop on a local broker, upgrading a customer midway
 	@scripts/setup demo
-	$(WITH_TOOLS) cargo build --workspace --locked
-	examples/shop/demo "$$CARGO_TARGET_DIR/debug"
+	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p shop
+	examples/shop/demo "$$CARGO_TARGET_DIR/release"
 
 demo-kubernetes: ## Run the shop on a throwaway Kubernetes, upgrading a customer midway
 	@scripts/setup kubernetes
 	@tests/cluster check
-	$(WITH_TOOLS) cargo build --workspace --locked
-	examples/shop/demo-kubernetes "$$CARGO_TARGET_DIR/debug"
+	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p shop
+	examples/shop/demo-kubernetes "$$CARGO_TARGET_DIR/release"
 
 crds: ## Regenerate crds/*.yaml, the chart's copies and docs/fields.md from the Rust types
 	@scripts/setup build
@@ -61,7 +61,7 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the chart an
 	$(WITH_TOOLS) rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/fuzz_targets/*.rs
 	$(WITH_TOOLS) cargo fmt $(BENCH) --check
 	$(WITH_TOOLS) cargo clippy --workspace --all-targets --locked -- -D warnings
-	$(WITH_TOOLS) cargo clippy --workspace --test kubernetes --test upgrade --locked -- -D warnings
+	$(WITH_TOOLS) cargo clippy --workspace --test clients --test kubernetes --test upgrade --locked -- -D warnings
 	$(WITH_TOOLS) cargo clippy $(BENCH) --all-targets --locked -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(WITH_PYTHON) ruff check --no-cache examples/python
@@ -80,6 +80,11 @@ test: lint ## Lint, then run the unit, property and process tests
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} cargo test --workspace --locked
 
+test-clients: ## Test the clients that are generated from openapi.yaml
+	@scripts/setup clients
+	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
+	$(WITH_TOOLS) cargo test --workspace --locked --test clients
+
 test-kubernetes: ## Test the chart and the operator on a throwaway Kubernetes
 	@scripts/setup kubernetes
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
@@ -93,8 +98,9 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
-test-all: ## Run every test: those of `make test`, of upgrades and on Kubernetes
+test-all: ## Run every test: those of `make test`, of clients, of upgrades and on Kubernetes
 	$(MAKE) test
+	$(MAKE) test-clients
 	$(MAKE) test-upgrade
 	$(MAKE) test-kubernetes
 

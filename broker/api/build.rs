@@ -5,7 +5,9 @@ use prost::Message;
 const PUBLIC: &str = "millrace/v1/millrace.proto";
 const INTERNAL: [&str; 2] = ["millrace/admin/v1/admin.proto", "millrace/broker/v1/broker.proto"];
 /// These are also the bodies of HTTP answers, or the output of commands.
-const JSON: [&str; 11] = [
+const JSON: [&str; 13] = [
+    "Holder",
+    "RemovedBy",
     "FinalizeResponse",
     "PoolUse",
     "TierStatus",
@@ -20,12 +22,24 @@ const JSON: [&str; 11] = [
 ];
 
 /// The client crate gives these out, and they must be able to gain fields.
-const GROWING: [&str; 5] =
-    ["TopicStatus", "PartitionStatus", "TierStatus", "SubscriptionStatus", "TenantBacklog"];
+const GROWING: [&str; 7] = [
+    "TopicStatus",
+    "PartitionStatus",
+    "TierStatus",
+    "SubscriptionStatus",
+    "TenantBacklog",
+    "Holder",
+    "RemovedBy",
+];
 
 /// The fields that JSON leaves out while they are not set.
-const OPTIONAL: [&str; 4] =
-    ["TopicStatus.change", "TierStatus.pool", "PartitionStatus.tier", "PartitionStatus.tenant"];
+const OPTIONAL: [&str; 5] = [
+    "TopicStatus.change",
+    "SubscriptionStatus.starts_at",
+    "TierStatus.pool",
+    "PartitionStatus.tier",
+    "PartitionStatus.tenant",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");

@@ -31,6 +31,10 @@ pub struct TopicStatus {
     pub messages: Option<u64>,
     /// Their size, on one replica.
     pub bytes: Option<u64>,
+    /// Messages that a Queue keeps although no subscription matches them.
+    pub unmatched: Option<u64>,
+    /// Such messages that it has given up.
+    pub unmatched_dropped: Option<u64>,
     /// The tiers in force.
     pub tiers: Option<Vec<TierStatus>>,
     /// While the routes are changing: what that waits for.

@@ -114,6 +114,8 @@ pub struct Retention {
     pub max_age: Option<Duration>,
     /// For the whole topic, on one replica. A full Stream drops its oldest; a full Queue refuses publishes.
     pub max_bytes: Option<Quantity>,
+    /// How long a Queue keeps a message that no subscription matches, or that an edit took out of a filter. 24h if omitted.
+    pub unmatched_for: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,6 +256,9 @@ impl Declaration for TopicSpec {
             tenant_attribute: self.tenant_attribute.clone(),
             max_message_bytes: self.max_message_bytes.bytes("maxMessageBytes")?,
             max_age_ms: retention.and_then(|retention| retention.max_age.as_ref()).map(Duration::millis),
+            unmatched_for_ms: retention
+                .and_then(|retention| retention.unmatched_for.as_ref())
+                .map(Duration::millis),
             max_bytes: retention
                 .and_then(|r| r.max_bytes.as_ref())
                 .map(|size| size.bytes("retention.maxBytes"))

@@ -55,6 +55,13 @@ fn check_topic(config: &TopicConfig) -> Result<(), Fault> {
     )?;
     within("deduplicationWindow", config.deduplication_window_ms, 0..=365 * DAY_MS, "at most 365d")?;
     let is_queue = config.r#type() == TopicType::Queue;
+    within("retention.unmatchedFor", config.unmatched_for_ms.unwrap_or(0), 0..=365 * DAY_MS, "at most 365d")?;
+    if config.unmatched_for_ms.is_some() && !is_queue {
+        return Err(Fault::new(
+            "retention.unmatchedFor",
+            "it needs a Queue: a Stream keeps every message anyway",
+        ));
+    }
     if config.compaction && is_queue {
         return Err(Fault::new("compaction", "it needs a Stream"));
     }

@@ -73,7 +73,12 @@ pub trait Versioned {
     }
 }
 
-impl Versioned for TopicConfig {}
+impl Versioned for TopicConfig {
+    fn need(&self) -> Option<Need> {
+        self.unmatched_for_ms.map(|_| Need { format: Format::V2, feature: "retention.unmatchedFor" })
+    }
+}
+
 impl Versioned for SubscriptionConfig {}
 impl Versioned for GroupConfig {}
 impl Versioned for PoolConfig {}

@@ -72,7 +72,9 @@ impl v1::SubscriptionStatus {
         self.backlog += other.backlog;
         self.in_flight += other.in_flight;
         self.dead_letters += other.dead_letters;
-        self.removed += other.removed;
+        self.absorb_removed(other.removed, other.removed_by);
+        self.withheld += other.withheld;
+        self.starts_at = self.starts_at.take().or(other.starts_at);
         self.oldest_age_seconds = self.oldest_age_seconds.max(other.oldest_age_seconds);
         self.tenants.extend(other.tenants);
         self.tenants.sort_by(|a, b| a.tenant.cmp(&b.tenant));
@@ -84,6 +86,58 @@ impl v1::SubscriptionStatus {
             same
         });
         self.tenants.sort_by_key(|tenant| std::cmp::Reverse(tenant.backlog));
+    }
+}
+
+impl v1::SubscriptionStatus {
+    /// Adds removed messages. A broker of 0.1 does not give their causes.
+    #[doc(hidden)]
+    pub fn absorb_removed(&mut self, count: u64, causes: Option<v1::RemovedBy>) {
+        let (sum, more) = (self.removed_by.get_or_insert_default(), causes.unwrap_or_default());
+        self.removed += count;
+        sum.retention += if causes.is_some() { more.retention } else { count };
+        sum.compaction += more.compaction;
+        sum.erasure += more.erasure;
+        sum.expiry += more.expiry;
+        sum.seek += more.seek;
+        sum.filter += more.filter;
+        sum.skip += more.skip;
+    }
+}
+
+impl v1::TopicStatus {
+    /// Adds the counts of further partitions.
+    #[doc(hidden)]
+    pub fn absorb(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.unmatched += other.unmatched;
+        self.unmatched_dropped += other.unmatched_dropped;
+        self.partitions.extend(other.partitions);
+        for holder in other.held_by {
+            match self.held_by.iter_mut().find(|known| known.subscription == holder.subscription) {
+                Some(known) => known.messages += holder.messages,
+                None => self.held_by.push(holder),
+            }
+        }
+    }
+}
+
+impl admin::TopicConfig {
+    pub fn is_queue(&self) -> bool {
+        self.r#type() == admin::TopicType::Queue
+    }
+
+    /// How long a Queue keeps what no subscription matches. Zero for a Stream, which keeps it anyway.
+    pub fn unmatched_for(&self) -> std::time::Duration {
+        let millis = self.unmatched_for_ms.unwrap_or(24 * 3_600_000);
+        std::time::Duration::from_millis(if self.is_queue() { millis } else { 0 })
+    }
+}
+
+impl admin::SubscriptionConfig {
+    pub fn has_filter_of(&self, other: &Self) -> bool {
+        (&self.filter_types, &self.filter_expression) == (&other.filter_types, &other.filter_expression)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    ops::Add,
+    ops::{Add, Sub},
     str::FromStr,
     time::{Duration, SystemTime},
 };
@@ -50,6 +50,14 @@ impl Time {
 impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
         Self::default() + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(crate::duration::millis(duration)))
     }
 }
 

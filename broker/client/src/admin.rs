@@ -7,9 +7,9 @@ use millrace_api::{
     ErrorKind, Result, Versioned,
     proto::{
         admin::{
-            ApplyRequest, Change, ClusterStatus, DeclarePoolRequest, DeleteRequest, DeletionPolicy, Demand,
-            DescribeClusterRequest, DrainRequest, GroupConfig, Kind, PoolConfig, RecoverRequest,
-            RecoverResponse, Resource, TrustTokenKeysRequest, WatchDemandRequest,
+            ApplyRequest, ApplyResponse, Change, ClusterStatus, DeclarePoolRequest, DeleteRequest,
+            DeletionPolicy, Demand, DescribeClusterRequest, DrainRequest, GroupConfig, Kind, PoolConfig,
+            RecoverRequest, RecoverResponse, Resource, TrustTokenKeysRequest, WatchDemandRequest,
         },
         broker::{ClusterView, ListRequest, Listed},
     },
@@ -24,7 +24,16 @@ const RECOVER_WITHIN: Duration = Duration::from_secs(120);
 impl Client {
     /// Takes all of the resources or none, and returns once they are in force. A resource without a
     /// namespace gets the client's.
-    pub async fn apply(&self, mut resources: Vec<Resource>, dry_run: bool) -> Result<Vec<Change>> {
+    pub async fn apply(&self, resources: Vec<Resource>, dry_run: bool) -> Result<Vec<Change>> {
+        Ok(self.apply_with_remarks(resources, dry_run).await?.changes().collect())
+    }
+
+    /// Like [`Self::apply`], with the brokers' whole answer.
+    pub async fn apply_with_remarks(
+        &self,
+        mut resources: Vec<Resource>,
+        dry_run: bool,
+    ) -> Result<ApplyResponse> {
         for resource in resources.iter_mut().filter(|resource| resource.namespace.is_empty()) {
             resource.namespace = self.namespace.to_string();
         }
@@ -36,8 +45,7 @@ impl Client {
         let request = ApplyRequest { resources, dry_run };
         let call = |to: Connection| async { to.admin().apply(request.clone()).await };
         self.reach().await?;
-        let response = self.cluster.retry().of_write().run(|| self.cluster.call_catalog(call)).await?;
-        Ok(response.changes().collect())
+        self.cluster.retry().of_write().run(|| self.cluster.call_catalog(call)).await
     }
 
     /// Without a `policy`, the one that was last applied decides whether the data stays.

@@ -38,7 +38,9 @@ pub use dialer::ConnectOptions;
 pub use millrace_api::{
     Attributes, AttributesBuilder, Cursor, Error, ErrorKind, FailureId, Message, Offset, PartitionId,
     Receipt, Result, Start, Time, Value,
-    proto::v1::{PartitionStatus, SubscriptionStatus, TenantBacklog, TierStatus, TopicStatus},
+    proto::v1::{
+        Holder, PartitionStatus, RemovedBy, SubscriptionStatus, TenantBacklog, TierStatus, TopicStatus,
+    },
 };
 pub use producer::{Confirmations, Published};
 pub use read::{Page, ReadFrom, ReadOptions, Stored};

@@ -30,12 +30,14 @@ impl FromStr for ReadFrom {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        text.parse().map(Self::Start).or_else(|_| text.parse().map(Self::Cursor)).map_err(|_| {
-            Error::invalid(format!(
-                "{:?} is not earliest, latest, an RFC 3339 time or a cursor",
-                excerpt(text)
-            ))
-        })
+        Start::normalize(text).parse().map(Self::Start).or_else(|_| text.parse().map(Self::Cursor)).map_err(
+            |_| {
+                Error::invalid(format!(
+                    "{:?} is not earliest, latest, an RFC 3339 time or a cursor",
+                    excerpt(text)
+                ))
+            },
+        )
     }
 }
 

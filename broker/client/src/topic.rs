@@ -158,9 +158,10 @@ fn sum(view: &TopicView, parts: Vec<TopicStatus>) -> TopicStatus {
         status
     };
     let mut total = TopicStatus::default();
-    total.messages = parts.iter().map(|part| part.messages).sum();
-    total.bytes = parts.iter().map(|part| part.bytes).sum();
-    total.partitions = view.partitions.values().map(partition).collect();
+    let partitions = view.partitions.values().map(partition).collect();
+    parts.into_iter().for_each(|part| total.absorb(part));
+    total.unmatched_dropped += view.unmatched_dropped;
+    total.partitions = partitions;
     (total.tiers, total.change) = (view.tiers.clone(), view.change.clone());
     total
 }

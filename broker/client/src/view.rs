@@ -33,6 +33,7 @@ pub struct TopicView {
     pub change: Option<String>,
     /// The last partitions to have been removed, each with the offset at which it ended.
     pub ended: BTreeMap<u32, u64>,
+    pub unmatched_dropped: u64,
 }
 
 pub struct SubscriptionView {
@@ -40,6 +41,7 @@ pub struct SubscriptionView {
     pub groups: BTreeMap<String, String>,
     /// By retention, in partitions that are gone.
     pub removed: u64,
+    pub removed_by: Option<millrace_api::proto::v1::RemovedBy>,
     pub id: u64,
     pub config: SubscriptionConfig,
     pub topic: TopicView,
@@ -107,6 +109,7 @@ impl Lookup for SubscriptionView {
             topic: TopicView::new(view.topic.unwrap_or_default(), earlier),
             groups: view.groups,
             removed: view.removed,
+            removed_by: view.removed_by,
         })
     }
 }
@@ -134,6 +137,7 @@ impl TopicView {
             tiers: view.tiers,
             change: view.change,
             ended: view.ended,
+            unmatched_dropped: view.unmatched_dropped,
         }
     }
 }

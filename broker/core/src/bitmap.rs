@@ -43,6 +43,19 @@ impl Bitmap {
         members.take_while(move |offset| *offset < range.end)
     }
 
+    pub fn first(&self) -> Option<Offset> {
+        self.within(Offset(0)..Offset(u64::MAX)).next()
+    }
+
+    /// The runs of its members in `range`, in order.
+    pub fn runs(&self, mut range: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
+        std::iter::from_fn(move || {
+            let start = self.within(range.clone()).next()?;
+            range.start = self.first_absent(start..range.end);
+            Some(start..range.start)
+        })
+    }
+
     /// The first offset of `range` that is not in the set, or its end.
     pub fn first_absent(&self, range: Range<Offset>) -> Offset {
         let mut at = range.start;

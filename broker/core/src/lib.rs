@@ -12,6 +12,7 @@
 
 mod bitmap;
 pub mod catalog;
+pub mod clock;
 pub mod codec;
 pub mod dispatch;
 pub mod filter;

@@ -3,8 +3,6 @@
 //! `maxBytes` holds for a whole topic, whose partitions have different leaders. Each leader tells the
 //! others a [`Profile`] of its log, and all work out from those the same time up to which to remove.
 
-use std::time::Duration;
-
 use millrace_api::{Offset, Time, proto::admin::TopicConfig};
 use serde::{Deserialize, Serialize};
 
@@ -45,10 +43,6 @@ pub fn excess(topic: &TopicConfig, profiles: &[Profile]) -> u64 {
     topic
         .max_bytes
         .map_or(0, |limit| profiles.iter().map(|profile| profile.bytes).sum::<u64>().saturating_sub(limit))
-}
-
-pub fn is_expired(topic: &TopicConfig, chunk: &Chunk, now: Time) -> bool {
-    topic.max_age_ms.is_some_and(|age| now.since(chunk.stored_at) > Duration::from_millis(age))
 }
 
 /// The offset before which a partition of a Stream that is too large removes its `oldest` chunks.

@@ -87,7 +87,12 @@ impl World {
 
     fn pass(&mut self, time: Duration) {
         self.now = self.now + time;
-        while self.partition.agenda().is_due(&topic(), self.now, &self.tables).expect("the rows are whole") {
+        while self
+            .partition
+            .agenda()
+            .is_due(&topic(), self.now, |age| self.now - age, &self.tables)
+            .expect("the rows are whole")
+        {
             self.apply(Command::Tend);
         }
     }

@@ -10,6 +10,7 @@
 //! replicas in line with the catalog, and the services turn gRPC calls into commands.
 
 mod catalog;
+mod clock;
 mod erasure;
 #[cfg(feature = "faults")]
 mod faults;

@@ -60,7 +60,11 @@ async fn main() -> anyhow::Result<()> {
 
     for _ in 0..TRIES {
         loop {
-            let query = [("key", &args.account), ("fromVersion", &(account.version + 1).to_string())];
+            let query = [
+                ("key", &args.account),
+                ("fromVersion", &(account.version + 1).to_string()),
+                ("data", &"json".into()),
+            ];
             let page: Page = http.get(&url).query(&query).send().await?.error_for_status()?.json().await?;
             for Stored { version, event } in page.messages {
                 account = Account { balance: account.balance + i64::from(event.data.cents), version };

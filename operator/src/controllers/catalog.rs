@@ -3,7 +3,7 @@
 use kube::runtime::events::EventType;
 use millrace_api::{
     Error, ErrorKind, Result,
-    proto::admin::{self, Change, Resource},
+    proto::admin::{self, ApplyResponse, Change, Resource},
 };
 use millrace_crds::{Declaration, DeletionPolicy};
 
@@ -20,19 +20,20 @@ pub const NOT_FINALIZED: &str = "NotFinalized";
 /// What a resource refers to: the reason for which it waits while that is missing, and its name.
 pub type Prerequisite = (&'static str, String);
 
+/// Gives the brokers' warnings.
 pub async fn declare(
     context: &Context,
     owner: &Owner,
     spec: &impl Declaration,
     needs: &Prerequisite,
-) -> Result<(), State> {
+) -> Result<Vec<String>, State> {
     let config = spec.config().map_err(|fault| State::stalled("InvalidSpec", format!("spec.{fault}")))?;
-    let changes = apply(context, owner, config).await.map_err(|error| explain(error, needs))?;
-    if owner.was_ready && matches!(changes[..], [Change::Created | Change::Resumed]) {
+    let answer = apply(context, owner, config).await.map_err(|error| explain(error, needs))?;
+    if owner.was_ready && matches!(answer.changes().next(), Some(Change::Created | Change::Resumed)) {
         let note = "it had been removed from the brokers while this resource stood, and is declared again";
         context.record(owner, EventType::Warning, "Recreated", note.into()).await;
     }
-    Ok(())
+    Ok(answer.remarks.into_iter().flat_map(|remark| remark.warnings).collect())
 }
 
 /// Like [`explain`], for a resource that has just been declared. If that is missing, it has been removed
@@ -102,8 +103,10 @@ pub async fn withdraw(
     }
 }
 
-async fn apply(context: &Context, owner: &Owner, config: admin::resource::Config) -> Result<Vec<Change>> {
+async fn apply(context: &Context, owner: &Owner, config: admin::resource::Config) -> Result<ApplyResponse> {
     let resource =
         Resource { namespace: owner.namespace.clone(), name: owner.name().to_owned(), config: Some(config) };
-    context.ask(&owner.namespace, async |brokers| brokers.apply(vec![resource], false).await).await
+    context
+        .ask(&owner.namespace, async |brokers| brokers.apply_with_remarks(vec![resource], false).await)
+        .await
 }

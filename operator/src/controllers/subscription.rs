@@ -16,7 +16,7 @@ impl Kind for Subscription {
     ) -> Result<State, State> {
         let namespace = spec.topic_ref.namespace.as_ref().unwrap_or(&owner.namespace);
         let needs = ("WaitingForTopic", format!("the Topic {namespace}/{}", spec.topic_ref.name));
-        catalog::declare(context, owner, spec, &needs).await?;
+        let warnings = catalog::declare(context, owner, spec, &needs).await?;
         let figures = context
             .ask(&owner.namespace, async |brokers| brokers.subscription(owner.name()).status().await)
             .await;
@@ -28,7 +28,8 @@ impl Kind for Subscription {
         } else {
             "the subscription delivers"
         };
-        Ok(State::ready(message))
+        let warnings = warnings.iter().map(|warning| format!("; warning: {warning}"));
+        Ok(State::ready([message.to_owned()].into_iter().chain(warnings).collect::<String>()))
     }
 
     async fn withdraw(

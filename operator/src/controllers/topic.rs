@@ -36,6 +36,9 @@ impl Kind for Topic {
         status.tiers =
             Some(figures.tiers.into_iter().map(tier).collect()).filter(|tiers: &Vec<_>| !tiers.is_empty());
         status.change = figures.change;
+        let if_any = |count| Some(count).filter(|count| *count > 0);
+        (status.unmatched, status.unmatched_dropped) =
+            (if_any(figures.unmatched), if_any(figures.unmatched_dropped));
         declared?;
         Ok(State::ready("the topic takes messages"))
     }

@@ -31,6 +31,11 @@ pub struct Report {
     kind: &'static str,
     name: String,
     change: &'static str,
+    /// In a dry run: the messages that an edited filter takes out of the backlog.
+    #[serde(rename = "takenOut", skip_serializing_if = "Option::is_none")]
+    taken_out: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
 impl Report {
@@ -43,7 +48,7 @@ impl Report {
             Change::Retained => "retained",
             Change::Deleted => "deleted",
         };
-        Self { kind: kind.noun(), name, change }
+        Self { kind: kind.noun(), name, change, taken_out: None, warnings: Vec::new() }
     }
 }
 
@@ -57,20 +62,32 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     {
         bail!("{} is in the namespace {}, not in {asked}: leave -n out", other.name, other.namespace);
     }
-    let changes = global
+    let answer = global
         .client()?
-        .apply(resources.clone(), args.dry_run)
+        .apply_with_remarks(resources.clone(), args.dry_run)
         .await
         .map_err(|error| locate(&manifests, error))?;
-    let reports = resources.into_iter().zip(changes);
-    let reports: Vec<_> =
+    let reports = resources.into_iter().zip(answer.changes());
+    let mut reports: Vec<_> =
         reports.filter_map(|(r, change)| Some(Report::new(r.config?.kind(), r.name, change))).collect();
+    for remark in answer.remarks {
+        if let Some(report) = reports.get_mut(remark.resource as usize) {
+            (report.taken_out, report.warnings) = (remark.taken_out, remark.warnings);
+        }
+    }
     if global.output == Format::Json {
         return Ok(output::json(&reports)?);
     }
     let suffix = if args.dry_run { " (dry run)" } else { "" };
     Ok(reports.iter().try_for_each(|report| {
-        output::line(format!("{}/{} {}{suffix}", report.kind, report.name, report.change))
+        let Report { kind, name, change, taken_out, warnings } = report;
+        for warning in warnings {
+            output::note(format!("warning: {kind}/{name}: {}", output::printable(warning)));
+        }
+        let effect = taken_out.map(|count| {
+            format!(": the filter takes {} out of the backlog", output::count(count, "message"))
+        });
+        output::line(format!("{kind}/{name} {change}{suffix}{}", effect.unwrap_or_default()))
     })?)
 }
 

@@ -68,7 +68,7 @@ pub async fn drain(args: DrainArgs, global: &Global) -> anyhow::Result<()> {
         && node.state != "drained"
     {
         if left.replace(node.replicas) != Some(node.replicas) {
-            eprintln!("{} left", output::count(node.replicas.into(), "replica"));
+            output::note(format!("{} left", output::count(node.replicas.into(), "replica")));
         }
         tokio::time::sleep(LOOK_EVERY).await;
     }

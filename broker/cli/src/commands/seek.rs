@@ -19,6 +19,11 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let subscription = global.client()?.subscription(&args.subscription);
     subscription.seek(&args.to).await?;
     let status = subscription.status().await?;
+    if let Some(time) = &status.starts_at {
+        output::note(format!(
+            "warning: that lies in the future: all that is published until {time} is passed over"
+        ));
+    }
     Ok(match global.output {
         Format::Json => output::json(&status),
         Format::Text => output::line(format!(

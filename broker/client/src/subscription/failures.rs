@@ -1,6 +1,13 @@
 //! Dead letters and failing messages: listing them, and what a person can do with them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use millrace_api::{
     Attributes, Batch, Error, ErrorKind, FailureId, Message, PartitionId, Result, limits,
@@ -206,7 +213,7 @@ impl Subscription {
         if numbers.is_empty() {
             return Ok(0);
         }
-        let (cluster, numbers) = (&self.view.cluster, &numbers);
+        let (cluster, numbers, maybe_done) = (&self.view.cluster, &numbers, &AtomicBool::new(false));
         let dispose = |view: Arc<SubscriptionView>| async move {
             let request = DisposeRequest {
                 topic: view.topic.id,
@@ -216,9 +223,22 @@ impl Subscription {
                 numbers: numbers.clone(),
             };
             let call = |to: Connection| async { to.broker().dispose(request).await };
-            cluster.call(view.topic.leader(partition), Duration::ZERO, call).await
+            let answer = cluster.call(view.topic.leader(partition), Duration::ZERO, call).await;
+            answer.inspect_err(|error| {
+                _ = maybe_done.fetch_or(error.kind == ErrorKind::UnknownOutcome, Relaxed)
+            })
         };
-        Ok(self.view.run(cluster.retry().of_write(), dispose).await?.count)
+        let (count, listed) =
+            (self.view.run(cluster.retry().of_write(), dispose).await?.count, numbers.len() as u64);
+        // The last try does not count what an earlier one has done.
+        match (maybe_done.load(Relaxed) && count < listed, failing) {
+            (false, _) => Ok(count),
+            // They were all there when they were listed, and are all gone now.
+            (true, false) => Ok(listed),
+            (true, true) => Err(ErrorKind::UnknownOutcome.because(
+                "a leader changed, so it is not known how many messages were given up: list the dead letters",
+            )),
+        }
     }
 
     /// Appends each dead letter to the partition that its key has now. It hears what became of a copy

@@ -53,7 +53,7 @@ impl Subscription {
                 parts = self.measure(&view, tenants).await?;
             }
             let mut total = sum(parts);
-            total.removed += view.removed;
+            total.absorb_removed(view.removed, view.removed_by);
             total.tenants.truncate(limits::LISTED_TENANTS);
             Ok(total)
         };

@@ -72,7 +72,7 @@ impl Catalog {
 }
 
 impl Topic {
-    pub(super) fn check_grant(&self, namespace: &str) -> Result<()> {
+    pub fn check_grant(&self, namespace: &str) -> Result<()> {
         if Grants::admit(self.config.subscribers.as_ref(), &self.name.namespace, namespace, None) {
             return Ok(());
         }

@@ -22,7 +22,7 @@ mod upgrade;
 mod validate;
 mod vault;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use access::Object;
 pub use command::{Command, Entry, Move, Recovery};
@@ -113,7 +113,11 @@ impl Catalog {
             Command::Reset { subscription, step } => self.reset(*subscription, *step),
             Command::Forget(node) => self.forget(*node),
             Command::Recover(recovery) => self.recover(recovery, time, placer),
-            Command::Finalize(format) => self.format = self.format.max(*format),
+            Command::Finalize(format) if *format > self.format => {
+                self.format = *format;
+                self.topics.values_mut().for_each(|topic| Arc::make_mut(topic).step.0 += 1);
+            }
+            Command::Finalize(_) => {}
         }
         Ok(changes)
     }
@@ -204,12 +208,19 @@ impl Catalog {
             routes: topic.routes.clone(),
             retained: topic.retained,
             subscriptions: subscriptions.map(terms).collect(),
+            format: self.format,
         }
     }
 
-    /// When [`Command::Expire`] next has something to do.
-    pub fn next_expiry(&self) -> Option<Time> {
-        self.subscriptions.values().filter_map(|subscription| subscription.retained_until).min()
+    /// Whether to propose [`Command::Expire`]: it would end some subscription, and all that it would end are sure
+    /// to have been retained for long enough. `cutoff` gives the latest time that is sure to be so long ago.
+    pub fn is_expiry_due(&self, now: Time, cutoff: impl Fn(Duration) -> Time) -> bool {
+        let mut over = self.subscriptions.values().filter_map(|subscription| {
+            let until = subscription.retained_until.filter(|until| *until <= now)?;
+            let retain_for = Duration::from_millis(subscription.config.retain_for_ms);
+            Some(until - retain_for <= cutoff(retain_for))
+        });
+        over.next().is_some_and(|is_sure| is_sure && over.all(|is_sure| is_sure))
     }
 
     fn issue_id(&mut self) -> u64 {

@@ -12,9 +12,9 @@ use millrace_api::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    codec::protobuf,
+    codec::{format2, protobuf},
     history::History,
-    partition::{Generation, Position, Step},
+    partition::{Causes, Generation, Position, Step},
 };
 
 millrace_api::number! {
@@ -98,6 +98,9 @@ pub struct Topic {
     pub step: Step,
     /// The last step that every partition in use has taken.
     pub confirmed: Step,
+    /// In partitions that are gone.
+    #[serde(with = "format2::field")]
+    pub unmatched_dropped: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,8 +200,10 @@ pub struct Subscription {
     pub sought: Option<Seek>,
     /// The hashes of the ids of all the replays that it has ever had.
     pub replays: BTreeSet<u64>,
-    /// What retention had removed in partitions that are gone.
+    /// What had been removed in partitions that are gone.
     pub removed: u64,
+    #[serde(with = "format2::field")]
+    pub causes: Causes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -58,6 +58,7 @@ impl Catalog {
         for (partition, vestige) in &empty {
             topic.partitions.retain(|placement| placement.id != *partition);
             topic.history.forget_partition(*partition);
+            topic.unmatched_dropped += vestige.unmatched_dropped;
             topic.ended.extend((vestige.end.0 > 0).then_some((*partition, vestige.end)));
         }
         while topic.ended.len() > ENDS_KEPT {
@@ -66,6 +67,10 @@ impl Catalog {
         for (subscription, removed) in empty.iter().flat_map(|(_, vestige)| &vestige.removed) {
             let same = self.subscriptions.values_mut().filter(|known| known.id == *subscription);
             same.for_each(|known| Arc::make_mut(known).removed += removed);
+        }
+        for (subscription, causes) in empty.iter().flat_map(|(_, vestige)| &vestige.causes) {
+            let same = self.subscriptions.values_mut().filter(|known| known.id == *subscription);
+            same.for_each(|known| Arc::make_mut(known).causes += *causes);
         }
         self.take_step(id);
         self.prepare(id, placer);

@@ -15,11 +15,7 @@ impl Dispatcher {
             return Clearance::Everything;
         }
         // What the filter refuses is in no line, and a new filter would bring it back.
-        let mut refused = self.to_skip.iter().map(|run| &run.start).chain(&self.skipping);
-        if self.follows_log()
-            || self.scanned < marker
-            || refused.any(|first| *first < marker && !progress.is_settled(*first))
-        {
+        if self.follows_log() || self.scanned < marker || self.misses.reach_before(marker, progress) {
             return Clearance::Nothing;
         }
         let behind: HashSet<_> = self.backlog.lanes_before(marker).collect();

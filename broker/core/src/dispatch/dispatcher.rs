@@ -8,7 +8,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, hash_map::Entry},
-    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -27,12 +26,13 @@ use super::{
     head::{Head, Obstacle},
     intake::Faults,
     load::Meter,
-    scan::{Rules, Unfit},
+    misses::Misses,
+    rules::{Rules, Unfit},
     throttle::Throttle,
     turns::Turns,
 };
 use crate::{
-    filter::Filter,
+    clock::SLACK,
     partition::{Command, Config, Lease, Progress, Standing, Verdict},
 };
 
@@ -62,9 +62,9 @@ pub struct Dispatcher {
     backing_off: BTreeSet<(Time, Offset)>,
     pub(super) deadlines: Deadlines,
     pub(super) faults: Faults,
-    pub(super) to_skip: Vec<Range<Offset>>,
-    /// The first offset of each skip that has been proposed, and may not be committed.
-    pub(super) skipping: Vec<Offset>,
+    pub(super) misses: Misses,
+    /// Retries whose time a clock that was ahead has set. They are due at once.
+    misdated: HashMap<Offset, Time>,
     to_fail: Vec<(Offset, String)>,
 }
 
@@ -95,7 +95,9 @@ impl Dispatcher {
         let backlog = (self.backlog.tenants.total() + unscanned).min(progress.unsettled_count(end));
         let mut status = SubscriptionStatus::default();
         (status.backlog, status.in_flight) = (backlog, self.deadlines.len() as u64);
-        (status.dead_letters, status.removed) = (progress.dead_letters(), progress.removed());
+        (status.dead_letters, status.withheld) = (progress.dead_letters(), progress.withheld());
+        let causes = progress.causes().describe(progress.removed(), &self.rules.topic);
+        status.absorb_removed(progress.removed(), Some(causes));
         status
     }
 
@@ -124,8 +126,16 @@ impl Dispatcher {
         let tangled = |earlier: &Self| earlier.backlog.tenants.overflows() && earlier.classes != classes;
         let mut dispatcher = match earlier {
             Some(earlier) if earlier.rules.revision == progress.revision() && !tangled(&earlier) => earlier,
-            Some(Self { deadlines, throttle, meters, .. }) => {
-                Self { deadlines, throttle, meters, ..Self::new(id, config, progress, setting) }
+            Some(Self { deadlines, throttle, meters, misdated, .. }) => {
+                let mut next = Self {
+                    deadlines,
+                    throttle,
+                    meters,
+                    misdated,
+                    ..Self::new(id, config, progress, setting)
+                };
+                next.misses.held_back_until = Some(now.steady + config.topic.unmatched_for());
+                next
             }
             None => Self::new(id, config, progress, setting),
         };
@@ -139,6 +149,12 @@ impl Dispatcher {
         (dispatcher.delivers, dispatcher.ack_deadline) =
             (config.delivers_to(id), Duration::from_millis(terms.ack_deadline_ms));
         dispatcher.throttle.configure(terms);
+        dispatcher.misses.format = config.format;
+        // Keys that have moved would wait at their gates for what is held back.
+        dispatcher
+            .misses
+            .held_back_until
+            .take_if(|_| !config.history.is_empty() || config.routes.next.is_some());
         if dispatcher.scanned == Offset(0) {
             progress.tried().for_each(|offset| dispatcher.follow(offset, progress, now));
         }
@@ -149,14 +165,7 @@ impl Dispatcher {
         let terms = &config.subscriptions[&id].config;
         let follows_log = terms.delivery().follows_log();
         Self {
-            rules: Arc::new(Rules {
-                subscription: id,
-                revision: progress.revision(),
-                topic: config.topic.clone(),
-                delivery: terms.delivery(),
-                filter: Filter::new(terms).map_err(|error| error.message),
-                not_before: progress.not_before(),
-            }),
+            rules: Arc::new(Rules::new(id, config, progress)),
             delivers: false,
             ack_deadline: Duration::ZERO,
             scanned: Offset(0),
@@ -174,8 +183,8 @@ impl Dispatcher {
             backing_off: BTreeSet::new(),
             deadlines: Deadlines::default(),
             faults: Faults::default(),
-            to_skip: Vec::new(),
-            skipping: Vec::new(),
+            misses: Misses::default(),
+            misdated: HashMap::default(),
             to_fail: Vec::new(),
         }
     }
@@ -215,6 +224,24 @@ impl Dispatcher {
         }
         self.place(item, progress, now);
         self.prime(item.lane, progress, now);
+    }
+
+    /// A clock has shown `ahead`, which is still in the future. The retries that lie nearer to that than to
+    /// now were set by it.
+    pub(super) fn mend_retries(&mut self, ahead: Time, progress: &Progress, now: Now) {
+        let doubtful_from = now.wall + (ahead.since(now.wall) / 2).max(SLACK / 2);
+        let misdated = |offset| match progress.standing(offset) {
+            Standing::Due(due) if due > doubtful_from => Some((offset, due)),
+            _ => None,
+        };
+        self.misdated = progress.tried().filter_map(misdated).collect();
+        let offsets: Vec<_> = self.misdated.keys().copied().collect();
+        offsets.into_iter().for_each(|offset| self.follow(offset, progress, now));
+    }
+
+    /// At least the size of a message that has been tried. `None` until the scan has reached it.
+    pub fn size_of(&self, offset: Offset) -> Option<usize> {
+        self.followed.get(&offset).map(|(item, _)| 1 << item.size)
     }
 
     /// Drops what retention has removed, all of which lies before `floor`.
@@ -274,15 +301,15 @@ impl Dispatcher {
         };
         let offset = item.offset;
         let whereabouts = match self.faults.get(item.fault) {
-            Some(Unfit::Refused) => {
-                self.to_skip.push(offset..offset.plus(1));
+            Some(Unfit::Missed(miss)) => {
+                self.misses.push(offset, miss);
                 Whereabouts::Judged
             }
             _ if let Some(hold) = self.hold_on(&item, progress) => {
                 self.gates.hold(&item, hold);
                 Whereabouts::AtGate(hold)
             }
-            _ if due > now.wall => {
+            _ if due > now.wall && self.misdated.get(&offset) != Some(&due) => {
                 self.backing_off.insert((due, offset));
                 Whereabouts::BackingOff(due)
             }
@@ -317,15 +344,7 @@ impl Dispatcher {
             let verdict = Verdict::Nack { delay: None, reason: "the lease expired".into() };
             commands.push(Command::Settle { subscription, verdict, leases });
         }
-        self.skipping.retain(|first| !progress.is_settled(*first));
-        if !self.to_skip.is_empty() {
-            self.skipping.extend(self.to_skip.iter().map(|run| run.start).min());
-            commands.push(Command::Skip {
-                subscription,
-                revision,
-                ranges: std::mem::take(&mut self.to_skip),
-            });
-        }
+        commands.extend(self.misses.poll_command(subscription, revision, progress, now.steady));
         let failed = self.to_fail.drain(..);
         commands.extend(failed.map(|(offset, reason)| Command::FilterFailed {
             subscription,
@@ -336,8 +355,9 @@ impl Dispatcher {
     }
 
     pub(super) fn poll_timeout(&self, now: Now) -> Option<Duration> {
-        let undone = (!self.to_skip.is_empty() || !self.to_fail.is_empty()).then_some(Duration::ZERO);
-        let expiry = self.deadlines.next().map(|deadline| deadline.saturating_duration_since(now.steady));
+        let undone = (!self.to_fail.is_empty()).then_some(Duration::ZERO);
+        let next = [self.deadlines.next(), self.misses.due_at(now.steady)].into_iter().flatten().min();
+        let expiry = next.map(|time| time.saturating_duration_since(now.steady));
         let retry = self.backing_off.first().map(|(due, _)| due.since(now.wall));
         [undone, expiry, retry, self.gates.poll_timeout(now.steady)].into_iter().flatten().min()
     }

@@ -5,10 +5,11 @@ use millrace_api::Offset;
 use super::{
     Dispatcher, Now,
     backlog::Item,
-    scan::{Purpose, Scan, Scanned, Sighting, Unfit},
+    rules::Unfit,
+    scan::{Purpose, Scan, Scanned, Sighting},
     tenants::TenantId,
 };
-use crate::partition::{Progress, Standing};
+use crate::partition::{Miss, Progress, Standing};
 
 impl Dispatcher {
     /// Whether the scan has seen the log up to `end`.
@@ -49,14 +50,14 @@ impl Dispatcher {
         for (offset, sighting) in (scanned.from.0..).map(Offset).zip(&scanned.messages) {
             let (name, hash) = &scanned.tenants[sighting.tenant];
             match (progress.standing(offset), scanned.purpose, &sighting.unfit) {
-                (Standing::Settled, ..) | (_, Purpose::Refill(_), Some(Unfit::Refused)) => {}
-                (Standing::Due(_), Purpose::New, Some(Unfit::Refused)) if !progress.was_tried(offset) => {
-                    match self.to_skip.last_mut() {
-                        Some(run) if run.end == offset => run.end = offset.plus(1),
-                        _ => self.to_skip.push(offset..offset.plus(1)),
-                    }
+                (Standing::Settled, ..) | (_, Purpose::Refill(_), Some(Unfit::Missed(_))) => {}
+                (Standing::Due(_), Purpose::New, Some(Unfit::Missed(miss)))
+                    if !progress.was_tried(offset) =>
+                {
+                    self.misses.push(offset, *miss);
                 }
-                (_, Purpose::New, _) => {
+                (_, Purpose::New, unfit) => {
+                    self.misses.held_back_until.take_if(|_| !matches!(unfit, Some(Unfit::Missed(_))));
                     let tenant = self.backlog.tenants.add(name, *hash, self.classes.is_tiered(*hash), offset);
                     if offset >= self.inherited {
                         self.meter(tenant).arrive(now.wall);
@@ -101,13 +102,18 @@ impl Dispatcher {
 pub struct Faults(Vec<Box<str>>);
 
 impl Faults {
-    const REFUSED: u8 = 1;
+    /// These have the first numbers, from 1 on.
+    const MISSES: [Miss; 4] = [Miss::Unmatched, Miss::Former, Miss::TakenOut, Miss::Early];
+    const FIRST_REASON: usize = Self::MISSES.len() + 1;
     const ANY_OTHER: u8 = u8::MAX;
 
     fn number(&mut self, unfit: &Unfit) -> u8 {
-        let Unfit::FilterFailed(reason) = unfit else { return Self::REFUSED };
+        let reason = match unfit {
+            Unfit::Missed(miss) => return *miss as u8 + 1,
+            Unfit::FilterFailed(reason) => reason,
+        };
         let index = self.0.iter().position(|known| known == reason).unwrap_or(self.0.len());
-        let number = u8::try_from(index + 2).unwrap_or(Self::ANY_OTHER);
+        let number = u8::try_from(index + Self::FIRST_REASON).unwrap_or(Self::ANY_OTHER);
         if index == self.0.len() && number != Self::ANY_OTHER {
             self.0.push(reason.clone());
         }
@@ -115,12 +121,12 @@ impl Faults {
     }
 
     pub fn get(&self, number: u8) -> Option<Unfit> {
-        match number {
-            0 => None,
-            Self::REFUSED => Some(Unfit::Refused),
-            _ => Some(Unfit::FilterFailed(
-                self.0.get(usize::from(number) - 2).cloned().unwrap_or("the filter failed".into()),
-            )),
-        }
+        let number = usize::from(number);
+        Some(match Self::MISSES.get(number.checked_sub(1)?) {
+            Some(miss) => Unfit::Missed(*miss),
+            None => Unfit::FilterFailed(
+                self.0.get(number - Self::FIRST_REASON).cloned().unwrap_or("the filter failed".into()),
+            ),
+        })
     }
 }

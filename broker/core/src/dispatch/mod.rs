@@ -16,8 +16,11 @@ mod head;
 mod intake;
 mod line;
 mod load;
+mod misses;
 mod pick;
 mod refill;
+mod review;
+mod rules;
 mod scan;
 mod tenants;
 mod throttle;
@@ -36,7 +39,8 @@ pub use dispatcher::Dispatcher;
 pub use gates::{Clearance, Question};
 use millrace_api::{Offset, SubscriptionId, Time};
 pub use pick::{Offer, Picks, Worker};
-use scan::Unfit;
+pub use review::{Review, Reviewed};
+use rules::Unfit;
 pub use scan::{Scan, Scanned};
 pub use throttle::Claim;
 
@@ -45,7 +49,7 @@ use crate::{
     partition::{Command, Config, Generation, Markers, Partition, Step},
 };
 
-/// Retries are due by the wall clock, since their times are replicated. Leases run out by the
+/// Retries are due by `wall`, since their times are replicated. Leases run out by the
 /// leader's steady clock, so that setting the time ends none of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
@@ -148,7 +152,7 @@ impl Schedule {
             scanned
                 .messages
                 .iter_mut()
-                .for_each(|message| drop(message.unfit.take_if(|unfit| matches!(unfit, Unfit::Refused))));
+                .for_each(|message| drop(message.unfit.take_if(|unfit| matches!(unfit, Unfit::Missed(_)))));
         }
         let id = scanned.subscription;
         if let Some((dispatcher, progress)) = self.dispatchers.get_mut(&id).zip(partition.progress(id)) {
@@ -204,6 +208,18 @@ impl Schedule {
         {
             dispatcher.handle_clearance(question.close, clearance, progress, now);
         }
+    }
+
+    /// Has the retries go out that were set by a clock which showed `ahead`.
+    pub fn mend_retries(&mut self, partition: &Partition, ahead: Time, now: Now) {
+        for (&id, dispatcher) in &mut self.dispatchers {
+            partition.progress(id).inspect(|progress| dispatcher.mend_retries(ahead, progress, now));
+        }
+    }
+
+    /// Stops holding back what edited filters refuse, since the Queue needs the room.
+    pub fn release_misses(&mut self) {
+        self.dispatchers.values_mut().for_each(|dispatcher| dispatcher.misses.held_back_until = None);
     }
 
     /// How long until there is a command or a question.

@@ -3,14 +3,13 @@
 
 use std::sync::Arc;
 
-use millrace_api::{
-    Attributes, Batch, Offset, SubscriptionId, TenantHash, Time, limits,
-    proto::admin::{Delivery, TopicConfig},
-};
+use millrace_api::{Attributes, Offset, SubscriptionId, TenantHash, proto::admin::Delivery};
 
-use super::backlog::KeyHash;
+use super::{
+    backlog::KeyHash,
+    rules::{Rules, Unfit},
+};
 use crate::{
-    filter::Filter,
     partition::{Log, Revision},
     tables::StorageError,
 };
@@ -28,18 +27,6 @@ pub(super) enum Purpose {
     New,
     /// With where the refill is. Up to `from`, all is settled.
     Refill(Offset),
-}
-
-/// What stays the same for as long as a subscription's filter does.
-#[derive(Debug)]
-pub(super) struct Rules {
-    pub subscription: SubscriptionId,
-    pub revision: Revision,
-    pub topic: TopicConfig,
-    pub delivery: Delivery,
-    /// The catalog takes only filters that compile; this one may come from a newer node.
-    pub filter: Result<Filter, String>,
-    pub not_before: Time,
 }
 
 #[derive(Debug)]
@@ -64,13 +51,6 @@ pub(super) struct Sighting {
     pub unfit: Option<Unfit>,
 }
 
-/// Why a message is not for the workers.
-#[derive(Clone, Debug)]
-pub(super) enum Unfit {
-    Refused,
-    FilterFailed(Box<str>),
-}
-
 impl Scan {
     /// `None` if the chunk is gone, as it is once `from` has been settled or removed.
     pub fn run(self, log: Log<'_>) -> Result<Option<Scanned>, StorageError> {
@@ -78,7 +58,8 @@ impl Scan {
         let Some(chunk) = log.chunk_from(from)?.filter(|chunk| chunk.first <= from) else { return Ok(None) };
         let Some(attributes) = log.attributes(&chunk)? else { return Ok(None) };
         let (mut messages, mut tenants) = (Vec::new(), Vec::<(String, _)>::new());
-        for row in Batch::rows(&attributes).skip((from.0 - chunk.first.0) as usize) {
+        let stored_at = if rules.goes_by_time() { log.ceilings()?.correct(chunk) } else { chunk }.stored_at;
+        for (offset, row) in chunk.rows(&attributes).skip((from.0 - chunk.first.0) as usize) {
             let owner = rules.topic.owner(row.attributes);
             if tenants.last().is_none_or(|(last, _)| last != owner.tenant) {
                 tenants.push((owner.tenant.to_owned(), TenantHash::of(owner.tenant)));
@@ -88,11 +69,7 @@ impl Scan {
                 key: (rules.delivery == Delivery::Keyed).then(|| owner.key_hash()).flatten(),
                 priority: if rules.delivery == Delivery::Competing { priority(row.attributes) } else { 0 },
                 size: (row.attributes.encoded().len() + row.data.len()).next_power_of_two().ilog2() as u8,
-                unfit: if chunk.stored_at < rules.not_before {
-                    Some(Unfit::Refused)
-                } else {
-                    rules.judge(row.attributes)
-                },
+                unfit: rules.judge(offset, stored_at, row.attributes),
             });
         }
         if from.plus(messages.len() as u64) != chunk.offsets().end {
@@ -106,18 +83,6 @@ impl Scan {
             messages,
             tenants,
         }))
-    }
-}
-
-impl Rules {
-    fn judge(&self, attributes: Attributes<'_>) -> Option<Unfit> {
-        match self.filter.as_ref().map_err(Clone::clone).and_then(|filter| filter.matches(attributes)) {
-            Ok(true) => None,
-            Ok(false) => Some(Unfit::Refused),
-            Err(reason) => {
-                Some(Unfit::FilterFailed(reason[..reason.floor_char_boundary(limits::REASON_BYTES)].into()))
-            }
-        }
     }
 }
 

@@ -9,10 +9,10 @@ use super::{compile, contradictions, faults};
 use crate::catalog::{Catalog, Declared};
 
 /// Refuses the resources if they bring an expression that cannot work. One that is already in force stays, and
-/// its fault is returned as a warning.
-pub fn check_changed_expressions(catalog: &Catalog, resources: &[Declared]) -> Result<Vec<Error>> {
+/// its fault is returned as a warning, with its resource's index.
+pub fn check_changed_expressions(catalog: &Catalog, resources: &[Declared]) -> Result<Vec<(usize, Error)>> {
     let mut warnings = Vec::new();
-    for resource in resources {
+    for (index, resource) in resources.iter().enumerate() {
         let Declared::Subscription(name, config) = resource else { continue };
         let Err(error) = check_expression(config) else { continue };
         let error = error.about(format!("subscription {name}"));
@@ -24,7 +24,7 @@ pub fn check_changed_expressions(catalog: &Catalog, resources: &[Declared]) -> R
         if !was_faulty {
             return Err(error);
         }
-        warnings.push(error);
+        warnings.push((index, error));
     }
     Ok(warnings)
 }

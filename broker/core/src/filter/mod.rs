@@ -52,9 +52,13 @@ impl Filter {
 
     /// A missing attribute is no match. Any other fault is an error, worded as a dead letter's reason.
     pub fn matches(&self, attributes: Attributes<'_>) -> Result<bool, String> {
-        if !self.types.is_empty()
-            && !attributes.get("type").is_some_and(|t| self.types.iter().any(|listed| listed == t))
-        {
+        let is_listed = |given: &str| {
+            let mut types = self.types.iter();
+            types.any(|listed| {
+                listed.strip_suffix('*').map_or(listed == given, |prefix| given.starts_with(prefix))
+            })
+        };
+        if !self.types.is_empty() && !attributes.get("type").is_some_and(is_listed) {
             return Ok(false);
         }
         let Some(program) = &self.program else { return Ok(true) };

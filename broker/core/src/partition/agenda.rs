@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use millrace_api::{Digest, Offset, Time, proto::admin::TopicConfig};
+use millrace_api::{Digest, Format, Offset, Time, proto::admin::TopicConfig};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Partition, Work, keys};
+use super::{Log, Outcome, Partition, Work, keys};
 use crate::tables::{Changes, StorageError, Tables};
 
 /// A worker that is less far behind than this gets every message of a compacted topic.
@@ -17,6 +17,8 @@ pub const DELETIONS_STAY_FOR: Duration = Duration::from_secs(24 * 3600);
 const ITEMS_PER_ROW: usize = 512;
 /// A command ends with the row that takes it past this.
 const ITEMS_PER_COMMAND: usize = 2048;
+/// The same for compaction from format 2 on, since each of its items may have a chunk rewritten.
+const MESSAGES_PER_COMMAND: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
@@ -61,11 +63,19 @@ impl Agenda {
         self.0.iter().all(|(first, next)| first == next)
     }
 
-    /// Whether [`Command::Tend`](super::Command::Tend) would find anything to do.
-    pub fn is_due(&self, topic: &TopicConfig, now: Time, tables: &dyn Tables) -> Result<bool, StorageError> {
-        Chore::ALL
-            .into_iter()
-            .try_fold(false, |due, chore| Ok(due || self.due(chore, topic, now, tables)?.is_some()))
+    /// Whether [`Command::Tend`](super::Command::Tend) would find anything to do. `cutoff` gives the latest
+    /// time that is sure to be so long ago.
+    pub fn is_due(
+        &self,
+        topic: &TopicConfig,
+        now: Time,
+        cutoff: impl Fn(Duration) -> Time,
+        tables: &dyn Tables,
+    ) -> Result<bool, StorageError> {
+        Chore::ALL.into_iter().try_fold(false, |due, chore| {
+            let first = self.due(chore, topic, now, tables)?;
+            Ok(due || first.is_some_and(|row| row.time <= cutoff(chore.delay(topic))))
+        })
     }
 
     pub(super) fn add(&mut self, chore: Chore, items: &[Item], time: Time, changes: &mut Changes) {
@@ -85,7 +95,9 @@ impl Agenda {
     ) -> Result<Option<Row>, StorageError> {
         let (first, next) = self.0[chore as usize];
         let row = if first < next { tables.load::<Row>(&keys::chore(chore, first))? } else { None };
-        Ok(row.filter(|row| now.since(row.time) >= chore.delay(topic)))
+        let Some(mut row) = row else { return Ok(None) };
+        row.time = Log(tables).corrected(row.time, now)?;
+        Ok(Some(row).filter(|row| now.since(row.time) >= chore.delay(topic)))
     }
 }
 
@@ -98,7 +110,8 @@ impl Partition {
         let Some(config) = self.config.clone() else { return Ok(Outcome::Done) };
         let mut due = Chore::ALL.map(|_| Vec::new());
         for (chore, items) in Chore::ALL.into_iter().zip(&mut due) {
-            while items.len() < ITEMS_PER_COMMAND
+            let rewrites = chore != Chore::Identities && work.format >= Format::V2;
+            while items.len() < if rewrites { MESSAGES_PER_COMMAND } else { ITEMS_PER_COMMAND }
                 && let Some(row) = self.agenda.due(chore, &config.topic, work.time, work.log.0)?
             {
                 let (first, _) = &mut self.agenda.0[chore as usize];

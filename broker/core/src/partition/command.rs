@@ -7,7 +7,7 @@ use std::{
 };
 
 use millrace_api::{
-    Batch, Epoch, Error, ErrorKind, Offset, Owner, PartitionId, ProducerId, SubscriptionId,
+    Batch, Epoch, Error, ErrorKind, Format, Offset, Owner, PartitionId, ProducerId, SubscriptionId,
     proto::{
         admin::{SubscriptionConfig, TopicConfig},
         broker::Routes,
@@ -15,8 +15,12 @@ use millrace_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Position;
-use crate::{catalog::Home, codec::protobuf, history::History};
+use super::{KeptChange, Miss, Position};
+use crate::{
+    catalog::Home,
+    codec::{format2, protobuf},
+    history::History,
+};
 
 millrace_api::number! {
     /// Counts the changes that the catalog has made to a topic and its subscriptions.
@@ -51,7 +55,7 @@ pub enum Command {
         verdict: Verdict,
         leases: Vec<Lease>,
     },
-    /// Settles messages that the filter refuses.
+    /// Settles messages that the filter refuses, and keeps no trace of them. Format 2 has `Pass` instead.
     Skip {
         subscription: SubscriptionId,
         revision: Revision,
@@ -82,6 +86,24 @@ pub enum Command {
     Tend,
     /// Only for the vault.
     Keys(millrace_api::TopicId, super::KeyChange),
+    #[serde(with = "format2::variant")]
+    Pass(Pass),
+    #[serde(with = "format2::variant")]
+    Kept(KeptChange),
+    /// Goes on deleting settled messages where an earlier command had to stop.
+    #[serde(with = "format2::variant")]
+    Sweep(()),
+    /// Corrects the stamps that lie in the future.
+    #[serde(with = "format2::variant")]
+    Rewind(()),
+}
+
+/// Settles messages that a subscription does not get.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pass {
+    pub subscription: SubscriptionId,
+    pub revision: Revision,
+    pub ranges: Vec<(Range<Offset>, Miss)>,
 }
 
 impl Command {
@@ -92,10 +114,14 @@ impl Command {
             | Self::Remove { .. }
             | Self::Redrive(_)
             | Self::Tend
-            | Self::Keys(..) => None,
+            | Self::Keys(..)
+            | Self::Kept(_)
+            | Self::Sweep(())
+            | Self::Rewind(()) => None,
             Self::Lease { subscription, .. }
             | Self::Settle { subscription, .. }
             | Self::Skip { subscription, .. }
+            | Self::Pass(Pass { subscription, .. })
             | Self::GiveUp { subscription, .. }
             | Self::Purge { subscription, .. }
             | Self::FilterFailed { subscription, .. } => Some(*subscription),
@@ -120,6 +146,9 @@ pub struct Config {
     pub routes: Routes,
     pub retained: bool,
     pub subscriptions: BTreeMap<SubscriptionId, Terms>,
+    /// The cluster's. What commands do differently in a later format, they do from this step on.
+    #[serde(with = "format2::field")]
+    pub format: Format,
 }
 
 impl Config {

@@ -6,7 +6,7 @@
 use millrace_api::{Batch, BatchBuilder, Offset, Row};
 
 use super::{
-    Chunk, Partition, Standing, Work,
+    Cause, Chunk, Partition, Standing, Work,
     agenda::{Chore, Item},
     keys,
 };
@@ -44,7 +44,9 @@ impl Partition {
 
         for progress in self.subscriptions.values_mut() {
             let before = progress.removed();
-            removed.iter().for_each(|offset| progress.remove(*offset..offset.plus(1)));
+            removed
+                .iter()
+                .for_each(|offset| progress.remove(*offset..offset.plus(1), Cause::Compaction, work.format));
             // A schedule cannot take messages out of the middle of its lines, so it begins again.
             if progress.removed() > before {
                 progress.revise();

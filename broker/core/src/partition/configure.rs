@@ -1,11 +1,14 @@
 //! Taking a new configuration from the catalog.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use millrace_api::{Epoch, Offset};
+use millrace_api::{Epoch, Format, Offset};
 
 use super::{Config, Outcome, Partition, Work, keys};
 use crate::tables::{Change, StorageError, Table};
+
+/// A former filter tells what an edit took out of the backlog, for as long as a scan may take to get there.
+const FORMER_FILTERS_STAY_FOR: Duration = Duration::from_secs(24 * 3600);
 
 impl Partition {
     pub(super) fn configure(&mut self, config: Config, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
@@ -17,28 +20,43 @@ impl Partition {
             (self.head.floor, self.head.end) = (config.first_offset, config.first_offset);
             self.gone.insert(Offset(0)..config.first_offset);
         }
-        for (id, _) in self.subscriptions.extract_if(.., |id, _| !config.subscriptions.contains_key(id)) {
+        work.format = config.format;
+        let keeps = config.format >= Format::V2 && config.topic.is_queue();
+        let gone = self.subscriptions.extract_if(.., |id, _| !config.subscriptions.contains_key(id));
+        for (id, progress) in gone.collect::<Vec<_>>() {
             work.changes
                 .0
                 .extend(Table::ALL.map(|table| Change::DeletePrefix(table, keys::subscription(id))));
+            if keeps {
+                self.note_departure(&progress);
+            }
+        }
+        let had_none = self.subscriptions.is_empty();
+        if had_none {
+            self.unkeep_from(Offset(0));
         }
         for (&id, terms) in &config.subscriptions {
             let earlier = self.config.as_ref().and_then(|earlier| earlier.subscriptions.get(&id));
-            let same_filter = earlier.is_some_and(|earlier| {
-                earlier.config.filter_types == terms.config.filter_types
-                    && earlier.config.filter_expression == terms.config.filter_expression
-            });
+            let edited = earlier.filter(|earlier| !earlier.config.has_filter_of(&terms.config));
             let sought = terms
                 .position
                 .as_ref()
                 .filter(|_| earlier.is_none_or(|earlier| earlier.generation != terms.generation));
-            if same_filter && sought.is_none() {
+            if earlier.is_some() && edited.is_none() && sought.is_none() {
                 continue;
             }
+            let edited = edited.filter(|_| config.format >= Format::V2).map(|earlier| earlier.config.clone());
+            // Format 1 takes only the first of several for the first.
+            let is_first = if keeps { had_none } else { self.subscriptions.is_empty() };
             let mut progress = match self.subscriptions.remove(&id) {
                 Some(progress) => progress,
-                None => self.begin(id, &config, work)?,
+                None => self.begin(id, &config, is_first, work)?,
             };
+            if let Some(earlier) = edited {
+                let stale = work.time - config.topic.unmatched_for().max(FORMER_FILTERS_STAY_FOR);
+                progress.passed.note_edit(&earlier, self.head.end, work.time, stale);
+                self.owe_review(&mut progress);
+            }
             if let Some(position) = sought {
                 self.seek(&mut progress, position, &config, work)?;
             }

@@ -71,6 +71,10 @@ impl Partition {
 }
 
 impl Log<'_> {
+    pub fn has_dead_letter(&self, id: SubscriptionId, number: u64) -> Result<bool, StorageError> {
+        Ok(self.0.get(Table::State, &keys::dead_letters(id).number(number))?.is_some())
+    }
+
     /// The numbers of up to `limit` dead letters, from `from` on.
     pub fn dead_letter_numbers(
         &self,

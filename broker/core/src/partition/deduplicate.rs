@@ -22,8 +22,9 @@ impl Log<'_> {
         topic: &TopicConfig,
         now: Time,
     ) -> Result<Option<Original>, StorageError> {
-        let original = self.0.load::<Original>(&keys::identity(identity))?;
-        Ok(original.filter(|original| now.since(original.time) < topic.deduplication_window()))
+        let Some(original) = self.0.load::<Original>(&keys::identity(identity))? else { return Ok(None) };
+        let age = now.since(self.corrected(original.time, now)?);
+        Ok((age < topic.deduplication_window()).then_some(original))
     }
 }
 

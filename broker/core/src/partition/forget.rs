@@ -6,12 +6,14 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use millrace_api::{Offset, proto::admin::TopicType};
+use millrace_api::{Format, Offset, SubscriptionId};
 
-use super::{Log, Outcome, Partition, Work};
+use super::{Cause, Log, Outcome, Partition, Work};
 use crate::tables::StorageError;
 
 const REMEMBERED_EXTENTS: usize = 512;
+/// From format 2 on, a command looks at this many settled messages of a Queue, and leaves the rest to a sweep.
+const MESSAGES_PER_COMMAND: u64 = 16_384;
 
 /// Where the chunks that were last looked at begin, by where they end. That never changes, and scattered
 /// acks ask for it again and again.
@@ -42,8 +44,10 @@ impl Partition {
         let removed = self.head.floor..before.min(self.head.end);
         if !removed.is_empty() {
             self.head.floor = removed.end;
+            self.give_up_kept(removed.clone(), work);
             for progress in self.subscriptions.values_mut() {
-                progress.remove(removed.clone());
+                progress.remove(removed.clone(), Cause::Retention, work.format);
+                progress.passed.all.remove(removed.clone());
                 progress.save(&mut work.changes);
             }
             work.settled.push(removed);
@@ -51,23 +55,45 @@ impl Partition {
         Outcome::Done
     }
 
-    pub(super) fn forget_settled(&mut self, work: &mut Work<'_>) -> Result<(), StorageError> {
-        let queue = self.config.as_ref().is_some_and(|config| config.topic.r#type() == TopicType::Queue);
+    /// The filter of `judge` has just refused what the command has settled.
+    pub(super) fn forget_settled(
+        &mut self,
+        judge: Option<SubscriptionId>,
+        work: &mut Work<'_>,
+    ) -> Result<(), StorageError> {
+        let queue = self.config.as_ref().is_some_and(|config| config.topic.is_queue());
         let limit = if queue && !self.subscriptions.is_empty() { self.head.end } else { self.head.floor };
         let forgettable = |settled: Range<Offset>| {
             let copies = self.copies.within(settled.start.max(limit)..settled.end).map(|(run, _)| run);
             [settled.start..settled.end.min(limit)].into_iter().filter(|run| !run.is_empty()).chain(copies)
         };
-        let mut forgotten = Vec::new();
-        for candidates in work.settled.drain(..).flat_map(forgettable).collect::<Vec<_>>() {
+        let mut candidates: Vec<_> = work.settled.drain(..).flat_map(forgettable).collect();
+        if work.format >= Format::V2 {
+            candidates = merged(candidates);
+        }
+        let (mut forgotten, mut unmatched) = (Vec::new(), Vec::new());
+        let mut budget = if self.keeps_messages() { MESSAGES_PER_COMMAND } else { u64::MAX };
+        'candidates: for candidates in candidates {
             for mut held in self.gone.gaps(candidates).collect::<Vec<_>>() {
-                while let Some(run) = self.first_settled_by_all(held.clone()) {
+                while let Some(mut run) = self.first_settled_by_all(held.clone()) {
+                    if budget == 0 {
+                        self.head.unswept =
+                            Some(self.head.unswept.map_or(run.start, |first| first.min(run.start)));
+                        break 'candidates;
+                    }
+                    // Retention bounds its own commands, and goes by the bytes that they have freed.
+                    let unremoved = run.start.max(self.head.floor).min(run.end);
+                    run.end = run.end.min(Offset(unremoved.0.saturating_add(budget)));
+                    budget -= run.end.0 - unremoved.0;
                     held.start = run.end;
-                    self.gone.insert(run.clone());
-                    forgotten.push(run);
+                    for free in self.not_kept(run, &mut unmatched) {
+                        self.gone.insert(free.clone());
+                        forgotten.push(free);
+                    }
                 }
             }
         }
+        self.keep_unmatched(unmatched, judge, work);
         forgotten.sort_unstable_by_key(|run| run.start);
 
         let mut checked = Offset(0);
@@ -103,4 +129,17 @@ impl Partition {
         }
         None
     }
+}
+
+/// In order, and with no offset twice.
+fn merged(mut runs: Vec<Range<Offset>>) -> Vec<Range<Offset>> {
+    runs.sort_unstable_by_key(|run| run.start);
+    runs.dedup_by(|next, kept| {
+        let joins = next.start <= kept.end;
+        if joins {
+            kept.end = kept.end.max(next.end);
+        }
+        joins
+    });
+    runs
 }

@@ -121,6 +121,25 @@ pub fn erasures() -> Key {
     Key::new(b'f')
 }
 
+/// From format 2 on: what a subscription has passed over.
+pub fn passed(id: SubscriptionId, letter: u8) -> Key {
+    subscription(id).bytes(&[b'p', letter])
+}
+
+/// From format 2 on: what a Queue keeps of that.
+pub fn kept(letter: u8) -> Key {
+    Key::new(b'u').bytes(&[letter])
+}
+
+pub fn arrival(number: u64) -> Key {
+    kept(b'a').number(number)
+}
+
+/// From format 2 on: the corrections of stamps.
+pub fn ceilings() -> Key {
+    Key::new(b't')
+}
+
 fn of_owner(letter: u8, owner: Owner<'_>) -> Key {
     let part = |key: Key, text: &str| key.bytes(&(text.len() as u32).to_be_bytes()).bytes(text.as_bytes());
     [owner.tenant, owner.key.unwrap_or_default()].into_iter().fold(Key::new(letter), part)

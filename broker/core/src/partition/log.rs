@@ -108,11 +108,11 @@ impl Log<'_> {
 
     /// An offset before which every held message was stored before `time`, and from which none was.
     pub fn first_stored_at(&self, time: Time, end: Offset) -> Result<Offset, StorageError> {
-        let (mut low, mut high) = (0, end.0);
+        let (mut low, mut high, ceilings) = (0, end.0, self.ceilings()?);
         while low < high {
             let middle = low + (high - low) / 2;
             match self.chunk_from(Offset(middle))? {
-                Some(chunk) if chunk.stored_at < time => low = chunk.offsets().end.0,
+                Some(chunk) if ceilings.correct(chunk).stored_at < time => low = chunk.offsets().end.0,
                 _ => high = middle,
             }
         }

@@ -3,8 +3,8 @@
 use millrace_api::{Epoch, Offset, SubscriptionId};
 use serde::{Deserialize, Serialize};
 
-use super::{Partition, keys};
-use crate::tables::Changes;
+use super::{Causes, Partition, keys};
+use crate::{codec::format2, tables::Changes};
 
 /// Both the epochs and the offsets rise. An epoch in which nothing was stored has no marker of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,8 +18,12 @@ pub struct Vestige {
     /// It has neither messages nor dead letters.
     pub empty: bool,
     pub end: Offset,
-    /// What retention has removed, for the subscriptions that it has removed any of.
+    /// These two name only the subscriptions that have any.
     pub removed: Vec<(SubscriptionId, u64)>,
+    #[serde(with = "format2::field")]
+    pub causes: Vec<(SubscriptionId, Causes)>,
+    #[serde(with = "format2::field")]
+    pub unmatched_dropped: u64,
 }
 
 impl Markers {
@@ -54,6 +58,11 @@ impl Partition {
                 .map(|(id, progress)| (*id, progress.removed()))
                 .filter(|(_, count)| *count > 0)
                 .collect(),
+            causes: progress()
+                .map(|(id, progress)| (*id, progress.causes()))
+                .filter(|(_, causes)| *causes != Causes::default())
+                .collect(),
+            unmatched_dropped: self.unmatched_dropped(),
         }
     }
 

@@ -15,14 +15,18 @@ mod forget;
 #[cfg(test)]
 mod frozen;
 mod index;
+mod kept;
 mod keys;
 mod log;
 mod markers;
 mod open_chunk;
+mod passed;
 mod position;
 mod producers;
 mod progress;
 mod redrive;
+mod removed;
+mod rewind;
 mod settle;
 mod vault;
 
@@ -30,24 +34,31 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 pub use agenda::{Agenda, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
 pub use command::{
-    Append, Command, Config, Generation, Grant, Lease, Outcome, Redrive, Refusal, Revision, Step, Terms,
-    Verdict,
+    Append, Command, Config, Generation, Grant, Lease, Outcome, Pass, Redrive, Refusal, Revision, Step,
+    Terms, Verdict,
 };
 pub use deduplicate::Original;
 use forget::Extents;
 pub use index::{Conditions, Expectation, Note};
+use kept::Kept;
+pub use kept::{KeptAge, KeptChange};
 pub use log::{Chunk, Log};
 pub use markers::{Markers, Vestige};
-use millrace_api::{Offset, ProducerId, SubscriptionId, Time};
+use millrace_api::{Format, Offset, ProducerId, SubscriptionId, Time};
 pub use open_chunk::{KEPT_BYTES, OpenChunk, detach, gather};
+pub use passed::{FormerFilter, Miss};
 pub use position::Position;
 use producers::Producers;
 pub use progress::{Progress, Standing};
 use redrive::Copies;
+use removed::Cause;
+pub use removed::Causes;
+pub use rewind::Ceilings;
 use serde::{Deserialize, Serialize};
 pub use vault::{DataKey, KeyChange, Vault};
 
 use crate::{
+    codec::format2,
     offset_set::OffsetSet,
     tables::{Changes, StorageError, Tables},
 };
@@ -63,6 +74,7 @@ pub struct Partition {
     markers: Markers,
     agenda: Agenda,
     copies: Copies,
+    kept: Kept,
     producers: Producers,
     subscriptions: BTreeMap<SubscriptionId, Progress>,
 }
@@ -75,8 +87,11 @@ struct Head {
     floor: Offset,
     /// The size of the stored chunks.
     bytes: u64,
-    /// Never falls, whatever the leaders' clocks do, so that the log can be searched by time.
+    /// Falls only by a [rewind], whatever the leaders' clocks do, so that the log can be searched by time.
     last_stored_at: Time,
+    /// From here on there may be settled messages that a command has left for [`Command::Sweep`].
+    #[serde(with = "format2::field")]
+    unswept: Option<Offset>,
 }
 
 /// What a command did.
@@ -93,6 +108,7 @@ pub struct Applied {
 /// What the handling of one command reads and collects.
 struct Work<'a> {
     time: Time,
+    format: Format,
     log: Log<'a>,
     changes: Changes,
     touched: Vec<Offset>,
@@ -113,6 +129,7 @@ impl Partition {
             markers: tables.load(&keys::markers())?.unwrap_or_default(),
             agenda: tables.load(&keys::agenda())?.unwrap_or_default(),
             copies: Copies::load(tables)?,
+            kept: Kept::load(tables)?,
             producers: Producers::load(tables)?,
         })
     }
@@ -125,8 +142,10 @@ impl Partition {
     ) -> Result<Applied, StorageError> {
         let (head, agenda) = (self.head, self.agenda);
         let subscription = command.subscription();
+        let judge = subscription.filter(|_| matches!(command, Command::Pass(_)));
         let mut work = Work {
             time,
+            format: self.format(),
             log: Log(tables),
             changes: Changes::default(),
             touched: Vec::new(),
@@ -153,8 +172,18 @@ impl Partition {
             Command::FilterFailed { subscription, revision, offset, reason } => {
                 self.filter_failed(subscription, revision, offset, &reason, &mut work)?
             }
+            Command::Pass(Pass { subscription, revision, ranges }) => {
+                self.pass(subscription, revision, ranges, &mut work)
+            }
+            Command::Kept(change) => self.change_kept(change, &mut work)?,
+            Command::Sweep(()) => {
+                work.settled.extend(self.head.unswept.take().map(|first| first..self.head.end));
+                Outcome::Done
+            }
+            Command::Rewind(()) => self.rewind(&mut work)?,
         };
-        self.forget_settled(&mut work)?;
+        let concerns_all = !work.settled.is_empty() && self.keeps_messages();
+        self.forget_settled(judge, &mut work)?;
 
         let mut changes = work.changes;
         if self.head != head {
@@ -164,7 +193,10 @@ impl Partition {
             changes.save(keys::agenda(), &self.agenda);
         }
         self.gone.save(keys::gone, &mut changes);
-        if let Some(progress) = subscription.and_then(|id| self.subscriptions.get_mut(&id)) {
+        self.kept.save(&mut changes);
+        if concerns_all {
+            self.subscriptions.values_mut().for_each(|progress| progress.save(&mut changes));
+        } else if let Some(progress) = subscription.and_then(|id| self.subscriptions.get_mut(&id)) {
             progress.save(&mut changes);
         }
         Ok(Applied { outcome, changes, touched: subscription.map(|id| (id, work.touched)) })
@@ -172,6 +204,19 @@ impl Partition {
 
     pub fn config(&self) -> Option<&Arc<Config>> {
         self.config.as_ref()
+    }
+
+    pub fn format(&self) -> Format {
+        self.config.as_ref().map(|config| config.format).unwrap_or_default()
+    }
+
+    pub fn needs_sweep(&self) -> bool {
+        self.head.unswept.is_some()
+    }
+
+    /// Whether it is a Queue that [keeps](kept) what no subscription matches.
+    fn keeps_messages(&self) -> bool {
+        self.format() >= Format::V2 && self.config.as_ref().is_some_and(|config| config.topic.is_queue())
     }
 
     /// The next message's offset.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use millrace_api::{Offset, PartitionId, Start, SubscriptionId, Time, proto::admin::TopicType};
+use millrace_api::{Format, Offset, PartitionId, Start, SubscriptionId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Partition, Progress, Work};
+use super::{Cause, Config, Partition, Progress, Work};
 use crate::{offset_set::OffsetSet, tables::StorageError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,22 +32,33 @@ impl From<Start> for Position {
 }
 
 impl Partition {
-    /// The progress of a new subscription.
+    /// The progress of a new subscription. It `is_first` if the topic had none.
     pub(super) fn begin(
-        &self,
+        &mut self,
         id: SubscriptionId,
         config: &Config,
+        is_first: bool,
         work: &Work<'_>,
     ) -> Result<Progress, StorageError> {
-        let queue = config.topic.r#type() == TopicType::Queue;
-        let default = if queue { Start::Latest } else { Start::Earliest };
-        let start = match config.subscriptions[&id].config.start.parse().unwrap_or(default) {
+        let queue = config.topic.is_queue();
+        let written = config.subscriptions[&id].config.start.parse().ok();
+        let start = match written.unwrap_or(if queue { Start::Latest } else { Start::Earliest }) {
             // Passing over what has been waiting for a first subscription would delete it.
-            Start::Latest if queue && self.subscriptions.is_empty() => Start::Earliest,
+            Start::Latest if queue && is_first => Start::Earliest,
             start => start,
         };
         let (first, not_before) = self.resolve(&start.into(), config, work)?.unwrap_or_default();
-        Ok(Progress::new(id, self.settled_from(id, first), not_before))
+        let mut progress = Progress::new(id, self.settled_from(id, first), not_before);
+        if queue && config.format >= Format::V2 {
+            let passed = &mut progress.passed;
+            self.held(self.head.floor..first).for_each(|run| passed.all.insert(run));
+            self.copies.within(Offset(0)..first).for_each(|(run, _)| _ = passed.all.remove(run));
+            (passed.bounds.first, passed.bounds.review_before) =
+                (written.map_or(Offset(0), |_| first), first);
+            self.unkeep_from(first);
+            self.owe_review(&mut progress);
+        }
+        Ok(progress)
     }
 
     /// No lease is out: the catalog has waited for that.
@@ -59,7 +70,15 @@ impl Partition {
         work: &mut Work<'_>,
     ) -> Result<(), StorageError> {
         let Some((first, not_before)) = self.resolve(to, config, work)? else { return Ok(()) };
-        if config.topic.r#type() == TopicType::Queue {
+        if config.format >= Format::V2 {
+            let passed_over = progress.unsettled(Offset(0)..first).map(|run| run.end.0 - run.start.0).sum();
+            progress.count_removed(Cause::Seek, passed_over, config.format);
+        }
+        if config.topic.is_queue() {
+            if config.format >= Format::V2 {
+                progress.passed.bounds.first = progress.passed.bounds.first.max(first);
+                progress.give_up_withheld(Offset(0)..first, work);
+            }
             progress.settle(Offset(0)..first);
             progress.tally.not_before = not_before;
         } else {

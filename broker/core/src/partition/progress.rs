@@ -6,12 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use millrace_api::{Offset, SubscriptionId, Time};
+use millrace_api::{Format, Offset, SubscriptionId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Lease, Revision, keys};
+use super::{Cause, Causes, Grant, Lease, Revision, keys, passed::Passed};
 use crate::{
     bitmap::Bitmap,
+    codec::format2,
     offset_set::OffsetSet,
     tables::{Changes, StorageError, Tables},
 };
@@ -29,6 +30,7 @@ pub struct Progress {
     first_leases: Bitmap,
     /// The other unsettled messages that have been tried.
     tries: BTreeMap<Offset, Tries>,
+    pub(super) passed: Passed,
     pub(super) tally: Tally,
     saved_tally: Option<Tally>,
     dirty: BTreeSet<u64>,
@@ -78,6 +80,8 @@ pub(super) struct Tally {
     pub dead_letters: u64,
     pub dead_letter_bytes: u64,
     pub removed: u64,
+    #[serde(with = "format2::field")]
+    pub causes: Causes,
 }
 
 impl Progress {
@@ -136,6 +140,10 @@ impl Progress {
             .map(|tries| (tries.failures, tries.reason.to_string()))
     }
 
+    pub(super) fn is_given_up(&self, offset: Offset) -> bool {
+        self.tries.get(&offset).is_some_and(|tries| tries.given_up)
+    }
+
     pub fn next_dead_letter(&self) -> u64 {
         self.tally.next_dead_letter
     }
@@ -164,6 +172,10 @@ impl Progress {
         self.tally.removed
     }
 
+    pub fn causes(&self) -> Causes {
+        self.tally.causes
+    }
+
     /// Whether the message of `lease` has gone out again since, as far as can be known.
     pub fn is_stale(&self, lease: Lease) -> bool {
         match self.tries.get(&lease.offset) {
@@ -180,6 +192,7 @@ impl Progress {
             settled,
             first_leases: Bitmap::default(),
             tries: BTreeMap::new(),
+            passed: Passed::default(),
             tally: Tally { not_before, ..Tally::default() },
             saved_tally: None,
             dirty: BTreeSet::new(),
@@ -242,7 +255,7 @@ impl Progress {
     }
 
     /// Settles all of `range` that is not out, and counts it as removed.
-    pub(super) fn remove(&mut self, mut range: Range<Offset>) {
+    pub(super) fn remove(&mut self, mut range: Range<Offset>, cause: Cause, format: Format) {
         let before = self.settled.len();
         let is_out = |offset: &Offset| matches!(self.standing(*offset), Standing::Leased { .. });
         for offset in self.tried_within(range.clone()).filter(is_out).collect::<BTreeSet<_>>() {
@@ -250,7 +263,14 @@ impl Progress {
             range.start = offset.plus(1);
         }
         self.settle(range);
-        self.tally.removed += self.settled.len() - before;
+        self.count_removed(cause, self.settled.len() - before, format);
+    }
+
+    pub(super) fn count_removed(&mut self, cause: Cause, count: u64, format: Format) {
+        self.tally.removed += count;
+        if format >= Format::V2 {
+            self.tally.causes.add(cause, count);
+        }
     }
 
     /// Recalls the leases behind `offset`, and gives their offsets.
@@ -286,6 +306,7 @@ impl Progress {
         let id = self.id;
         self.settled.save(|| keys::settled(id), changes);
         self.first_leases.save(|| keys::first_leases(id), changes);
+        self.passed.save(id, changes);
         if self.saved_tally.replace(self.tally) != Some(self.tally) {
             changes.save(keys::tally(id), &self.tally);
         }
@@ -304,6 +325,7 @@ impl Progress {
             .saved_tally
             .ok_or_else(|| StorageError::Damaged(format!("subscription {id} has no progress")))?;
         progress.first_leases = Bitmap::load(&keys::first_leases(id), tables)?;
+        progress.passed = Passed::load(id, tables)?;
         let pieces = tables.load_all::<Vec<(Offset, Tries)>>(&keys::tries(id))?;
         progress.tries = pieces.into_iter().flat_map(|(_, tries)| tries).collect();
         Ok(progress)

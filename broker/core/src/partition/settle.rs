@@ -5,7 +5,9 @@ use std::{ops::Range, time::Duration};
 use millrace_api::{Offset, SubscriptionId, proto::admin::SubscriptionConfig};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Lease, Outcome, Partition, Progress, Refusal, Revision, Standing, Verdict, Work, dead_letters};
+use super::{
+    Cause, Lease, Outcome, Partition, Progress, Refusal, Revision, Standing, Verdict, Work, dead_letters,
+};
 use crate::tables::StorageError;
 
 impl Partition {
@@ -122,6 +124,20 @@ impl Partition {
         Ok(Outcome::Counted(count))
     }
 
+    /// Whether ending the message's lease with `verdict` may copy it to the dead letters.
+    pub fn may_dead_letter(&self, id: SubscriptionId, offset: Offset, verdict: &Verdict) -> bool {
+        let config = self.config.as_ref().and_then(|config| config.subscriptions.get(&id));
+        let Some((terms, progress)) = config.zip(self.progress(id)) else { return false };
+        let exhausted = match verdict {
+            Verdict::Ack | Verdict::Remove => return false,
+            Verdict::Reject { .. } => true,
+            Verdict::Nack { .. } => progress.next_grant(offset).attempt >= terms.config.max_attempts,
+            Verdict::Release { .. } => false,
+        };
+        !progress.is_settled(offset)
+            && ((exhausted && !terms.config.keep_retrying) || progress.is_given_up(offset))
+    }
+
     fn subscriber(&mut self, id: SubscriptionId) -> Option<Subscriber<'_>> {
         let config = &self.config.as_ref()?.subscriptions.get(&id)?.config;
         Some(Subscriber { config, floor: self.head.floor, progress: self.subscriptions.get_mut(&id)? })
@@ -152,7 +168,7 @@ impl Subscriber<'_> {
         match (self.progress.standing(offset), verdict) {
             (Standing::Settled, _) | (Standing::Due(_), Verdict::Nack { .. } | Verdict::Release { .. }) => {}
             (_, Verdict::Remove) => {
-                self.progress.tally.removed += 1;
+                self.progress.count_removed(Cause::Erasure, 1, work.format);
                 self.mark_settled(offset, work);
             }
             (_, Verdict::Ack) => self.mark_settled(offset, work),
@@ -210,7 +226,7 @@ impl Subscriber<'_> {
         if tries.given_up {
             return self.dead_letter(offset, work);
         } else if offset < self.floor {
-            self.progress.tally.removed += 1;
+            self.progress.count_removed(Cause::Retention, 1, work.format);
             self.mark_settled(offset, work);
         } else {
             work.touched.push(offset);

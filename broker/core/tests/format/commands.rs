@@ -233,6 +233,7 @@ fn topic(kind: &str, dice: &mut Dice) -> TopicConfig {
         compaction: kind == "compacted",
         entity_streams: kind == "entities",
         subject_attribute: if kind == "queue" { "key" } else { "" }.into(),
+        ..TopicConfig::default()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use millrace_api::{ErrorKind, Result, Time, TopicId};
+use millrace_api::{ErrorKind, Result, TopicId};
 use millrace_core::catalog::{Catalog, ChangeProgress, Command, Topic};
 
 use super::{CatalogReplica, Office};
@@ -98,7 +98,8 @@ async fn expire(replica: &CatalogReplica, catalog: &Catalog) {
     if let Some(office) = replica.office.lock().as_mut() {
         office.members.retain(|&id, _| catalog.subscription_by_id(id).is_some());
     }
-    if catalog.next_expiry().is_some_and(|time| time <= Time::now())
+    let clock = replica.raft.clock();
+    if catalog.is_expiry_due(clock.time(), |age| clock.cutoff(age))
         && let Err(error) = replica.propose(Command::Expire).await
     {
         tracing::debug!(%error, "expiry has to wait");

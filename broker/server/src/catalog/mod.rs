@@ -12,7 +12,7 @@ use std::{
 };
 
 pub use leader::lead;
-use millrace_api::{ErrorKind, Format, Result, SubscriptionId, Time, proto::admin::Change};
+use millrace_api::{ErrorKind, Format, Result, SubscriptionId, proto::admin::Change};
 use millrace_core::{
     catalog::{Catalog, Command, Entry, NodeId, ReplicaId},
     members::Members,
@@ -114,8 +114,12 @@ impl CatalogReplica {
         if self.raft.format() < Format::V2 {
             return self.commit(command.into()).await;
         }
+        if self.current().format < self.raft.format() && !matches!(command, Command::Finalize(_)) {
+            // Or a new cluster's first topics would begin in format 1.
+            self.commit(Command::Finalize(self.raft.format()).into()).await?;
+        }
         let _turn = if command.may_place() { Some(self.placing.lock().await) } else { None };
-        self.commit(self.current().decide(Time::now(), command, &self.away())).await
+        self.commit(self.current().decide(self.raft.clock().time(), command, &self.away())).await
     }
 
     async fn commit(&self, entry: Entry) -> Result<Vec<Change>> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, future::try_join_all, stream};
-use millrace_api::{Epoch, Result, Time};
+use millrace_api::{Epoch, Result};
 use millrace_core::catalog::Topic;
 
 use crate::{
@@ -40,7 +40,7 @@ async fn tidy(node: &Node, topic: &Topic) -> Result<()> {
     };
     let vestiges =
         try_join_all(topic.in_use().map(|placement| ask(placement.id)).collect::<Vec<_>>()).await?;
-    match topic.plan_tidy(vestiges, Time::now()) {
+    match topic.plan_tidy(vestiges, node.clock().time()) {
         Some(command) => node.catalog.propose(command).await.map(drop),
         None => Ok(()),
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
-use millrace_api::Name;
+use millrace_api::{Name, proto::v1::TopicStatus};
 use millrace_core::catalog::{Catalog, Subscription};
 use prometheus_client::{
     metrics::{
@@ -11,6 +11,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use tokio::runtime::Handle;
 
 use super::Labels;
 use crate::{node::Node, partition::Backlog, store::GroupId};
@@ -23,21 +24,27 @@ pub async fn register(node: &Node, catalog: &Catalog, registry: &mut Registry) {
     of_node(node, catalog, registry);
     let mut gauges = Gauges { registry, families: BTreeMap::new() };
     for topic in catalog.declared_topics() {
-        let sizes: Vec<_> =
-            node.partitions_of(topic.id).iter().filter_map(|replica| replica.size_now().ok()).collect();
-        let labels = labels("topic", &topic.name);
-        gauges.set(
-            "topic_messages",
-            "Messages in the log",
-            &labels,
-            sizes.iter().map(|size| size.0 as f64).sum(),
-        );
-        gauges.set(
-            "topic_bytes",
-            "Their size on one replica",
-            &labels,
-            sizes.iter().map(|size| size.1 as f64).sum(),
-        );
+        let mut size = TopicStatus::default();
+        node.partitions_of(topic.id)
+            .iter()
+            .filter_map(|replica| replica.size_now().ok())
+            .for_each(|one| size.absorb(one));
+        for (name, help, value) in [
+            ("topic_messages", "Messages in the log", size.messages),
+            ("topic_bytes", "Their size on one replica", size.bytes),
+            (
+                "topic_unmatched_messages",
+                "Messages that a Queue keeps although no subscription matches them",
+                size.unmatched,
+            ),
+            (
+                "topic_unmatched_dropped_messages",
+                "Such messages that it has given up",
+                size.unmatched_dropped,
+            ),
+        ] {
+            gauges.set(name, help, &labels("topic", &topic.name), value as f64);
+        }
     }
     for subscription in catalog.subscriptions.values().filter(|known| known.retained_until.is_none()) {
         of_subscription(node, catalog, subscription, &mut gauges).await;
@@ -62,10 +69,17 @@ fn of_node(node: &Node, catalog: &Catalog, registry: &mut Registry) {
         ("disk_available_bytes", "What is free on the volume", Some(available)),
         ("disk_size_bytes", "The volume's size", Some(size)),
         ("disk_full", "1 while publishes are refused for lack of room", Some(disk.is_full().into())),
+        (
+            "tasks",
+            "Tasks that this broker has running",
+            Some(Handle::current().metrics().num_alive_tasks() as u64),
+        ),
         ("certificate_expiry_timestamp_seconds", "When this broker's certificate ends", expiry),
     ] {
         value.inspect(|value| registry.register(name, help, ConstGauge::new(*value as f64)));
     }
+    let help = "How far the machine's clock is ahead of the time that this broker goes by";
+    registry.register("clock_offset_seconds", help, ConstGauge::new(node.clock().offset()));
 }
 
 async fn of_subscription(

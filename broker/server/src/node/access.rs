@@ -62,7 +62,7 @@ impl Node {
     pub fn identify(&self, token: Option<&str>, is_broker: bool) -> Result<Caller> {
         match (&self.options.token_keys, token) {
             (Some(keys), Some(token)) => {
-                keys.current(&self.catalog.current())?.verify(token, Time::now()).map(Caller::Account)
+                keys.current(&self.catalog.current())?.verify(token, wall_clock()).map(Caller::Account)
             }
             (Some(_), None) if !is_broker => Err(ErrorKind::Unauthenticated.because(
                 "send a ServiceAccount token with the audience millrace, as Authorization: Bearer or with --token-file",
@@ -98,8 +98,13 @@ impl Node {
     fn check(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
         let catalog = self.catalog.current();
         if let (Caller::Account(account), Some(keys)) = (caller, &self.options.token_keys) {
-            keys.current(&catalog)?.vouch_for(account, Time::now())?;
+            keys.current(&catalog)?.vouch_for(account, wall_clock())?;
         }
         catalog.authorize(caller, right, object)
     }
+}
+
+#[expect(clippy::disallowed_methods, reason = "a token's issuer goes by the wall clock, and no data does")]
+fn wall_clock() -> Time {
+    Time::now()
 }

@@ -107,6 +107,11 @@ impl Node {
             Request::Propose(command) => self.catalog.submit(command, false).await?,
             Request::Configure { group, config } => self.partition(group)?.configure(config).await?,
             Request::TakeOver { group, replica } => self.raft(group, replica.id)?.take_over().await?,
+            Request::Time(()) => return Ok(Response::Time(self.clock().reading())),
+            Request::Census(notice) => return Ok(Response::Census(self.take_census(&notice).await)),
+            Request::Kept((group, request)) => {
+                return self.partition(group)?.answer_on_kept(request).await.map(Response::Kept);
+            }
             Request::IsDueToFinalize(format) => self.check_due(format)?,
             Request::RaiseFormat(format) => {
                 let file = self.store.format().clone();

@@ -115,6 +115,7 @@ impl Node {
             None => {
                 let main = self.store.clone();
                 let store = blocking(move || main.open_keys(&dir, memory)).await?;
+                super::check_whole(&store, &self.options, "keys/")?;
                 self.store
                     .commit(vec![Write::Put(
                         Column::Node,

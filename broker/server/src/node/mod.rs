@@ -7,6 +7,7 @@ mod housekeeping;
 mod join;
 mod readiness;
 mod recover;
+mod timekeeping;
 mod upgrade;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -16,18 +17,22 @@ use futures::{FutureExt, future::join_all};
 use millrace_api::{ErrorKind, Format, Result, TopicId};
 use millrace_core::{dispatch::Budget, tables::StorageError};
 use parking_lot::{Mutex, RwLock};
-use tokio::{net::TcpListener, sync::Notify};
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, Semaphore},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Options,
     catalog::CatalogReplica,
+    clock::NodeClock,
     erasure::Keyring,
     metrics::Metrics,
     partition::{PartitionReplica, Shelf},
     peer::{self, Peers},
     raft::{Copier, Host, Raft},
-    store::{GroupId, Store, blocking},
+    store::{GroupId, Store, WITNESS_FILE, blocking},
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
@@ -42,6 +47,8 @@ pub struct Node {
     pub host: Host,
     pub budget: Budget,
     pub shelf: Arc<Shelf>,
+    /// A turn for each entry that copies much to the dead letters.
+    pub copying: Arc<Semaphore>,
     pub metrics: Metrics,
     pub keyring: Keyring,
     /// The store of erasure keys, once this node has had a replica of them.
@@ -60,15 +67,18 @@ impl Node {
     pub async fn start(options: Options, listener: Option<TcpListener>) -> Result<Arc<Self>, StorageError> {
         let (dir, memory) = (options.data_dir.clone(), options.memory);
         let store = blocking(move || Store::open(&dir, memory)).await?;
+        check_whole(&store, &options, "")?;
         let peers = join::identify(&store, &options).await?;
         let copier = Arc::new(Copier::new(options.copy_bytes_per_second));
-        let host = Host { store: store.clone(), peers: peers.clone(), copier };
+        let clock = Arc::new(NodeClock::load(&store).await?);
+        let host = Host { store: store.clone(), peers: peers.clone(), copier, clock };
         let catalog = CatalogReplica::start(host.clone()).await?;
         let last_registered = catalog.current().nodes.get(&peers.own).map(|record| Format(record.format));
         let node = Arc::new(Self {
             run_time: upgrade::RunTime::load(&store, last_registered).await?,
             budget: Budget::new(options.memory as usize / 6),
             shelf: Shelf::new(options.memory as usize / 32),
+            copying: Arc::new(Semaphore::new((options.memory >> 27).clamp(1, 8) as usize)),
             metrics: Metrics::new(),
             keyring: Keyring::new(options.memory / 16),
             vault: Default::default(),
@@ -98,6 +108,7 @@ impl Node {
             node.catalog.raft.while_leading(|term| crate::catalog::lead(&node, term)).await;
             Ok(())
         });
+        node.spawn(Self::keep_time);
         node.spawn(Self::belong);
         node.spawn(Self::count_run_time);
         node.spawn(Self::spread_format);
@@ -110,6 +121,10 @@ impl Node {
         Ok(node)
     }
 
+    pub fn clock(&self) -> &NodeClock {
+        &self.host.clock
+    }
+
     pub fn partition(&self, group: GroupId) -> Result<Arc<PartitionReplica>> {
         let replica = self.partitions.read().get(&group).cloned();
         replica.ok_or_else(|| ErrorKind::Moved.because(format!("this node does not have {group}")))
@@ -117,6 +132,13 @@ impl Node {
 
     pub fn partitions_of(&self, topic: TopicId) -> Vec<Arc<PartitionReplica>> {
         self.partitions.read().range(GroupId::of(topic)).map(|(_, replica)| replica.clone()).collect()
+    }
+
+    /// The topic's partitions that may hold messages, wherever they are.
+    pub fn groups_of(&self, topic: TopicId) -> Vec<GroupId> {
+        let catalog = self.catalog.current();
+        let placements = catalog.topic_by_id(topic).into_iter().flat_map(|topic| topic.in_use());
+        placements.map(|placement| GroupId { topic, partition: placement.id }).collect()
     }
 
     /// Has other nodes lead all that this one does, as far as there are any that can.
@@ -162,5 +184,22 @@ impl Node {
                 store.fail(error);
             }
         });
+    }
+}
+
+/// A node with peers mends what its store has lost. One that stands alone cannot. `folder` is where the store is.
+fn check_whole(store: &Store, options: &Options, folder: &str) -> Result<(), StorageError> {
+    match store.shortfall() {
+        Some(shortfall) if options.peer_address.is_empty() => Err(StorageError::Foreign(format!(
+            "{shortfall}, so messages that were confirmed then may be missing. Restore the directory from a \
+             backup, or delete {folder}{WITNESS_FILE} from it to go on without them"
+        ))),
+        Some(shortfall) => {
+            tracing::warn!(
+                "{shortfall}. This broker does not vote until the others have brought it up to date"
+            );
+            Ok(())
+        }
+        None => Ok(()),
     }
 }

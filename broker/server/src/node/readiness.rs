@@ -8,7 +8,7 @@ use std::{
 use millrace_core::catalog::{Catalog, NodeState, Phase};
 
 use super::Node;
-use crate::store::GroupId;
+use crate::store::{GroupId, Store, WITNESS_FILE};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// A partition that finds no leader in this time has lost its majority, which is not this node's to mend.
@@ -26,7 +26,31 @@ impl Node {
             waiting_for(&obstacle);
             tokio::time::sleep(LOOK_EVERY).await;
         }
+        for store in self.stores().filter(|store| store.shortfall().is_some()) {
+            tracing::info!("the other brokers have made up for what the write-ahead log had lost");
+            // It is only tried again after the next start.
+            let _ = store.clear_shortfall();
+        }
         self.peers.announce(|report| report.ready = true);
+    }
+
+    fn stores(&self) -> impl Iterator<Item = &Store> {
+        [&self.store].into_iter().chain(self.vault.get())
+    }
+
+    /// What keeps a node that has lost synced writes from counting on its replicas again.
+    fn doubt(&self, catalog: &Catalog, synced: bool) -> Option<String> {
+        let shortfall = self.stores().find_map(Store::shortfall)?;
+        let in_doubt =
+            |group: &GroupId| self.partition(*group).map_or(true, |replica| replica.raft.is_in_doubt());
+        let group = match self.catalog.raft.is_in_doubt() || !synced {
+            true => GroupId::CATALOG,
+            false => self.wanted(catalog).into_keys().find(in_doubt)?,
+        };
+        Some(format!(
+            "another broker to bring {group} up to date, since {shortfall}. If none can, accept the loss: stop \
+             this broker, delete {WITNESS_FILE} from its data directory, and start it again"
+        ))
     }
 
     /// `leaderless` keeps since when each group has had no leader.
@@ -39,7 +63,11 @@ impl Node {
         if self.peers.cluster.get().is_none() {
             return Some(self.seeking.lock().clone());
         }
-        if !synced || !catalog.knows(&self.record()) {
+        let reports = self.peers.reports();
+        if let Some(obstacle) = self.doubt(catalog, synced) {
+            return Some(obstacle);
+        }
+        if !synced || !catalog.knows(&self.record()) || reports.leader(GroupId::CATALOG).is_none() {
             return Some(
                 "a majority of the catalog's brokers; if it is lost for good, run `millrace recover`".into(),
             );
@@ -47,7 +75,6 @@ impl Node {
         if !self.catalog.raft.votes() && self.catalog.wanted_voters(catalog).contains(&self.peers.own) {
             return Some("its vote in the catalog".into());
         }
-        let reports = self.peers.reports();
         for group in catalog.placements().map(|(topic, p)| GroupId { topic: topic.id, partition: p.id }) {
             match reports.leader(group) {
                 Some(_) => _ = leaderless.remove(&group),

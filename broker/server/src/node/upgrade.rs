@@ -26,6 +26,7 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const WAIT_FOR_PARTITIONS: Duration = Duration::from_secs(4);
 /// A restart loses at most this much of the time that the node has run.
 const SAVE_EVERY: Duration = Duration::from_secs(10);
 const RUN_TIME: &[u8] = b"run time";
@@ -80,6 +81,11 @@ impl Node {
         let catalog = self.catalog.current();
         let members = catalog.nodes.values().filter(|node| node.state.is_member()).cloned();
         try_join_all(members.map(confirm).collect::<Vec<_>>()).await?;
+        // The partitions hear of it with their next step. One without a leader follows when it has one.
+        let mut catalogs = self.catalog.watch();
+        let stepped =
+            catalogs.wait_for(|catalog| catalog.topics.values().all(|topic| topic.confirmed >= topic.step));
+        let _ = timeout(WAIT_FOR_PARTITIONS, stepped).await;
         Ok(FinalizeResponse { format: Format::NEWEST.0.into(), raised })
     }
 

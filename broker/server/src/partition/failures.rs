@@ -12,6 +12,8 @@ use super::PartitionReplica;
 
 /// A page ends after this many, even if none of them was wanted.
 const LOOKED_AT_PER_PAGE: usize = 10_000;
+/// A page of numbers stands for this many times the bytes of an answer, so that one call can act on it in time.
+const COPIED_PER_ANSWERED: usize = 16;
 
 impl PartitionReplica {
     pub async fn inspect(self: Arc<Self>, request: InspectRequest) -> Result<InspectResponse> {
@@ -44,7 +46,10 @@ impl PartitionReplica {
                 break;
             }
             if request.numbers_only {
-                page.failures.push(Failure { number, ..Failure::default() });
+                if let Some(size) = self.size_of_failure(id, request.failing, number)? {
+                    bytes += size / COPIED_PER_ANSWERED;
+                    page.failures.push(Failure { number, ..Failure::default() });
+                }
             } else if let Some((attempts, reason, message)) = self.failure(id, request.failing, number)? {
                 let owner = config.topic.owner(message.attributes());
                 if request.tenant.as_deref().is_none_or(|tenant| tenant == owner.tenant)
@@ -57,6 +62,17 @@ impl PartitionReplica {
             }
         }
         Ok(page)
+    }
+
+    /// The bytes that acting on it copies. `None` if it is there no longer.
+    fn size_of_failure(&self, id: SubscriptionId, failing: bool, number: u64) -> Result<Option<usize>> {
+        if !failing {
+            return Ok(Log(&self.tables).has_dead_letter(id, number)?.then_some(0));
+        }
+        self.as_leader(|partition, office, _| {
+            partition.progress(id)?.failure(Offset(number))?;
+            Some(office.schedule.dispatcher(id)?.size_of(Offset(number)).unwrap_or(limits::DATA_BYTES))
+        })
     }
 
     /// Its attempts, its reason and the message. `None` if it is there no longer.

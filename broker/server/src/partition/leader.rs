@@ -14,7 +14,7 @@ use millrace_core::{
     tables::StorageError,
 };
 
-use super::{Office, PartitionReplica, now, retention, steward};
+use super::{Office, PartitionReplica, retention, steward};
 use crate::{
     node::Node,
     peer::{Request, Response},
@@ -35,6 +35,8 @@ pub async fn lead(replica: &Arc<PartitionReplica>, node: &Node, term: Term) {
         ended = run(replica, node, term) => tracing::debug!(?ended, "stopped leading {}", replica.group()),
         () = steward::look_after(replica, &node.catalog) => {}
         () = retention::apply(replica, &node.peers) => {}
+        () = super::kept::look_after(replica, node) => {}
+        () = super::ahead::correct(replica) => {}
         () = super::upkeep::keep_up(replica) => {}
         () = crate::erasure::vault::follow_topics(replica, &node.catalog), if replica.group() == crate::store::GroupId::VAULT => {}
     }
@@ -51,7 +53,7 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Term) -> Result
         }
         let (commands, questions, timeout, retry_fell_due) =
             replica.as_leader(|partition, Office { schedule, .. }, _| {
-                let now = now();
+                let now = replica.now();
                 let due = schedule.poll_timeout(now) == Some(Duration::ZERO);
                 (
                     schedule.poll_commands(partition, now),
@@ -63,7 +65,7 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Term) -> Result
         if scanning || retry_fell_due {
             replica.machine.news.notify_waiters();
         }
-        proposals.extend(commands.into_iter().map(|command| replica.propose_in(term.clone(), command)));
+        proposals.extend(commands.into_iter().map(|command| replica.carry_out(term.clone(), command)));
         answers.extend(questions.into_iter().map(|question| ask(replica, node, question)));
         if scanning {
             // For the other duties, which share this task.
@@ -74,7 +76,7 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Term) -> Result
             // A command fails only when the term has ended or its subscription has gone.
             Some(_) = proposals.next() => {}
             Some((question, clearance)) = answers.next() => {
-                replica.as_leader(|partition, office, _| office.schedule.handle_clearance(partition, question, clearance, now()))?;
+                replica.as_leader(|partition, office, _| office.schedule.handle_clearance(partition, question, clearance, replica.now()))?;
                 replica.machine.news.notify_waiters();
             }
             () = std::future::ready(()), if scanning => {}
@@ -104,7 +106,7 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageE
             if let Some(scanned) = scan.run(Log(&replica.tables))? {
                 // If the term has ended, there is no schedule left to add to.
                 let _ = replica.as_leader(|partition, office, _| {
-                    office.schedule.handle_scanned(partition, scanned, now())
+                    office.schedule.handle_scanned(partition, scanned, replica.now())
                 });
             }
         }
@@ -119,7 +121,7 @@ struct InOffice<'a>(&'a PartitionReplica);
 impl<'a> InOffice<'a> {
     fn take(replica: &'a PartitionReplica, node: &Node, term: Term) -> Self {
         let mut state = replica.machine.state.lock();
-        let schedule = Schedule::new(&state.partition, node.budget.clone(), now());
+        let schedule = Schedule::new(&state.partition, node.budget.clone(), replica.now());
         state.office = Some(Office {
             term,
             schedule,

@@ -16,7 +16,7 @@ use millrace_core::{
 };
 use tokio::sync::oneshot;
 
-use super::{PartitionReplica, now};
+use super::PartitionReplica;
 use crate::{node::Node, raft::Term};
 
 #[derive(Clone, Copy, Debug)]
@@ -163,8 +163,13 @@ impl PartitionReplica {
         let picked = self.as_leader(|partition, office, _| {
             let dispatcher = office.schedule.dispatcher(query.subscription)?;
             let max = max.min(query.most(dispatcher.follows_log()));
-            let picks =
-                dispatcher.pick(query.worker, max, budget, partition.progress(query.subscription)?, now());
+            let picks = dispatcher.pick(
+                query.worker,
+                max,
+                budget,
+                partition.progress(query.subscription)?,
+                self.now(),
+            );
             (!picks.is_empty()).then(|| (self.clone(), office.term.clone(), picks))
         });
         picked.ok()?
@@ -198,12 +203,7 @@ impl PartitionReplica {
     ) -> Result<()> {
         let lease = |record: &Record| Lease { offset: Offset(record.offset), handout: record.handout };
         if !records.is_empty() {
-            self.propose(Command::Settle {
-                subscription,
-                verdict,
-                leases: records.iter().map(lease).collect(),
-            })
-            .await?;
+            self.settle(subscription, verdict, records.iter().map(lease).collect()).await?;
         }
         Ok(())
     }

@@ -1,13 +1,19 @@
 //! Keeping a subscription's `limits` together with the topic's other partitions.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::join_all;
-use millrace_api::{SubscriptionId, proto::admin::SubscriptionConfig};
-use millrace_core::dispatch::{Claim, Picks};
+use millrace_api::{Format, PartitionId, SubscriptionId, TopicId, proto::admin::SubscriptionConfig};
+use millrace_core::{
+    catalog::NodeId,
+    dispatch::{Claim, Picks},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{PartitionReplica, now};
+use super::{Office, PartitionReplica};
 use crate::{
     node::Node,
     peer::{Report, Request, Response},
@@ -25,6 +31,14 @@ pub struct Notice {
     claims: Vec<Claim>,
     /// The messages go out. Otherwise it asks what the others have out.
     spent: bool,
+}
+
+/// What a node's partitions have out, for each claim of a [`Notice`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Census {
+    held: Vec<u32>,
+    /// The partitions that have been counted, and that the node has since made sure it leads.
+    covers: Vec<PartitionId>,
 }
 
 pub fn has_limits(config: &SubscriptionConfig) -> bool {
@@ -51,76 +65,89 @@ pub async fn agree(
         spent,
     };
     if terms.in_flight_per_tenant > 0 {
-        let notice = notice(picks, false);
-        let (mut held, answers) = (node.hear(&notice), tell_other_nodes(node, notice).await);
-        let unheard = unheard_leases(node, replica, subscription, &answers);
-        for (index, held) in held.iter_mut().enumerate() {
-            *held += unheard + answers.iter().filter_map(|(_, more)| more.get(index)).sum::<u32>();
-        }
+        let held = held_elsewhere(node, &notice(picks, false)).await;
         // If the term has ended, so have the picks.
         let _ = replica.as_leader(|partition, office, _| {
             let dispatcher = office.schedule.dispatcher(subscription)?;
             partition
                 .progress(subscription)
-                .map(|progress| dispatcher.cut(picks, &held, fastrand::f64(), progress, now()))
+                .map(|progress| dispatcher.cut(picks, &held, fastrand::f64(), progress, replica.now()))
         });
     }
     if terms.per_second > 0 || terms.per_tenant_per_second > 0 {
         let (node, notice) = (node.clone(), notice(picks, true));
         node.hear(&notice);
-        tokio::spawn(async move { tell_other_nodes(&node, notice).await });
+        tokio::spawn(async move {
+            let (topic, request) = (notice.from.topic, Request::Notice(notice));
+            let calls = other_leaders(&node, topic).into_iter().map(|(id, _)| node.peers.call(id, &request));
+            join_all(calls.collect::<Vec<_>>()).await;
+        });
     }
 }
 
-/// Gives the report of each node that has answered, with what it holds.
-async fn tell_other_nodes(node: &Node, notice: Notice) -> Vec<(Arc<Report>, Vec<u32>)> {
-    let (topic, request) = (notice.from.topic, &Request::Notice(notice));
-    let leaders = node.peers.reports().0.into_iter().filter(|(id, report)| {
-        *id != node.peers.own && report.leads.iter().any(|(group, _)| group.topic == topic)
-    });
-    let calls = leaders.map(|(id, report)| async move {
-        match tokio::time::timeout(ANSWER_WITHIN, node.peers.call(id, request)).await {
-            Ok(Ok(Response::Held(held))) => Some((report, held)),
-            _ => None,
-        }
-    });
-    join_all(calls.collect::<Vec<_>>()).await.into_iter().flatten().collect()
+/// What the topic's other partitions have out of each claim's tenant. Only its leader knows what a partition has
+/// out: a replica may not have heard of the last lease. So while one has none, every tenant is at its limit.
+async fn held_elsewhere(node: &Node, notice: &Notice) -> Vec<u32> {
+    let others =
+        other_leaders(node, notice.from.topic).into_iter().map(|(id, report)| ask(node, id, report, notice));
+    let (own, others) = tokio::join!(node.take_census(notice), join_all(others.collect::<Vec<_>>()));
+    let answers: Vec<_> = others.into_iter().flatten().chain([own]).collect();
+    let is_counted = |group: &GroupId| {
+        *group == notice.from || answers.iter().any(|census| census.covers.contains(&group.partition))
+    };
+    if !node.groups_of(notice.from.topic).iter().all(is_counted) {
+        return vec![u32::MAX / 2; notice.claims.len()];
+    }
+    let sum = |index| answers.iter().filter_map(|census| census.held.get(index)).sum();
+    (0..notice.claims.len()).map(sum).collect()
 }
 
-/// The leases of the partitions for which no leader has answered, as far as this node's replicas know of
-/// them. Any of them may be any tenant's.
-fn unheard_leases(
-    node: &Node,
-    asking: &PartitionReplica,
-    subscription: SubscriptionId,
-    answers: &[(Arc<Report>, Vec<u32>)],
-) -> u32 {
-    let heard = |group| answers.iter().any(|(report, _)| report.leads.iter().any(|(led, _)| *led == group));
-    let leases = |replica: &Arc<PartitionReplica>| {
-        let state = replica.machine.state.lock();
-        Some(state.partition.progress(subscription).filter(|_| state.office.is_none())?.leases() as u32)
-    };
-    node.partitions_of(asking.group().topic)
-        .iter()
-        .filter(|replica| !heard(replica.group()))
-        .filter_map(leases)
-        .sum()
+fn other_leaders(node: &Node, topic: TopicId) -> Vec<(NodeId, Arc<Report>)> {
+    let leads = |report: &Report| report.leads.iter().any(|(group, _)| group.topic == topic);
+    node.peers.reports().0.into_iter().filter(|(id, report)| *id != node.peers.own && leads(report)).collect()
+}
+
+async fn ask(node: &Node, id: NodeId, report: Arc<Report>, notice: &Notice) -> Option<Census> {
+    let is_current = node.peers.release(id)?.newest >= Format::V2;
+    let request = if is_current { Request::Census(notice.clone()) } else { Request::Notice(notice.clone()) };
+    match tokio::time::timeout(ANSWER_WITHIN, node.peers.call(id, &request)).await.ok()?.ok()? {
+        Response::Census(census) => Some(census),
+        // A node of 0.1 does not say what it has counted.
+        Response::Held(held) => {
+            let led = report.leads.iter().filter(|(group, _)| group.topic == notice.from.topic);
+            Some(Census { held, covers: led.map(|(group, _)| group.partition).collect() })
+        }
+        _ => None,
+    }
 }
 
 impl Node {
     /// Passes a notice to the partitions that this node leads, and gives what they hold of each claim.
     pub fn hear(&self, notice: &Notice) -> Vec<u32> {
-        let (mut held, now) = (vec![0; notice.claims.len()], now().steady);
-        for replica in
-            self.partitions_of(notice.from.topic).iter().filter(|replica| replica.group() != notice.from)
-        {
-            // The others have no schedule.
-            let _ = replica.as_leader(|_, office, _| match office.schedule.dispatcher(notice.subscription) {
+        self.pass_on(notice).0
+    }
+
+    pub async fn take_census(&self, notice: &Notice) -> Census {
+        let (held, counted) = self.pass_on(notice);
+        let confirm = async |replica: Arc<PartitionReplica>| {
+            replica.raft.confirm_recent_leadership().await.ok().map(|()| replica.group().partition)
+        };
+        let confirmed = join_all(counted.into_iter().map(confirm).collect::<Vec<_>>()).await;
+        Census { held, covers: confirmed.into_iter().flatten().collect() }
+    }
+
+    /// Also gives the partitions that have taken it.
+    fn pass_on(&self, notice: &Notice) -> (Vec<u32>, Vec<Arc<PartitionReplica>>) {
+        let (mut held, now) = (vec![0; notice.claims.len()], Instant::now());
+        let mut replicas = self.partitions_of(notice.from.topic);
+        replicas.retain(|replica| {
+            let take = |_: &_, office: &mut Office, _| match office.schedule.dispatcher(notice.subscription) {
                 Some(dispatcher) if notice.spent => dispatcher.spend(&notice.claims, now),
                 Some(dispatcher) => dispatcher.answer(&notice.claims, &mut held, now),
                 None => {}
-            });
-        }
-        held
+            };
+            replica.group() != notice.from && replica.as_leader(take).is_ok()
+        });
+        (held, replicas)
     }
 }

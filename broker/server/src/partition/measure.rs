@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use millrace_api::{Offset, Result, SubscriptionId, Time, proto::v1::SubscriptionStatus};
+use millrace_api::{
+    Offset, Result, SubscriptionId,
+    proto::v1::{SubscriptionStatus, TopicStatus},
+};
 use millrace_core::partition::{Log, Refusal};
 
 use super::PartitionReplica;
@@ -35,15 +38,20 @@ pub struct Figures {
 }
 
 impl PartitionReplica {
-    /// Its messages, and their bytes.
-    pub async fn size(&self) -> Result<(u64, u64)> {
+    /// Its counts, without its partitions and holders.
+    pub async fn size(&self) -> Result<TopicStatus> {
         self.raft.confirm_recent_leadership().await?;
         self.size_now()
     }
 
     /// Like [`Self::size`], without asking whether this node still leads.
-    pub fn size_now(&self) -> Result<(u64, u64)> {
-        self.as_leader(|partition, _, _| (partition.messages(), partition.bytes()))
+    pub fn size_now(&self) -> Result<TopicStatus> {
+        self.as_leader(|partition, _, _| {
+            let mut size = TopicStatus::default();
+            (size.messages, size.bytes) = (partition.messages(), partition.bytes());
+            (size.unmatched, size.unmatched_dropped) = (partition.unmatched(), partition.unmatched_dropped());
+            size
+        })
     }
 
     /// `None` unless this node leads. It asks no other node, and does not wait for the scan.
@@ -80,7 +88,7 @@ impl PartitionReplica {
     /// `None` unless this node leads, and can tell.
     pub fn load(&self, subscription: SubscriptionId, tier: &str) -> Option<PartitionLoad> {
         let load =
-            self.as_leader(|_, office, _| office.schedule.dispatcher(subscription)?.load(tier, super::now()));
+            self.as_leader(|_, office, _| office.schedule.dispatcher(subscription)?.load(tier, self.now()));
         Some(PartitionLoad(self.group().partition, load.ok()??))
     }
 
@@ -88,14 +96,19 @@ impl PartitionReplica {
         self.raft.confirm_recent_leadership().await?;
         let published = self.as_leader(|_, _, end| end)?;
         let scanned = async {
+            let mut reviewed = false;
             loop {
                 let changed = self.news().notified();
-                let behind = |schedule: &mut millrace_core::dispatch::Schedule| {
-                    schedule
-                        .dispatcher(subscription)
-                        .is_some_and(|dispatcher| !dispatcher.is_caught_up(published))
-                };
-                if self.as_leader(|_, office, _| behind(&mut office.schedule)) != Ok(true) {
+                let is_behind = self.as_leader(|partition, office, end| {
+                    let dispatcher = office.schedule.dispatcher(subscription)?;
+                    // A review appends what it finds, so the scan must reach that too.
+                    if partition.progress(subscription)?.first_owed().is_some() {
+                        reviewed = true;
+                        return Some(true);
+                    }
+                    Some(!dispatcher.is_caught_up(if reviewed { end } else { published }))
+                });
+                if is_behind != Ok(Some(true)) {
                     return;
                 }
                 changed.await;
@@ -106,7 +119,9 @@ impl PartitionReplica {
 
         let figures = self.as_leader(|partition, office, end| {
             let progress = partition.progress(subscription)?;
-            let status = office.schedule.dispatcher(subscription)?.status(progress, end);
+            let mut status = office.schedule.dispatcher(subscription)?.status(progress, end);
+            status.starts_at =
+                Some(progress.not_before()).filter(|time| *time > self.now().wall).map(|time| time.rfc3339());
             Some((status, progress.unsettled(Offset(0)..end).next().map(|run| run.start)))
         })?;
         let (mut status, oldest) = figures.ok_or(Refusal::NoSubscription)?;
@@ -119,10 +134,14 @@ impl PartitionReplica {
             return Ok(Backlog { messages, age: Duration::ZERO });
         };
         let tables = self.tables.clone();
-        let chunk = blocking(move || Log(&tables).chunk_from(oldest)).await?;
+        let read = move || {
+            let ceilings = Log(&tables).ceilings()?;
+            Ok(Log(&tables).chunk_from(oldest)?.map(|chunk| ceilings.correct(chunk)))
+        };
+        let chunk = blocking(read).await?;
         Ok(Backlog {
             messages,
-            age: chunk.map(|chunk| Time::now().since(chunk.stored_at)).unwrap_or_default(),
+            age: chunk.map(|chunk| self.now().wall.since(chunk.stored_at)).unwrap_or_default(),
         })
     }
 }

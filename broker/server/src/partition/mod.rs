@@ -3,9 +3,11 @@
 //! The state machine and the leader's schedule share one lock, so the schedule sees every command's
 //! effects in the order of the log. Nothing waits for a sync or scans the log while holding it.
 
+mod ahead;
 mod failures;
 #[cfg(feature = "faults")]
 mod faults;
+mod kept;
 mod leader;
 mod lease;
 mod limits;
@@ -13,17 +15,19 @@ mod measure;
 mod originals;
 mod read;
 mod retention;
+mod settle;
 mod shelf;
 mod steward;
 mod tenants;
 mod upkeep;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
+pub use kept::{KeptAnswer, KeptRequest};
 pub use lease::{LeaseQuery, lease};
-pub use limits::Notice;
+pub use limits::{Census, Notice};
 pub use measure::Backlog;
-use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId, Time};
+use millrace_api::{Epoch, ErrorKind, Format, Offset, ProducerId, Result, SubscriptionId};
 use millrace_core::{
     catalog::{NodeId, Phase, Placement, ReplicaId},
     dispatch::{Clearance, Now, Question, Schedule},
@@ -34,9 +38,10 @@ use parking_lot::Mutex;
 pub use read::{Query, read};
 pub use shelf::Shelf;
 pub use tenants::largest_tenants;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{
+    clock::NodeClock,
     node::Node,
     raft::{self, Machine, Proposal, Raft, Reply, Term},
     store::{GroupId, GroupTables},
@@ -47,12 +52,17 @@ pub struct PartitionReplica {
     pub tables: GroupTables,
     machine: Arc<PartitionMachine>,
     placement: watch::Sender<Placement>,
+    /// See [`Node::copying`].
+    copying: Arc<Semaphore>,
 }
 
 struct PartitionMachine {
     state: Mutex<State>,
     /// Wakes the leader's loop.
     work: Notify,
+    /// Wakes the leader's care of settled and kept messages.
+    tidying: Notify,
+    clock: Arc<NodeClock>,
     /// Wakes the calls that wait for messages. All of a topic's partitions on this node share it.
     news: Arc<Notify>,
 }
@@ -82,11 +92,18 @@ impl PartitionReplica {
         placement: &Placement,
         news: Arc<Notify>,
     ) -> Result<Arc<Self>, StorageError> {
-        let machine = Arc::new(PartitionMachine { state: Mutex::default(), work: Notify::new(), news });
+        let machine = Arc::new(PartitionMachine {
+            state: Mutex::default(),
+            work: Notify::new(),
+            tidying: Notify::new(),
+            clock: node.host.clock.clone(),
+            news,
+        });
         let founders = if placement.phase == Phase::Founding { &placement.replicas[..] } else { &[] };
         let raft = Raft::start(node.host_of(group).await?, group, id, founders, machine.clone()).await?;
         let placement = watch::Sender::new(placement.clone());
-        let replica = Arc::new(Self { tables: raft.tables(), raft, machine, placement });
+        let replica =
+            Arc::new(Self { tables: raft.tables(), raft, machine, placement, copying: node.copying.clone() });
         let (leader, node) = (replica.clone(), node.clone());
         tokio::spawn(
             async move { leader.raft.while_leading(|term| leader::lead(&leader, &node, term)).await },
@@ -115,6 +132,11 @@ impl PartitionReplica {
     /// Its messages' bytes, as far as this replica has come.
     pub fn bytes(&self) -> u64 {
         self.machine.state.lock().partition.bytes()
+    }
+
+    /// Works on the partition as far as this replica has come, whether or not it leads.
+    pub fn with_partition<T>(&self, work: impl FnOnce(&Partition) -> T) -> T {
+        work(&self.machine.state.lock().partition)
     }
 
     pub fn has_seen(&self, producer: ProducerId, sequence: u64) -> bool {
@@ -152,10 +174,20 @@ impl PartitionReplica {
     }
 
     /// Takes a step of the catalog's, unless it has already.
-    pub async fn configure(&self, config: Box<Config>) -> Result<()> {
+    pub async fn configure(&self, mut config: Box<Config>) -> Result<()> {
         if self.config().is_ok_and(|current| current.step >= config.step) {
             return Ok(());
         }
+        self.as_leader(|partition, _, _| {
+            ahead::seek_to_the_true_end(partition, &mut config, self.now().wall);
+            let is_first = partition.config().is_none_or(|known| known.subscriptions.is_empty());
+            // Format 1 would give what has been waiting to only one of a Queue's first subscriptions.
+            if config.format < Format::V2 && config.topic.is_queue() && is_first {
+                let starts = config.subscriptions.values_mut().map(|terms| &mut terms.config.start);
+                let latest = starts.filter(|start| start.is_empty() || start.eq_ignore_ascii_case("latest"));
+                latest.for_each(|start| *start = "earliest".into());
+            }
+        })?;
         self.propose(Command::Configure(config)).await.map(drop)
     }
 
@@ -187,6 +219,10 @@ impl PartitionReplica {
         }
     }
 
+    fn now(&self) -> Now {
+        self.machine.clock.now()
+    }
+
     /// Works on the partition, the leader's memory and the readable end of the log.
     fn as_leader<T>(&self, work: impl FnOnce(&Partition, &mut Office, Offset) -> T) -> Result<T> {
         let State { partition, readable_end, office } = &mut *self.machine.state.lock();
@@ -208,7 +244,7 @@ impl Machine for PartitionMachine {
         let State { partition, office, .. } = &mut *self.state.lock();
         let applied = partition.apply(proposal.time, command, tables)?;
         if let Some(office) = office {
-            office.schedule.observe(partition, applied.touched.as_ref(), now());
+            office.schedule.observe(partition, applied.touched.as_ref(), self.clock.now());
         }
         Ok((Reply::Partition(applied.outcome), applied.changes))
     }
@@ -217,13 +253,12 @@ impl Machine for PartitionMachine {
         let mut state = self.state.lock();
         state.readable_end = state.partition.end();
         if state.office.is_some() {
+            if kept::has_work(&state.partition) {
+                self.tidying.notify_one();
+            }
             drop(state);
             self.work.notify_one();
             self.news.notify_waiters();
         }
     }
-}
-
-fn now() -> Now {
-    Now { wall: Time::now(), steady: Instant::now() }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use millrace_api::{Batch, Digest, Epoch, ErrorKind, Result, TenantHash, Time};
+use millrace_api::{Batch, Digest, Epoch, ErrorKind, Result, TenantHash};
 use millrace_core::{
     history::Close,
-    partition::{Config, Log, Original},
+    partition::{Append, Config, Log, Original},
 };
 
 use super::PartitionReplica;
@@ -25,7 +25,7 @@ impl PartitionReplica {
         config: &Config,
         batch: &Batch,
     ) -> Result<Vec<(u32, Original)>> {
-        let Some(since) = config.history.first_within(config.topic.deduplication_window(), Time::now())
+        let Some(since) = config.history.first_within(config.topic.deduplication_window(), self.now().wall)
         else {
             return Ok(Vec::new());
         };
@@ -59,13 +59,26 @@ impl PartitionReplica {
         Ok(found.into_iter().collect())
     }
 
+    /// Whether every message of `append` has been stored before, so that it would take no room.
+    pub async fn repeats_all(&self, config: &Config, append: &Append) -> Result<bool> {
+        let elsewhere =
+            |index| append.conditions.elsewhere.binary_search_by_key(&index, |(index, _)| *index).is_ok();
+        let identities =
+            (0..).zip(Batch::rows(&append.batch.attributes)).filter(|(index, _)| !elsewhere(*index));
+        let identities = identities.map(|(_, row)| config.topic.identity(row.attributes));
+        if config.topic.deduplication_window_ms == 0 {
+            return Ok(false);
+        }
+        Ok(self.originals(Epoch(0), identities.collect()).await?.iter().all(Option::is_some))
+    }
+
     /// Answers another partition, which has been given keys by the Close of `epoch`.
     pub async fn originals(&self, epoch: Epoch, identities: Vec<Digest>) -> Result<Vec<Option<Original>>> {
-        let (config, tables) = (self.config()?, self.tables.clone());
+        let (config, tables, now) = (self.config()?, self.tables.clone(), self.now().wall);
         if config.routes.epoch < epoch.0 {
             return Err(ErrorKind::Unavailable.because("the partition has other routes"));
         }
-        let find = move |identity| Log(&tables).original(identity, &config.topic, Time::now());
+        let find = move |identity| Log(&tables).original(identity, &config.topic, now);
         Ok(blocking(move || identities.into_iter().map(find).collect()).await?)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use millrace_api::{Offset, Result, Time, proto::admin::TopicType};
+use millrace_api::{Offset, Result, proto::admin::TopicType};
 use millrace_core::{
-    partition::{Chunk, Command, Log},
+    clock::SLACK,
+    partition::{Ceilings, Chunk, Command, Log},
     retention::{self, Profile},
 };
 
@@ -15,37 +16,51 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// While a Stream is too large, and in a Queue with a `maxBytes`, whose other partitions go by the reports.
 const ROUND: Duration = Duration::from_millis(50);
 const CHUNKS_PER_COMMAND: usize = 4096;
+/// How often in one `maxAge` the end of a log that stamps ahead is noted.
+const SIGHTINGS: u32 = 8;
 
 /// Runs until it is dropped.
 pub async fn apply(replica: &Arc<PartitionReplica>, peers: &Peers) {
+    let mut seen = Ceilings::default();
     loop {
-        let busy = round(replica, peers).await.unwrap_or(false);
+        let busy = round(replica, peers, &mut seen).await.unwrap_or(false);
         tokio::time::sleep(if busy { ROUND } else { LOOK_EVERY }).await;
     }
 }
 
-/// Says whether the next round should follow soon.
-async fn round(replica: &Arc<PartitionReplica>, peers: &Peers) -> Result<bool> {
-    let (config, group, now) = (replica.config()?, replica.group(), Time::now());
+/// Says whether the next round should follow soon. While the partition stamps ahead, as in format 1 it may for
+/// good, messages count as stored when this leader has first `seen` them.
+async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilings) -> Result<bool> {
+    let (config, group, now) = (replica.config()?, replica.group(), replica.now().wall);
     let topic = &config.topic;
     if topic.max_age_ms.is_none() && topic.max_bytes.is_none() {
         return Ok(false);
     }
-    let bytes = replica.as_leader(|partition, _, _| partition.bytes())?;
+    let max_age = topic.max_age_ms.map(Duration::from_millis);
+    let bytes = replica.as_leader(|partition, _, end| {
+        let is_time = |age: Duration| seen.last_time().is_none_or(|last| now.since(last) > age / SIGHTINGS);
+        if partition.last_stored_at() > now + SLACK
+            && replica.raft.clock().is_agreed()
+            && max_age.is_some_and(is_time)
+        {
+            seen.add(end, now, partition.floor());
+        }
+        partition.bytes()
+    })?;
+    let cutoff = max_age.map(|age| replica.raft.clock().cutoff(age));
+    let is_expired = move |chunk: &Chunk| cutoff.is_some_and(|cutoff| chunk.stored_at < cutoff);
     let mut profiles = peers.reports().profiles(group.topic);
     profiles.insert(group.partition, Profile::new(bytes, &[]));
     let too_large = topic.r#type() == TopicType::Stream
         && retention::excess(topic, &Vec::from_iter(profiles.values().cloned())) > 0;
 
-    let rules = config.clone();
-    let oldest =
-        replica.oldest(move |chunk| too_large || retention::is_expired(&rules.topic, chunk, now)).await?;
+    let oldest = replica.oldest(seen.clone(), move |chunk| too_large || is_expired(chunk)).await?;
     let own = Profile::new(bytes, if too_large { &oldest } else { &[] });
     if topic.max_bytes.is_some() {
         peers.announce(|report| drop(report.profiles.insert(group, own.clone())));
     }
     profiles.insert(group.partition, own.clone());
-    let expired = oldest.iter().take_while(|chunk| retention::is_expired(topic, chunk, now)).last();
+    let expired = oldest.iter().take_while(|chunk| is_expired(chunk)).last();
     let overflow = retention::overflow(topic, &oldest, &own, &Vec::from_iter(profiles.into_values()))
         .filter(|_| too_large);
     if let Some(before) = overflow.max(expired.map(|chunk| chunk.offsets().end)) {
@@ -61,16 +76,19 @@ impl PartitionReplica {
     /// The oldest chunks that retention has not removed, for as long as they are `wanted`.
     async fn oldest(
         self: &Arc<Self>,
+        seen: Ceilings,
         wanted: impl Fn(&Chunk) -> bool + Send + 'static,
     ) -> Result<Vec<Chunk>> {
         let replica = self.clone();
         let walk = move || {
             let (mut chunks, mut from) = (Vec::new(), Offset(0));
+            let ceilings = Log(&replica.tables).ceilings()?;
+            let correct = |chunk| seen.correct(ceilings.correct(chunk));
             // From offsets that are held, so that no seek crosses the tombstones of a Queue.
             while chunks.len() < CHUNKS_PER_COMMAND
                 && let Ok(Some(run)) = replica
                     .as_leader(|partition, _, end| partition.held(from.max(partition.floor())..end).next())
-                && let Some(chunk) = Log(&replica.tables).chunk_from(run.start)?.filter(&wanted)
+                && let Some(chunk) = Log(&replica.tables).chunk_from(run.start)?.map(correct).filter(&wanted)
             {
                 from = chunk.offsets().end;
                 chunks.push(chunk);

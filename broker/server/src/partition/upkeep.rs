@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_api::{Result, Time};
+use millrace_api::Result;
 use millrace_core::partition::Command;
 
 use super::PartitionReplica;
@@ -24,14 +24,16 @@ pub async fn keep_up(replica: &PartitionReplica) {
 
 /// Gives the backlog that is likely to be scanned again.
 async fn round(replica: &PartitionReplica) -> Result<u64> {
-    let (config, start, mut backlog) = (replica.config()?, Time::now(), 0);
+    let (config, start, mut backlog) = (replica.config()?, replica.now().wall, 0);
     loop {
         let (agenda, tables, rules) = (
             replica.as_leader(|partition, _, _| partition.agenda())?,
             replica.tables.clone(),
             config.clone(),
         );
-        if agenda.is_empty() || !blocking(move || agenda.is_due(&rules.topic, start, &tables)).await? {
+        let clock = replica.raft.clock().clone();
+        let is_due = move || agenda.is_due(&rules.topic, start, |age| clock.cutoff(age), &tables);
+        if agenda.is_empty() || !blocking(is_due).await? {
             return Ok(backlog);
         }
         replica.propose(Command::Tend).await?;

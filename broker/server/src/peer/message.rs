@@ -7,6 +7,7 @@ use millrace_api::{
 };
 use millrace_core::{
     catalog::{self, NodeId, Replica, ReplicaId},
+    clock::Reading,
     codec::format2,
     dispatch::{Clearance, Question},
     partition,
@@ -14,7 +15,11 @@ use millrace_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{partition::Notice, raft, store::GroupId};
+use crate::{
+    partition::{Census, KeptAnswer, KeptRequest, Notice},
+    raft,
+    store::GroupId,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -75,12 +80,30 @@ pub enum Request {
     /// The cluster has been finalized. Answered once the node's directory says so.
     #[serde(with = "format2::variant")]
     RaiseFormat(Format),
+    #[serde(with = "format2::variant")]
+    Time(()),
+    /// Like a `Notice` that asks what is out, with an answer that says which partitions it covers.
+    #[serde(with = "format2::variant")]
+    Census(Notice),
+    /// For a partition's leader.
+    #[serde(with = "format2::variant")]
+    Kept((GroupId, KeptRequest)),
+}
+
+impl Request {
+    /// Whether it may have had its effect although it failed.
+    pub fn has_effect(&self) -> bool {
+        matches!(
+            self,
+            Self::Propose(_) | Self::Configure { .. } | Self::TakeOver { .. } | Self::ForgetKey(..)
+        )
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
     Done,
-    /// With whether trying again can help.
+    /// With whether trying again can help. If so, it is not known whether the request had its effect.
     Failed(bool, String),
     Raft(raft::Answer),
     Report(Report),
@@ -97,6 +120,12 @@ pub enum Response {
     Keys(crate::erasure::vault::Fetched),
     /// With whether there was a key.
     Forgotten(bool),
+    #[serde(with = "format2::variant")]
+    Time(Reading),
+    #[serde(with = "format2::variant")]
+    Census(Census),
+    #[serde(with = "format2::variant")]
+    Kept(KeptAnswer),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

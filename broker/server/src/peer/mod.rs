@@ -101,7 +101,13 @@ impl Peers {
 
     pub async fn call(&self, node: NodeId, request: &Request) -> Result<Response> {
         let answer = tokio::time::timeout(ANSWER_WITHIN, self.contact(node)?.control.call(request)).await;
-        answer.unwrap_or_else(|_| Err(ErrorKind::UnknownOutcome.because("a broker does not answer")))
+        match answer {
+            Ok(Err(error)) if error.kind.is_transient() && request.has_effect() => {
+                Err(ErrorKind::UnknownOutcome.because(error.message))
+            }
+            Ok(answer) => answer,
+            Err(_) => Err(ErrorKind::UnknownOutcome.because("a broker does not answer")),
+        }
     }
 
     /// A connection of its own, for a transfer that should hold up nothing else.

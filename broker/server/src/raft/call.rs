@@ -69,6 +69,9 @@ impl Raft {
                     }
                 })
             }
+            Call::Vote { .. } | Call::Transfer { .. } if self.is_in_doubt() => {
+                Err(ErrorKind::Unavailable.because("this replica may have lost entries"))
+            }
             // A group that rests has no lease of Raft's to keep one node from deposing a leader that others hear.
             Call::Vote { trial: true, .. } if self.host.peers.reports().leader(self.group).is_some() => {
                 Err(ErrorKind::Unavailable.because("the group has a leader"))

@@ -1,6 +1,7 @@
 //! Consensus. Nothing outside this module knows that it is openraft's.
 
 mod call;
+mod doubt;
 mod format;
 #[cfg(test)]
 mod frozen;
@@ -19,7 +20,7 @@ mod trim;
 
 use std::{
     fmt,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
@@ -40,6 +41,7 @@ use snapshot::staging::Staging;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    clock::NodeClock,
     peer::Peers,
     store::{GroupId, GroupTables, Store, blocking},
 };
@@ -91,6 +93,7 @@ pub struct Host {
     pub store: Store,
     pub peers: Arc<Peers>,
     pub copier: Arc<Copier>,
+    pub clock: Arc<NodeClock>,
 }
 
 /// This node's replica of one group. A cheap handle.
@@ -113,6 +116,7 @@ struct Shared {
     awake_since: Mutex<Option<Instant>>,
     /// A handover has failed.
     abdicated: tokio::sync::Notify,
+    in_doubt: AtomicBool,
     stopped: CancellationToken,
 }
 
@@ -137,17 +141,29 @@ impl Raft {
         let (log, staging) = (state.log.clone(), state.staging.clone());
         let new = log.claim(id, founders).await?;
         let network = network::Network { host: host.clone(), group };
-        let raft =
-            openraft::Raft::new(id.0, config(), network, log.clone(), state).await.map_err(|e| fail(&e))?;
+        let in_doubt = host.store.shortfall().is_some();
+        let raft = openraft::Raft::new(id.0, config(!in_doubt), network, log.clone(), state)
+            .await
+            .map_err(|e| fail(&e))?;
         // Until Raft has answered once, its metrics are those of an empty replica.
         raft.is_initialized().await.map_err(|e| fail(&e))?;
-        if (new && founders.first().is_some_and(|first| first.id == id)) || raft.voter_ids().eq([id.0]) {
+        let is_first = new && founders.first().is_some_and(|first| first.id == id);
+        if !in_doubt && (is_first || raft.voter_ids().eq([id.0])) {
             // There is no leader to wait for.
             raft.trigger().elect(false).await.map_err(|e| fail(&e))?;
         }
         let (incoming, heard, awake_since, stopped) = Default::default();
         let abdicated = Default::default();
-        let shared = Arc::new(Shared { log, staging, incoming, heard, awake_since, abdicated, stopped });
+        let shared = Arc::new(Shared {
+            log,
+            staging,
+            incoming,
+            heard,
+            awake_since,
+            abdicated,
+            in_doubt: in_doubt.into(),
+            stopped,
+        });
         let this = Self { group, id, raft, host, shared };
         tokio::spawn(this.shared.stopped.clone().run_until_cancelled_owned(this.clone().trim_while_busy()));
         Ok(this)
@@ -155,6 +171,10 @@ impl Raft {
 
     pub fn replica(&self) -> Replica {
         Replica { id: self.id, node: self.host.peers.own }
+    }
+
+    pub fn clock(&self) -> &Arc<NodeClock> {
+        &self.host.clock
     }
 
     pub fn tables(&self) -> GroupTables {
@@ -215,7 +235,7 @@ impl Raft {
     }
 }
 
-fn config() -> Arc<Config> {
+fn config(enable_elect: bool) -> Arc<Config> {
     Arc::new(Config {
         // A follower stands once it has heard nothing for the maximum and then a timeout: 1.7 to 2 s.
         heartbeat_interval: 500,
@@ -223,6 +243,7 @@ fn config() -> Arc<Config> {
         election_timeout_max: 1000,
         // A node that returns from a partition must not depose a leader that the others hear.
         enable_pre_vote: Some(true),
+        enable_elect,
         backoff: "20ms 40ms ...250ms".into(),
         // `trim` decides on both.
         snapshot_policy: SnapshotPolicy::Never,

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use millrace_api::{ErrorKind, Result, Time};
+use millrace_api::{ErrorKind, Result};
 use openraft::{
     Instant as _, ReadPolicy, ServerState, async_runtime::WatchReceiver, errors::ClientWriteError,
     impls::ProgressResponder, metrics::RaftServerMetrics, type_config::alias::CommittedLeaderIdOf,
@@ -18,6 +18,7 @@ use super::{Command, Proposal, Raft, Reply, Types};
 const UNHEARD_FOR: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(700);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// After a handover, what was proposed before it is still committed by the next leader.
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 
@@ -31,7 +32,17 @@ pub struct Term {
 impl Raft {
     /// Runs `lead` whenever this replica leads and has applied all that was proposed before, and drops
     /// that future when the term ends. Returns when the replica stops.
-    pub async fn while_leading<F: Future<Output = ()>>(&self, mut lead: impl FnMut(Term) -> F) {
+    pub async fn while_leading<F: Future<Output = ()>>(&self, lead: impl FnMut(Term) -> F) {
+        // A stopped Raft keeps its last metrics, in which it may still lead.
+        if self.shared.stopped.run_until_cancelled(self.lead_in_each_term(lead)).await.is_some()
+            && !self.shared.stopped.is_cancelled()
+        {
+            let cause = format!("{} has stopped unasked; MILLRACE_LOG=openraft=error shows why", self.group);
+            self.host.store.fail(millrace_core::tables::StorageError::Io(cause));
+        }
+    }
+
+    async fn lead_in_each_term<F: Future<Output = ()>>(&self, mut lead: impl FnMut(Term) -> F) {
         let mut metrics = self.raft.server_metrics();
         let leading = |metrics: &RaftServerMetrics<Types>| {
             (metrics.state == ServerState::Leader && metrics.vote.is_committed())
@@ -40,24 +51,16 @@ impl Raft {
         while let Ok(current) = metrics.wait_until(|metrics| leading(metrics).is_some()).await {
             let Some(leader) = leading(&current) else { continue };
             let serve = async {
-                while self.confirm_leadership().await.is_err() {
-                    tokio::time::sleep(RETRY_AFTER).await;
-                }
+                retry(|| self.confirm_leadership()).await;
                 loop {
                     self.hold_office(leader, &mut lead).await;
-                    while self.write(leader, Command::Barrier).await.is_err() {
-                        tokio::time::sleep(RETRY_AFTER).await;
-                    }
+                    retry(|| self.write(leader, Command::Barrier)).await;
                 }
             };
             tokio::select! {
                 () = serve => {}
                 _ = metrics.wait_until(|metrics| leading(metrics) != Some(leader)) => {}
             }
-        }
-        if !self.shared.stopped.is_cancelled() {
-            let cause = format!("{} has stopped unasked; MILLRACE_LOG=openraft=error shows why", self.group);
-            self.host.store.fail(millrace_core::tables::StorageError::Io(cause));
         }
     }
 
@@ -133,8 +136,11 @@ impl Raft {
     async fn write(&self, leader: CommittedLeaderIdOf<Types>, command: Command) -> Result<Reply> {
         self.rouse().await?;
         let (responder, outcome) = ProgressResponder::complete_only();
-        let write =
-            self.raft.write(Proposal { time: Time::now(), command }).with_leader(leader).responder(responder);
+        let write = self
+            .raft
+            .write(Proposal { time: self.clock().time(), command })
+            .with_leader(leader)
+            .responder(responder);
         write.await.map_err(|_| self.not_leader())?;
         match outcome.await {
             Ok(Ok(written)) => Ok(written.data),
@@ -145,6 +151,15 @@ impl Raft {
 
     fn in_doubt(&self) -> millrace_api::Error {
         ErrorKind::UnknownOutcome.because(format!("{} lost its leader meanwhile", self.group))
+    }
+}
+
+/// Until it succeeds, with ever longer pauses.
+async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) {
+    let mut pause = RETRY_AFTER;
+    while attempt().await.is_err() {
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(LONGEST_PAUSE);
     }
 }
 

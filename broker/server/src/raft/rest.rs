@@ -21,6 +21,7 @@ const FRESH_FOR: Duration = Duration::from_millis(600);
 impl Raft {
     /// Turns Raft's clock on or off. To be called several times a second.
     pub fn pace(&self, reports: &Reports) {
+        self.reconsider_doubt();
         let mut awake_since = self.shared.awake_since.lock();
         let rests = match reports.leader(self.group) {
             // A node learns from the catalog's heartbeats that it is still a member.

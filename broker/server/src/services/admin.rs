@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Error, ErrorKind, Name, Result, Time, TopicId, Versioned,
+    Error, ErrorKind, Name, Result, TopicId, Versioned,
     proto::admin::{
         ApplyRequest, ApplyResponse, Change, ClusterStatus, DeclarePoolRequest, DeclarePoolResponse,
         DeleteRequest, DeleteResponse, DeletionPolicy, Demand, DescribeClusterRequest, DrainRequest,
@@ -19,7 +19,11 @@ use millrace_core::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{caller, demand, nodes, tiers};
+use super::{
+    caller, demand, nodes,
+    remarks::{self, STAYS_IN_FORCE},
+    tiers,
+};
 use crate::node::Node;
 
 /// Shorter than a client's patience, so that it hears what is being waited for.
@@ -68,10 +72,12 @@ impl Admin for AdminService {
         replica.raft.confirm_leadership().await?;
         let command = Command::Apply { resources: resources.clone(), away: replica.away() };
         let before = replica.current();
-        for fault in filter::check_changed_expressions(&before, &resources)? {
-            tracing::warn!("{fault}. The expression has not changed, so it stays in force");
+        let faults = filter::check_changed_expressions(&before, &resources)?;
+        for (_, fault) in &faults {
+            tracing::warn!("{fault}. {STAYS_IN_FORCE}");
         }
-        let (_, mut changes) = before.apply(Time::now(), &command.clone().into())?;
+        let (_, mut changes) = before.apply(self.0.clock().time(), &command.clone().into())?;
+        let remarks = remarks::gather(&self.0, &before, &resources, &faults, request.dry_run).await;
         if !request.dry_run {
             if changes.iter().any(|change| *change != Change::Unchanged) {
                 changes = replica.propose(command).await?;
@@ -95,7 +101,7 @@ impl Admin for AdminService {
                 }
             }
         }
-        Ok(Response::new(ApplyResponse { changes: changes.into_iter().map(Into::into).collect() }))
+        Ok(Response::new(ApplyResponse { changes: changes.into_iter().map(Into::into).collect(), remarks }))
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<DeleteResponse>, Status> {

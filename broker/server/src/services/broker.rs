@@ -23,7 +23,7 @@ use millrace_core::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{caller, lookup, publish::Publisher};
+use super::{caller, lookup, publish::Publisher, room};
 use crate::{
     erasure,
     node::Node,
@@ -176,17 +176,9 @@ impl Broker for BrokerService {
                 );
             }
         };
-        match replica.propose(Command::Settle { subscription, verdict, leases }).await? {
-            Outcome::Settled(stale) => {
-                self.node.metrics.count_settled(
-                    subscription,
-                    request.action(),
-                    request.offsets.len() - stale.len(),
-                );
-                Ok(proto::SettleResponse { stale }.into())
-            }
-            other => Err(ErrorKind::Internal.because(format!("settling gave {other:?}")).into()),
-        }
+        let stale = replica.settle(subscription, verdict, leases).await?;
+        self.node.metrics.count_settled(subscription, request.action(), request.offsets.len() - stale.len());
+        Ok(proto::SettleResponse { stale }.into())
     }
 
     async fn seek(&self, request: Request<proto::SeekRequest>) -> Answer<proto::SeekResponse> {
@@ -213,12 +205,15 @@ impl Broker for BrokerService {
         if numbers.len() > limits::REQUEST_MESSAGES {
             return Err(Error::invalid("give up to 10000 numbers").into());
         }
-        let subscription = SubscriptionId(subscription);
-        let command = match failing {
-            true => Command::GiveUp { subscription, offsets: numbers.into_iter().map(Offset).collect() },
-            false => Command::Purge { subscription, numbers },
-        };
-        match self.replica_of(subscription.0, topic, partition)?.propose(command).await? {
+        let (replica, subscription) =
+            (self.replica_of(subscription, topic, partition)?, SubscriptionId(subscription));
+        if failing {
+            let offsets: Vec<_> = numbers.into_iter().map(Offset).collect();
+            return Ok(
+                proto::DisposeResponse { count: replica.give_up(subscription, &offsets).await? }.into()
+            );
+        }
+        match replica.propose(Command::Purge { subscription, numbers }).await? {
             Outcome::Counted(count) => Ok(proto::DisposeResponse { count }.into()),
             other => Err(ErrorKind::Internal.because(format!("disposing gave {other:?}")).into()),
         }
@@ -238,13 +233,10 @@ impl Broker for BrokerService {
         let replicas = self.replicas(request.topic, &request.partitions)?;
         replicas.iter().try_for_each(|replica| replica.check_epoch(Epoch(request.epoch)))?;
         let mut total = TopicStatus::default();
-        for (messages, bytes, status) in
-            try_join_all(replicas.iter().map(|replica| self.measure(replica))).await?
-        {
-            total.messages += messages;
-            total.bytes += bytes;
-            total.partitions.push(status);
-        }
+        try_join_all(replicas.iter().map(|replica| self.measure(replica)))
+            .await?
+            .into_iter()
+            .for_each(|one| total.absorb(one));
         Ok(total.into())
     }
 
@@ -331,8 +323,9 @@ impl BrokerService {
         partition::lease(&self.node, self.replicas(request.topic, &request.partitions)?, query).await
     }
 
-    async fn measure(&self, replica: &PartitionReplica) -> Result<(u64, u64, PartitionStatus)> {
-        let (messages, bytes) = replica.size().await?;
+    async fn measure(&self, replica: &PartitionReplica) -> Result<TopicStatus> {
+        let (mut size, catalog) = (replica.size().await?, self.node.catalog.current());
+        size.held_by = replica.with_partition(|partition| room::holders(&catalog, partition));
         let (level, voters) = (replica.raft.caught_up().await, replica.raft.voters());
         let reports = level
             .iter()
@@ -343,7 +336,8 @@ impl BrokerService {
         let mut status = PartitionStatus::default();
         (status.id, status.leader, status.replicas) =
             (replica.group().partition.0, self.node.options.address.clone(), replicas);
-        Ok((messages, bytes, status))
+        size.partitions.push(status);
+        Ok(size)
     }
 
     fn replica(&self, topic: u64, partition: u32) -> Result<Arc<PartitionReplica>> {

@@ -55,6 +55,7 @@ pub fn topic(node: &Node, catalog: &Catalog, name: &Name, known: &LookupRequest)
         tiers: tiers::describe(topic),
         change: tiers::change(catalog, topic, &reports),
         ended: topic.ended.iter().map(|(id, end)| (id.0, end.0)).collect(),
+        unmatched_dropped: topic.unmatched_dropped,
         partitions: partitions.collect(),
         cluster: Some(cluster(node, catalog)),
     })
@@ -78,6 +79,9 @@ pub fn subscription(
             .map(|group| (group.name.name.clone(), group.config.tier.clone()))
             .collect(),
         removed: subscription.removed,
+        removed_by: Some(
+            subscription.causes.describe(subscription.removed, &catalog.topic(&topic_name)?.config),
+        ),
     })
 }
 

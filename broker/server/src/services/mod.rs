@@ -7,6 +7,8 @@ mod demand;
 mod lookup;
 mod nodes;
 mod publish;
+mod remarks;
+mod room;
 mod seek;
 mod tiers;
 

@@ -1,17 +1,18 @@
 //! Checking a batch and proposing it, with a bound on the bytes that wait for the disk.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use millrace_api::{
     Batch, Epoch, Error, ErrorKind, Offset, PartitionId, ProducerId, Result, Stamps, SubscriptionId, limits,
     proto::{
-        admin::{TopicConfig, TopicType},
+        admin::TopicConfig,
         broker::{self, AppendRequest, AppendResponse, RedriveRequest},
     },
 };
 use millrace_core::partition::{Append, Command, Config, Expectation, Note, Outcome, Redrive};
 use tokio::sync::Semaphore;
 
+use super::room;
 use crate::{erasure, node::Node, partition::PartitionReplica};
 
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
@@ -48,10 +49,17 @@ impl Publisher {
         if epoch.is_some() {
             append.conditions.expectations =
                 expectations(&config.topic, &request.expectations, &append.batch)?;
-            self.check_queue(&replica, bytes)?;
-            self.check_disks(&replica, bytes).await?;
             append.conditions.elsewhere =
                 replica.stored_elsewhere(&self.node, &config, &append.batch).await?;
+            let has_room = async {
+                room::check_queue(&self.node, group.topic, &config, bytes).await?;
+                self.check_disks(&replica, bytes).await
+            };
+            if let Err(full) = has_room.await
+                && !replica.repeats_all(&config, &append).await?
+            {
+                return Err(full);
+            }
             if config.topic.has_erasure() {
                 append.batch =
                     erasure::seal(&self.node, group.topic, &config.topic, &append.batch, true).await?;
@@ -102,7 +110,12 @@ impl Publisher {
         command: Command,
         bytes: usize,
     ) -> Result<Outcome> {
-        let room = self.room.clone().acquire_many_owned((bytes + PROPOSAL_BYTES) as u32);
+        let room = async {
+            let room = self.room.clone().acquire_many_owned((bytes + PROPOSAL_BYTES) as u32).await;
+            // Faster followers commit entries that this node has yet to write, which frees their room too early.
+            replica.tables.store.until_queued_below(self.node.options.memory / 16).await;
+            room
+        };
         let Ok(Ok(room)) = tokio::time::timeout(WAIT_FOR_ROOM, room).await else {
             return Err(ErrorKind::Busy.because("the broker is storing as fast as it can"));
         };
@@ -116,29 +129,6 @@ impl Publisher {
         let reports = replica.nodes().into_iter().filter_map(|node| self.node.peers.report(node));
         let spare = reports.map(|report| report.spare_bytes).min().unwrap_or(u64::MAX);
         self.node.store.disk().admit(bytes, spare).await
-    }
-
-    /// Goes by this node's own replicas where it has them, since the reports of others lag.
-    fn check_queue(&self, replica: &PartitionReplica, bytes: usize) -> Result<()> {
-        let (config, topic) = (replica.config()?, replica.group().topic);
-        let Some(limit) = config.topic.max_bytes.filter(|_| config.topic.r#type() == TopicType::Queue) else {
-            return Ok(());
-        };
-        let reported =
-            self.node.peers.reports().profiles(topic).into_iter().map(|(id, profile)| (id, profile.bytes));
-        let local = self
-            .node
-            .partitions_of(topic)
-            .into_iter()
-            .map(|replica| (replica.group().partition, replica.bytes()));
-        let held: u64 = reported.chain(local).collect::<BTreeMap<_, _>>().values().sum();
-        // An empty Queue takes any batch, which would otherwise be refused for ever.
-        if held > 0 && held + bytes as u64 > limit {
-            let cause =
-                format!("the Queue is full at its retention.maxBytes of {limit}: let its workers catch up");
-            return Err(ErrorKind::Full.because(cause));
-        }
-        Ok(())
     }
 }
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use millrace_api::{
-    Cursor, Error, ErrorKind, Offset, PartitionId, Result, Start, SubscriptionId, Time,
+    Cursor, Error, ErrorKind, Offset, PartitionId, Result, Start, SubscriptionId,
     proto::broker::{SeekRequest, seek_request::To},
 };
 use millrace_core::{
     catalog::{Catalog, Command, Seek},
+    clock::SLACK,
     partition::Position,
 };
 
@@ -30,11 +31,29 @@ pub async fn seek(node: &Node, request: SeekRequest) -> Result<()> {
                 ));
             }
             Err(_) => match text.parse()? {
-                Start::Latest => Position::LatestAsOf(Time::now()),
+                Start::Latest => Position::LatestAsOf(node.clock().time()),
                 start => start.into(),
             },
         },
     };
+    if let Position::At(time) = to
+        && time > node.clock().time() + SLACK
+    {
+        let catalog = node.catalog.current();
+        if topic.and_then(|id| catalog.topic_by_id(id)).is_some_and(|topic| topic.config.is_queue()) {
+            return Err(Error::invalid(format!(
+                "{} lies in the future, and a Queue would delete all that is published until then: \
+                 seek to latest, or pause the subscription",
+                time.rfc3339()
+            )));
+        }
+        let name = catalog.subscription_by_id(subscription).map(|found| found.name.to_string());
+        tracing::warn!(
+            subscription = name,
+            "a seek passes over all that is published until {}",
+            time.rfc3339()
+        );
+    }
     node.catalog.propose(Command::Seek { subscription, seek: Seek { id: request.id, to } }).await?;
     let done = |catalog: &Catalog| {
         catalog.subscription_by_id(subscription).is_none_or(|found| {

@@ -8,7 +8,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use millrace_api::Format;
@@ -74,7 +74,11 @@ fn parse(text: &[u8]) -> Result<Format, StorageError> {
 }
 
 fn write(dir: &Path, format: Format) -> io::Result<()> {
+    let missing: Vec<_> =
+        path::absolute(dir)?.ancestors().take_while(|dir| !dir.exists()).map(Path::to_owned).collect();
     fs::create_dir_all(dir)?;
+    // A new directory survives a power failure only once the one that lists it is synced.
+    missing.iter().filter_map(|dir| dir.parent()).try_for_each(|parent| File::open(parent)?.sync_all())?;
     let draft = dir.join(FILE).with_extension("new");
     let mut file = File::create(&draft)?;
     writeln!(file, "{format}")?;

@@ -10,6 +10,7 @@ mod keys;
 mod options;
 mod sweep;
 mod tables;
+mod witness;
 mod writer;
 
 use std::{
@@ -29,6 +30,8 @@ use tokio::{
     runtime::{Handle, RuntimeFlavor},
     sync::{Semaphore, oneshot, watch},
 };
+use witness::Witness;
+pub use witness::{FILE as WITNESS_FILE, Shortfall};
 pub use writer::Write;
 use writer::Writer;
 
@@ -50,6 +53,9 @@ struct Db {
     format: Arc<FormatFile>,
     fault: watch::Sender<Option<StorageError>>,
     disk: Disk,
+    witness: Witness,
+    /// The bytes that wait for the writer.
+    queued: watch::Sender<u64>,
     committed_bytes: AtomicU64,
     deletes: AtomicU64,
     syncs: Histogram,
@@ -76,13 +82,18 @@ impl Store {
         format: Arc<FormatFile>,
     ) -> Result<Self, StorageError> {
         let disk = Disk::open(dir)?;
-        let rocks = options::open(dir, memory, &disk, content)?;
+        let witness = Witness::open(dir)?;
+        let rocks =
+            options::open(dir, memory, &disk, content, |rocks| Ok(witness.vouches_for(last_mark(rocks)?)))?;
+        witness.resume(last_mark(&rocks)?)?;
         let (fault, committed_bytes, deletes) = Default::default();
         let db = Arc::new(Db {
             rocks,
             format,
             fault,
             disk,
+            witness,
+            queued: watch::Sender::new(0),
             committed_bytes,
             deletes,
             syncs: crate::metrics::durations(),
@@ -98,6 +109,21 @@ impl Store {
 
     pub fn disk(&self) -> &Disk {
         &self.db.disk
+    }
+
+    /// What the store had lost when it was opened, until that has been mended.
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        self.db.witness.shortfall()
+    }
+
+    pub fn clear_shortfall(&self) -> Result<(), StorageError> {
+        self.db.witness.clear_shortfall()
+    }
+
+    /// Resolves once fewer than `bytes` wait for the writer.
+    pub async fn until_queued_below(&self, bytes: u64) {
+        // The sender lives as long as `self`.
+        let _ = self.db.queued.subscribe().wait_for(|queued| *queued < bytes).await;
     }
 
     pub fn syncs(&self) -> &Histogram {
@@ -145,6 +171,15 @@ impl Store {
         writes: Vec<Write>,
         done: impl FnOnce(Result<(), StorageError>) + Send + 'static,
     ) {
+        let (bytes, queued) = (writes.iter().map(Write::size).sum::<u64>(), self.db.queued.clone());
+        queued.send_if_modified(|queued| {
+            *queued += bytes;
+            false
+        });
+        let done = move |result| {
+            queued.send_modify(|queued| *queued -= bytes);
+            done(result);
+        };
         self.writer.submit(writes, Box::new(done));
     }
 
@@ -168,7 +203,8 @@ impl Store {
     /// Makes everything that has been written durable. Blocks.
     pub fn flush(&self) -> Result<(), StorageError> {
         let columns = Column::ALL.map(|column| self.db.column(column));
-        self.db.rocks.flush_cfs_opt(&columns, &Default::default()).map_err(|error| self.db.fail(&error))
+        self.db.rocks.flush_cfs_opt(&columns, &Default::default()).map_err(|error| self.db.fail(&error))?;
+        self.db.witness.sync()
     }
 
     /// Records a fault that was found above RocksDB.
@@ -206,6 +242,11 @@ impl Db {
         self.fault.send_if_modified(|first| first.is_none() && first.replace(error.clone()).is_none());
         error
     }
+}
+
+fn last_mark(rocks: &DB) -> Result<witness::Mark, StorageError> {
+    let row = rocks.get(witness::ROW).map_err(|error| classify(&error))?;
+    row.map_or(Ok(Default::default()), |row| millrace_core::codec::decode(&row))
 }
 
 fn classify(error: &rocksdb::Error) -> StorageError {

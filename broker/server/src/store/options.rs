@@ -20,7 +20,14 @@ pub enum Content {
     Keys,
 }
 
-pub fn open(dir: &Path, memory: u64, disk: &Disk, content: Content) -> Result<DB, StorageError> {
+/// A write-ahead log with a damaged record is cut there only if what comes before it `is_whole`.
+pub fn open(
+    dir: &Path,
+    memory: u64,
+    disk: &Disk,
+    content: Content,
+    is_whole: impl Fn(&DB) -> Result<bool, StorageError>,
+) -> Result<DB, StorageError> {
     // One cache holds blocks and blobs and is charged for the memtables, so that it bounds them all.
     // The rest of the memory is for schedules, for requests under way, and for what the allocator wastes.
     let memory = memory as usize;
@@ -54,18 +61,32 @@ pub fn open(dir: &Path, memory: u64, disk: &Disk, content: Content) -> Result<DB
     options.set_max_log_file_size(4 * MIB);
     options.set_stats_dump_period_sec(0);
 
-    let columns = Column::ALL.map(|column| {
-        let mut options = column_options(column, &cache, write_buffers);
-        if content == Content::Keys {
-            options.set_enable_blob_files(false);
-            options.set_compression_type(DBCompressionType::None);
+    let columns = || {
+        Column::ALL.map(|column| {
+            let mut options = column_options(column, &cache, write_buffers);
+            if content == Content::Keys {
+                options.set_enable_blob_files(false);
+                options.set_compression_type(DBCompressionType::None);
+            }
+            // A compaction needs room for its output until it ends.
+            options.set_max_compaction_bytes(disk.reserve / 2);
+            options.set_target_file_size_base(disk.reserve / 16);
+            ColumnFamilyDescriptor::new(column.name(), options)
+        })
+    };
+    let mut opened = DB::open_cf_descriptors(&options, dir, columns());
+    if opened.as_ref().is_err_and(|error| error.kind() == rocksdb::ErrorKind::Corruption) {
+        // A power failure can leave any bytes in a record that was never synced. Looking changes no file.
+        options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+        let before_damage = DB::open_cf_descriptors_read_only(&options, dir, columns(), false);
+        if before_damage.map_or(Ok(false), |rocks| is_whole(&rocks))? {
+            tracing::warn!(
+                "the write-ahead log ends in a damaged record that was never confirmed; it is dropped"
+            );
+            opened = DB::open_cf_descriptors(&options, dir, columns());
         }
-        // A compaction needs room for its output until it ends.
-        options.set_max_compaction_bytes(disk.reserve / 2);
-        options.set_target_file_size_base(disk.reserve / 16);
-        ColumnFamilyDescriptor::new(column.name(), options)
-    });
-    DB::open_cf_descriptors(&options, dir, columns).map_err(|error| {
+    }
+    opened.map_err(|error| {
         if error.to_string().contains("/LOCK") && error.to_string().contains("lock") {
             StorageError::Foreign("another broker is using it".into())
         } else {

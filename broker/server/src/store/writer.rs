@@ -1,7 +1,7 @@
 //! Group commit: one thread takes whatever is queued, writes once, syncs once, and answers all.
 //!
 //! There is no timer. The next batch is whatever arrived during the last sync. The queue is bounded
-//! by its callers: each has a bounded number of proposals under way.
+//! by its callers: publishes wait while it is long, and a leader has a window of unanswered entries.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed, mpsc},
@@ -16,7 +16,7 @@ use millrace_core::{
 };
 use rocksdb::{WriteBatch, WriteOptions};
 
-use super::{Column, Db};
+use super::{Column, Db, witness};
 
 /// A batch takes no further job once it holds this much.
 const BATCH_BYTES: usize = 8 << 20;
@@ -30,6 +30,13 @@ pub enum Write {
 }
 
 impl Write {
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::Put(_, key, value) => (key.len() + value.len()) as u64,
+            Self::Delete(_, key) | Self::DeleteRange(_, key, _) => key.len() as u64,
+        }
+    }
+
     /// Deletes every key that starts with `prefix`.
     pub fn delete_prefix(column: Column, prefix: Vec<u8>) -> Self {
         // No key continues a prefix with 0xff: a letter follows each of those that are deleted.
@@ -117,18 +124,20 @@ impl Db {
         self.rocks.write_opt(batch, &options).map_err(|error| self.fail(&error))
     }
 
-    fn commit(&self, batch: WriteBatch) -> Result<(), StorageError> {
+    fn commit(&self, mut batch: WriteBatch) -> Result<(), StorageError> {
         self.committed_bytes.fetch_add(batch.size_in_bytes() as u64, Relaxed);
         // After a failed sync the kernel may have dropped the pages, and a later sync that succeeds
         // would vouch for data that is gone. So the first fault fails everything after it.
         if let Some(fault) = self.fault.borrow().clone() {
             return Err(fault);
         }
-        let start = Instant::now();
+        let (start, mark) = (Instant::now(), self.witness.next_mark());
+        batch.put(witness::ROW, codec::encode(&mark));
         // Syncing apart from the write leaves RocksDB open to the state machines meanwhile.
         let result = self.rocks.write(batch).and_then(|()| self.rocks.flush_wal(true));
         self.syncs.observe(start.elapsed().as_secs_f64());
-        result.map_err(|error| self.fail(&error))
+        result.map_err(|error| self.fail(&error))?;
+        self.witness.note(mark).map_err(|error| self.record(error))
     }
 
     fn add(&self, batch: &mut WriteBatch, writes: Vec<Write>) -> Result<(), StorageError> {

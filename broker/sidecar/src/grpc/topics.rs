@@ -14,6 +14,7 @@ use millrace_client::{ReadOptions, Stored};
 use prost::Message as _;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
@@ -40,6 +41,7 @@ impl Topics for Service {
     ) -> Result<Response<Self::PublishStreamStream>, Status> {
         let ((session, mut requests), pipelined) = (self.open(request)?, self.pipelined.clone());
         let (queue, started) = mpsc::channel(PIPELINE);
+        let failed = CancellationToken::new();
         tokio::spawn(async move {
             // Nothing is stored of what follows a refused request, or order would have a gap.
             while let (Ok(place), Some(request)) = (queue.reserve().await, requests.next().await) {
@@ -49,9 +51,14 @@ impl Topics for Service {
                         .clone()
                         .acquire_many_owned(request.encoded_len().min(limits::FRAME_BYTES) as u32)
                         .await;
+                    if failed.is_cancelled() {
+                        return Err(Status::aborted("an earlier request of this stream has failed"));
+                    }
                     // On a task of its own, so that a caller who does not read its answers holds no room.
-                    let confirmed = start_publish(&session, request).await?;
-                    Ok::<_, Status>(tokio::spawn(async move { (confirmed.await, room).0 }))
+                    let (confirmed, failed) = (start_publish(&session, request).await?, failed.clone());
+                    Ok(tokio::spawn(
+                        async move { (confirmed.await.inspect_err(|_| failed.cancel()), room).0 },
+                    ))
                 };
                 let started = start.await;
                 let refused = started.is_err();

@@ -148,7 +148,8 @@ impl Overview {
     fn tables(self) -> String {
         let (mut tables, trouble) = (Vec::new(), trouble::tables(&self.subscriptions));
         let tiers: Vec<_> = self.topics.iter().flat_map(Topic::tier_cells).collect();
-        let changes: Vec<_> = self.topics.iter().filter_map(Topic::change).collect();
+        let changes: Vec<_> = self.topics.iter().flat_map(Topic::remarks).collect();
+        let remarks: Vec<_> = self.subscriptions.iter().flat_map(Subscription::remarks).collect();
         if !self.topics.is_empty() {
             let heading = ["TOPIC", "TYPE", "STATE", "PARTITIONS", "MESSAGES", "SIZE"];
             tables.push(output::table(heading, self.topics.into_iter().map(Topic::cells).collect()));
@@ -174,6 +175,9 @@ impl Overview {
                 heading,
                 self.subscriptions.into_iter().map(Subscription::cells).collect(),
             ));
+        }
+        if !remarks.is_empty() {
+            tables.push(remarks.join("\n"));
         }
         if !self.groups.is_empty() {
             let cells = |group: Group| {
@@ -211,8 +215,25 @@ impl Topic {
         })
     }
 
-    fn change(&self) -> Option<String> {
-        Some(format!("The routes of {} are changing: {}.", self.name, self.status.as_ref()?.change.as_ref()?))
+    fn remarks(&self) -> Vec<String> {
+        let (name, Some(status)) = (&self.name, &self.status) else { return Vec::new() };
+        let change =
+            status.change.iter().map(|change| format!("The routes of {name} are changing: {change}."));
+        let held = status.held_by.iter().map(|holder| {
+            let messages = output::count(holder.messages, "message");
+            format!(
+                "The subscription {} holds {messages} in {name}, and is {}.",
+                holder.subscription, holder.state
+            )
+        });
+        let unmatched = (status.unmatched + status.unmatched_dropped > 0).then(|| {
+            let kept = output::count(status.unmatched, "message");
+            format!(
+                "{name} keeps {kept} that no subscription matches, and has dropped {}.",
+                status.unmatched_dropped
+            )
+        });
+        change.chain(held).chain(unmatched).collect()
     }
 
     fn cells(self) -> [String; 6] {
@@ -231,6 +252,19 @@ impl Topic {
 }
 
 impl Subscription {
+    fn remarks(&self) -> Vec<String> {
+        let (name, Some(status)) = (&self.name, &self.status) else { return Vec::new() };
+        let future = status
+            .starts_at
+            .iter()
+            .map(|time| format!("{name} passes over all that is published until {time}."));
+        let withheld = (status.withheld > 0).then(|| {
+            let messages = output::count(status.withheld, "message");
+            format!("{name} gets {messages} back if the edit of its filter is reverted.")
+        });
+        future.chain(withheld).collect()
+    }
+
     fn cells(self) -> [String; 8] {
         let figures = |s: SubscriptionStatus| {
             let age = Duration::try_from_secs_f64(s.oldest_age_seconds).ok().filter(|_| s.backlog > 0);

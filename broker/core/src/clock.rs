@@ -1,0 +1,166 @@
+//! A broker's time, which no single wall clock is trusted with.
+//!
+//! It follows the wall clock for as long as that moves like the monotonic clock. When the wall clock jumps,
+//! the time goes on by the monotonic clock, until most brokers' wall clocks have shown the new time for
+//! [`PROBATION`]. A broker that disagrees with most of the others takes their time at once.
+//!
+//! A stretch that no monotonic clock has measured is a *gap*: a jump forward, or the time for which every
+//! broker was down. Gaps do not count toward the age at which anything is removed.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use millrace_api::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::dispatch::Now;
+
+/// Clocks that differ by no more than this agree.
+pub const TOLERANCE: Duration = Duration::from_secs(2);
+/// A shorter jump or restart is no gap, and a stamp that is less far ahead is not corrected.
+pub const SLACK: Duration = Duration::from_secs(60);
+const PROBATION: Duration = Duration::from_secs(120);
+const GAPS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Clock {
+    /// With the time at `anchor`.
+    record: Record,
+    anchor: Instant,
+    /// What the wall clock showed when it began to differ, while most brokers' wall clocks agree with it.
+    challenger: Option<Now>,
+    agreed: bool,
+}
+
+/// What a broker stores of its clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    last: Time,
+    /// The latest time that it has ever gone by.
+    highest: Time,
+    /// When it began to measure.
+    first: Time,
+    /// In order.
+    gaps: Vec<Range<Time>>,
+}
+
+/// What one broker tells another of its clock.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reading {
+    time: Time,
+    wall: Time,
+    /// It has measured all the time since then.
+    measured_since: Time,
+}
+
+impl Clock {
+    /// A wall clock that is behind the `record` is on probation like any that has jumped.
+    pub fn start(record: Option<Record>, now: Now) -> Self {
+        let fresh = Record { last: now.wall, highest: now.wall, first: now.wall, gaps: Vec::new() };
+        let mut clock =
+            Self { record: record.unwrap_or(fresh), anchor: now.steady, challenger: None, agreed: false };
+        if now.wall > clock.record.last || clock.undoes_last_gap(now.wall) {
+            clock.step(now.wall);
+        }
+        clock
+    }
+
+    /// `now.wall` is what the wall clock shows.
+    pub fn time(&self, now: Now) -> Time {
+        let measured = self.record.last + now.steady.saturating_duration_since(self.anchor);
+        if agree(measured, now.wall) { now.wall } else { measured }
+    }
+
+    /// The latest stamp that is sure to be `age` old.
+    pub fn cutoff(&self, mut age: Duration, now: Now) -> Time {
+        let mut time = self.time(now);
+        for gap in self.record.gaps.iter().rev() {
+            let Some(rest) = age.checked_sub(time.since(gap.end)).filter(|rest| !rest.is_zero()) else {
+                break;
+            };
+            (time, age) = (gap.start, rest);
+        }
+        time - age
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub fn highest(&self) -> Time {
+        self.record.highest
+    }
+
+    /// Whether most brokers had this time when they were last asked.
+    pub fn is_agreed(&self) -> bool {
+        self.agreed
+    }
+
+    pub fn reading(&self, now: Now) -> Reading {
+        let measured_since = self.record.gaps.last().map_or(self.record.first, |gap| gap.end);
+        Reading { time: self.time(now), wall: now.wall, measured_since }
+    }
+
+    /// To be called about once a second, with the readings of those that answered, out of `asked` other
+    /// brokers. Says whether the time has stepped: its record must then be stored before the time is used.
+    pub fn observe(&mut self, now: Now, others: &[Reading], asked: usize) -> bool {
+        (self.record.last, self.anchor) = (self.time(now), now.steady);
+        self.record.highest = self.record.highest.max(self.record.last);
+        let all = [&[self.reading(now)], others].concat();
+        let count = |time, of: fn(&Reading) -> Time| all.iter().filter(|one| agree(of(one), time)).count();
+        let walls_agree = 2 * count(now.wall, |one| one.wall) > all.len();
+        let common = all.iter().map(|one| one.time).find(|time| 2 * count(*time, |one| one.time) > all.len());
+
+        let target = if agree(self.record.last, now.wall) && walls_agree {
+            // The others may be on probation still, and must not draw this one back.
+            self.challenger = None;
+            None
+        } else if walls_agree && (self.has_served_probation(now) || self.undoes_last_gap(now.wall)) {
+            Some(now.wall)
+        } else {
+            self.challenger.take_if(|_| !walls_agree);
+            common.filter(|time| !agree(*time, self.record.last))
+        };
+        target.inspect(|time| self.step(*time));
+
+        let time = self.record.last;
+        let agreeing = || others.iter().filter(|other| agree(other.time, time));
+        self.agreed = 2 * (1 + agreeing().count()) > 1 + asked;
+        if let Some(since) = agreeing().map(|other| other.measured_since).min() {
+            self.record.gaps.retain(|gap| gap.start < since);
+        }
+        target.is_some()
+    }
+
+    fn has_served_probation(&mut self, now: Now) -> bool {
+        let steady =
+            |first: &Now| agree(first.wall + now.steady.saturating_duration_since(first.steady), now.wall);
+        let first = self.challenger.filter(steady).unwrap_or(now);
+        self.challenger = Some(first);
+        now.steady.saturating_duration_since(first.steady) >= PROBATION
+    }
+
+    /// Whether the wall clock has come back from the jump that made the last gap.
+    fn undoes_last_gap(&self, wall: Time) -> bool {
+        self.record.gaps.last().is_some_and(|gap| gap.start <= wall + TOLERANCE && wall + SLACK < gap.end)
+    }
+
+    fn step(&mut self, to: Time) {
+        let Record { last, highest, first, gaps } = &mut self.record;
+        gaps.push(*last..to);
+        gaps.iter_mut().for_each(|gap| gap.end = gap.end.min(to));
+        gaps.retain(|gap| gap.end.since(gap.start) > SLACK);
+        if gaps.len() > GAPS {
+            let oldest = gaps.remove(0);
+            gaps[0].start = oldest.start;
+        }
+        (*last, *highest, *first) = (to, to.max(*highest), to.min(*first));
+        self.challenger = None;
+    }
+}
+
+fn agree(one: Time, other: Time) -> bool {
+    one.since(other).max(other.since(one)) <= TOLERANCE
+}

@@ -1,0 +1,59 @@
+//! The messages that a subscription does not get, from the scan until a command has settled them.
+//!
+//! Format 1 cannot keep such messages, so there an edit of a Queue's filter destroys the backlog that it takes
+//! out. The leader therefore *holds them back* unsettled, for as long as the edited filter matches nothing, as a
+//! typo does. Nothing newer of their keys has then been out, so a revert delivers them in order.
+
+use std::{ops::Range, time::Instant};
+
+use millrace_api::{Format, Offset, SubscriptionId};
+
+use crate::partition::{Command, Miss, Pass, Progress, Revision};
+
+#[derive(Debug, Default)]
+pub struct Misses {
+    pub format: Format,
+    pub held_back_until: Option<Instant>,
+    waiting: Vec<(Range<Offset>, Miss)>,
+    /// The first offset of each command that has been proposed, and may not be committed.
+    proposed: Vec<Offset>,
+}
+
+impl Misses {
+    pub fn push(&mut self, offset: Offset, miss: Miss) {
+        match self.waiting.last_mut() {
+            Some((run, same)) if (run.end, *same) == (offset, miss) => run.end = offset.plus(1),
+            _ => self.waiting.push((offset..offset.plus(1), miss)),
+        }
+    }
+
+    /// Whether any before `marker` is still unsettled.
+    pub fn reach_before(&self, marker: Offset, progress: &Progress) -> bool {
+        let mut firsts = self.waiting.iter().map(|(run, _)| &run.start).chain(&self.proposed);
+        firsts.any(|first| *first < marker && !progress.is_settled(*first))
+    }
+
+    /// When there is a command to propose.
+    pub fn due_at(&self, now: Instant) -> Option<Instant> {
+        let held_back = self.held_back_until.filter(|_| self.format < Format::V2);
+        (!self.waiting.is_empty()).then(|| held_back.unwrap_or(now))
+    }
+
+    pub fn poll_command(
+        &mut self,
+        subscription: SubscriptionId,
+        revision: Revision,
+        progress: &Progress,
+        now: Instant,
+    ) -> Option<Command> {
+        self.proposed.retain(|first| !progress.is_settled(*first));
+        self.due_at(now).filter(|due| *due <= now)?;
+        let ranges = std::mem::take(&mut self.waiting);
+        self.proposed.extend(ranges.iter().map(|(run, _)| run.start).min());
+        Some(if self.format >= Format::V2 {
+            Command::Pass(Pass { subscription, revision, ranges })
+        } else {
+            Command::Skip { subscription, revision, ranges: ranges.into_iter().map(|(run, _)| run).collect() }
+        })
+    }
+}

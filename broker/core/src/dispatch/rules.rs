@@ -1,0 +1,103 @@
+//! Which messages a subscription gets, and why it misses the others.
+
+use std::time::Duration;
+
+use millrace_api::{
+    Attributes, Offset, SubscriptionId, Time, limits,
+    proto::admin::{Delivery, SubscriptionConfig, TopicConfig},
+};
+
+use crate::{
+    filter::Filter,
+    partition::{Config, FormerFilter, Miss, Progress, Revision},
+};
+
+/// What stays the same for as long as a subscription's filter and position do.
+#[derive(Debug)]
+pub struct Rules {
+    pub subscription: SubscriptionId,
+    pub revision: Revision,
+    pub topic: TopicConfig,
+    pub delivery: Delivery,
+    /// The catalog takes only filters that compile; this one may come from a newer node.
+    filter: Result<Filter, String>,
+    formers: Vec<Former>,
+    not_before: Time,
+}
+
+#[derive(Debug)]
+struct Former {
+    filter: Filter,
+    /// What lies before this was stored before the edit.
+    end: Offset,
+    /// What is stored from then on is no longer withheld for it.
+    until: Time,
+}
+
+/// Why a message is not for the workers.
+#[derive(Clone, Debug)]
+pub enum Unfit {
+    Missed(Miss),
+    FilterFailed(Box<str>),
+}
+
+impl Rules {
+    pub fn new(id: SubscriptionId, config: &Config, progress: &Progress) -> Self {
+        let terms = &config.subscriptions[&id].config;
+        let former = |former| Former::new(former, config.topic.unmatched_for());
+        Self {
+            subscription: id,
+            revision: progress.revision(),
+            topic: config.topic.clone(),
+            delivery: terms.delivery(),
+            filter: Filter::new(terms).map_err(|error| error.message),
+            formers: progress.former_filters().iter().filter_map(former).collect(),
+            not_before: progress.not_before(),
+        }
+    }
+
+    /// Whether [`Self::judge`] looks at the time at which a message was stored.
+    pub fn goes_by_time(&self) -> bool {
+        self.not_before > Time(0) || !self.formers.is_empty()
+    }
+
+    pub fn judge(&self, offset: Offset, stored_at: Time, attributes: Attributes<'_>) -> Option<Unfit> {
+        let is_early = stored_at < self.not_before;
+        let miss =
+            match self.filter.as_ref().map_err(Clone::clone).and_then(|filter| filter.matches(attributes)) {
+                Ok(false) if is_early => Miss::Unmatched,
+                Ok(false) => self.claim_of_formers(offset, stored_at, attributes),
+                _ if is_early => Miss::Early,
+                Ok(true) => return None,
+                Err(reason) => {
+                    return Some(Unfit::FilterFailed(
+                        reason[..reason.floor_char_boundary(limits::REASON_BYTES)].into(),
+                    ));
+                }
+            };
+        Some(Unfit::Missed(miss))
+    }
+
+    /// A message on which a filter fails counts as matched, since it was in the backlog.
+    fn claim_of_formers(&self, offset: Offset, stored_at: Time, attributes: Attributes<'_>) -> Miss {
+        let claims = |former: &&Former| {
+            (offset < former.end || stored_at < former.until)
+                && former.filter.matches(attributes) != Ok(false)
+        };
+        // The latest edit has the furthest end.
+        match self.formers.iter().rev().find(claims) {
+            Some(former) if offset < former.end => Miss::TakenOut,
+            Some(_) => Miss::Former,
+            None => Miss::Unmatched,
+        }
+    }
+}
+
+impl Former {
+    fn new(stored: &FormerFilter, withheld_for: Duration) -> Option<Self> {
+        let (filter_types, filter_expression) = (stored.types.clone(), stored.expression.clone());
+        let filter =
+            Filter::new(&SubscriptionConfig { filter_types, filter_expression, ..Default::default() });
+        Some(Self { filter: filter.ok()?, end: stored.end, until: stored.replaced_at + withheld_for })
+    }
+}

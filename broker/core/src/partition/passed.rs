@@ -1,0 +1,117 @@
+//! What a subscription has settled without getting it, and may get after all. It exists from format 2 on.
+
+use std::ops::Range;
+
+use millrace_api::{Offset, SubscriptionId, Time, proto::admin::SubscriptionConfig};
+use serde::{Deserialize, Serialize};
+
+use super::keys;
+use crate::{
+    bitmap::Bitmap,
+    tables::{Changes, StorageError, Tables},
+};
+
+/// After further edits within `retention.unmatchedFor`, the oldest former filter is forgotten.
+const FORMER_FILTERS: usize = 8;
+
+/// Why a subscription does not get a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Miss {
+    /// The filter does not match it, and no former filter has a claim on it.
+    Unmatched,
+    /// It came soon after an edit, and the former filter would have matched it.
+    Former,
+    /// It was in the backlog until the filter was edited.
+    TakenOut,
+    /// It matches, and was stored before a `start` or a seek that lay in the future.
+    Early,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FormerFilter {
+    pub types: Vec<String>,
+    pub expression: String,
+    /// The end of the log when it was replaced.
+    pub end: Offset,
+    pub replaced_at: Time,
+}
+
+/// The sets are only ever filled in a Queue, and only with offsets that its log holds.
+#[derive(Debug, Default)]
+pub(super) struct Passed {
+    /// What the filter refused, and what was there before the subscription began.
+    pub all: Bitmap,
+    /// Those that a former filter would have given.
+    pub withheld: Bitmap,
+    /// Those of the withheld that count as removed once they are given up.
+    pub taken_out: Bitmap,
+    /// Kept messages that the present filter has yet to review.
+    pub owed: Bitmap,
+    pub bounds: Bounds,
+    saved_bounds: Bounds,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Bounds {
+    /// Nothing before this is taken late: a written `start`, or a seek, has passed it on purpose.
+    pub first: Offset,
+    /// What was passed before this may not have met the present filter.
+    pub review_before: Offset,
+    /// Oldest first.
+    pub formers: Vec<FormerFilter>,
+}
+
+impl Passed {
+    pub fn edited_at(&self) -> Time {
+        self.bounds.formers.last().map(|former| former.replaced_at).unwrap_or_default()
+    }
+
+    /// Notes that the filter of `earlier` has been replaced. Those replaced before `stale` are forgotten.
+    pub fn note_edit(&mut self, earlier: &SubscriptionConfig, end: Offset, time: Time, stale: Time) {
+        let (types, expression) = (earlier.filter_types.clone(), earlier.filter_expression.clone());
+        let formers = &mut self.bounds.formers;
+        formers.retain(|former| former.replaced_at >= stale);
+        formers.push(FormerFilter { types, expression, end, replaced_at: time });
+        formers.drain(..formers.len().saturating_sub(FORMER_FILTERS));
+        self.bounds.review_before = end;
+    }
+
+    /// Has the present filter review those of `run` that the subscription has passed and may still take.
+    pub fn owe(&mut self, run: Range<Offset>) {
+        let open = run.start.max(self.bounds.first)..run.end.min(self.bounds.review_before);
+        self.all.runs(open).for_each(|run| self.owed.insert(run));
+    }
+
+    /// Stops keeping `range`, and gives how many of its messages an edit had taken out of the backlog.
+    pub fn give_up(&mut self, range: Range<Offset>) -> u64 {
+        self.withheld.remove(range.clone());
+        self.owed.remove(range.clone());
+        self.taken_out.remove(range)
+    }
+
+    pub fn pins(&self, offset: Offset) -> bool {
+        self.withheld.contains(offset) || self.owed.contains(offset)
+    }
+
+    pub fn save(&mut self, id: SubscriptionId, changes: &mut Changes) {
+        let sets = [&mut self.all, &mut self.withheld, &mut self.taken_out, &mut self.owed];
+        for (set, letter) in sets.into_iter().zip(SETS) {
+            set.save(|| keys::passed(id, letter), changes);
+        }
+        if self.saved_bounds != self.bounds {
+            self.saved_bounds = self.bounds.clone();
+            changes.save(keys::passed(id, BOUNDS), &self.bounds);
+        }
+    }
+
+    pub fn load(id: SubscriptionId, tables: &dyn Tables) -> Result<Self, StorageError> {
+        let [all, withheld, taken_out, owed] =
+            SETS.map(|letter| Bitmap::load(&keys::passed(id, letter), tables));
+        let bounds: Bounds = tables.load(&keys::passed(id, BOUNDS))?.unwrap_or_default();
+        let saved_bounds = bounds.clone();
+        Ok(Self { all: all?, withheld: withheld?, taken_out: taken_out?, owed: owed?, bounds, saved_bounds })
+    }
+}
+
+const SETS: [u8; 4] = *b"awto";
+const BOUNDS: u8 = b'f';

@@ -1,0 +1,68 @@
+//! Correcting stamps that a wrong clock has put in the future.
+//!
+//! Stamps never fall, so that the log can be searched by time, and one that is a year ahead would hold all later
+//! ones there. No chunk is rewritten. A *ceiling* instead says that all before some offset was stored by some time.
+
+use millrace_api::{Offset, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Chunk, Log, Outcome, Partition, Work, keys};
+use crate::{clock::SLACK, tables::StorageError};
+
+/// Beyond this, the oldest is dropped, which only makes its messages look younger.
+const CEILINGS: usize = 16;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ceilings {
+    /// In the order of their offsets.
+    all: Vec<(Offset, Time)>,
+    /// The furthest stamp that they correct.
+    pub highest: Time,
+}
+
+impl Ceilings {
+    /// Notes that all before `end` was stored by `time`. Those that end at or before `floor` are dropped.
+    pub fn add(&mut self, end: Offset, time: Time, floor: Offset) {
+        self.all.retain(|(end, _)| *end > floor);
+        self.all.push((end, time));
+        self.all.drain(..self.all.len().saturating_sub(CEILINGS));
+    }
+
+    pub fn last_time(&self) -> Option<Time> {
+        self.all.last().map(|(_, time)| *time)
+    }
+
+    pub fn correct(&self, chunk: Chunk) -> Chunk {
+        let ceilings = self.all.iter().filter(|(end, _)| chunk.first < *end).map(|(_, time)| *time);
+        Chunk { stored_at: ceilings.fold(chunk.stored_at, Time::min), ..chunk }
+    }
+}
+
+impl Log<'_> {
+    pub fn ceilings(&self) -> Result<Ceilings, StorageError> {
+        Ok(self.0.load(&keys::ceilings())?.unwrap_or_default())
+    }
+
+    /// The time of an index's row. One that lies in the future counts from the last correction.
+    pub(super) fn corrected(&self, time: Time, now: Time) -> Result<Time, StorageError> {
+        Ok(if time > now + SLACK { self.ceilings()?.last_time().unwrap_or(time) } else { time })
+    }
+}
+
+impl Partition {
+    /// The least that the next message is stamped with.
+    pub fn last_stored_at(&self) -> Time {
+        self.head.last_stored_at
+    }
+
+    pub(super) fn rewind(&mut self, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
+        if self.head.last_stored_at > work.time + SLACK {
+            let mut ceilings = work.log.ceilings()?;
+            ceilings.add(self.head.end, work.time, self.head.floor);
+            ceilings.highest =
+                ceilings.highest.max(std::mem::replace(&mut self.head.last_stored_at, work.time));
+            work.changes.save(keys::ceilings(), &ceilings);
+        }
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,52 @@
+//! A partition's leader corrects what a clock that was ahead has left: stamps and retries in the future.
+
+use std::time::Duration;
+
+use millrace_api::{Format, Result, Time};
+use millrace_core::{
+    clock::{SLACK, TOLERANCE},
+    partition::{Command, Config, Log, Partition, Position},
+};
+
+use super::PartitionReplica;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Runs until it is dropped.
+pub async fn correct(replica: &PartitionReplica) {
+    let ceilings = replica.tables.store.work(|| Log(&replica.tables).ceilings()).await;
+    let (corrected, mut mended) = (ceilings.map(|ceilings| ceilings.highest).unwrap_or_default(), Time(0));
+    loop {
+        // It fails only when the term ends.
+        let _ = round(replica, corrected, &mut mended).await;
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+/// An earlier leader has `corrected` stamps up to that time. This one has `mended` the retries up to that one.
+async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -> Result<()> {
+    let (clock, now) = (replica.raft.clock(), replica.now());
+    let rewinds = replica.as_leader(|partition, office, _| {
+        let ahead = partition.last_stored_at().max(corrected).max(clock.highest());
+        if ahead > (now.wall + SLACK).max(*mended) {
+            *mended = ahead;
+            office.schedule.mend_retries(partition, ahead, now);
+            replica.machine.news.notify_waiters();
+        }
+        partition.format() >= Format::V2 && partition.last_stored_at() > now.wall + SLACK
+    })?;
+    // A time that is wrongly behind would make every message look old.
+    if rewinds && clock.is_agreed() {
+        tracing::warn!("{} has stamps in the future, and takes its messages as stored now", replica.group());
+        replica.propose(Command::Rewind(())).await?;
+    }
+    Ok(())
+}
+
+/// A seek to the end goes by time, and would stop short of messages whose stamps lie in the future.
+pub fn seek_to_the_true_end(partition: &Partition, config: &mut Config, now: Time) {
+    if partition.last_stored_at() > now + TOLERANCE {
+        let positions = config.subscriptions.values_mut().filter_map(|terms| terms.position.as_mut());
+        positions.filter(|to| matches!(to, Position::LatestAsOf(_))).for_each(|to| *to = Position::Latest);
+    }
+}

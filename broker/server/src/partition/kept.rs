@@ -1,0 +1,264 @@
+//! A Queue's leader looks after what the partition keeps for filters: it has new filters review those messages,
+//! appends a copy of each match, and gives the rest up in time.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use futures::future::try_join_all;
+use millrace_api::{
+    Epoch, ErrorKind, Message, Offset, PartitionId, Result, SubscriptionId, proto::admin::SubscriptionConfig,
+};
+use millrace_core::{
+    codec::protobuf,
+    dispatch::Reviewed,
+    filter::Filter,
+    partition::{Command, Config, KeptChange, Log, Outcome, Partition, Redrive, Refusal, Step},
+};
+use serde::{Deserialize, Serialize};
+
+use super::PartitionReplica;
+use crate::{
+    node::Node,
+    peer::{Request, Response},
+    store::GroupId,
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// What a partition gives up in one round while a disk is full.
+const SHED_BYTES: u64 = 64 << 20;
+const CHUNKS_PER_SHED: usize = 4096;
+/// Well within the time that a peer waits for an answer.
+const COUNT_FOR: Duration = Duration::from_secs(3);
+/// Marks a redrive's source as the kept messages of a partition, by offset, and not its dead letters.
+const KEPT_SOURCE: u32 = 1 << 31;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum KeptRequest {
+    /// Appends copies of kept messages whose keys have moved here.
+    Copy(Redrive),
+    /// Asks for the epoch of the first message that a subscription is owed a review of, as of this step.
+    FirstOwed(SubscriptionId, Step),
+    /// Gives up the oldest kept messages, until about this many bytes are free.
+    Shed(u64),
+    /// Asks how many messages of the backlog this configuration's filter would not match.
+    TakenOutBy(SubscriptionId, #[serde(with = "protobuf")] SubscriptionConfig),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum KeptAnswer {
+    Copied,
+    FirstOwed(Option<Epoch>),
+    /// `None` if it keeps nothing.
+    Freed(Option<u64>),
+    /// With whether the whole backlog was looked at.
+    TakenOut(u64, bool),
+}
+
+/// Whether the leader has anything to do that does not wait for a time.
+pub fn has_work(partition: &Partition) -> bool {
+    partition.needs_sweep() || owed(partition).next().is_some()
+}
+
+fn owed(partition: &Partition) -> impl Iterator<Item = SubscriptionId> {
+    let queue = partition.config().filter(|config| config.topic.is_queue());
+    let ids = queue.into_iter().flat_map(|config| config.subscriptions.keys().copied());
+    ids.filter(|id| partition.progress(*id).is_some_and(|progress| progress.first_owed().is_some()))
+}
+
+/// Runs until it is dropped.
+pub async fn look_after(replica: &PartitionReplica, node: &Node) {
+    let mut pause = RETRY_AFTER;
+    loop {
+        match round(replica, node).await {
+            Ok(()) => {
+                pause = RETRY_AFTER;
+                let _ = tokio::time::timeout(LOOK_EVERY, replica.machine.tidying.notified()).await;
+            }
+            Err(error) => {
+                tracing::debug!(%error, "the kept messages of {} have to wait", replica.group());
+                tokio::time::sleep(pause).await;
+                pause = (2 * pause).min(LOOK_EVERY);
+            }
+        }
+    }
+}
+
+async fn round(replica: &PartitionReplica, node: &Node) -> Result<()> {
+    let config = replica.config()?;
+    if !config.topic.is_queue() {
+        return Ok(());
+    }
+    let (sweeps, owed, age) = replica.as_leader(|partition, _, _| {
+        (partition.needs_sweep(), Vec::from_iter(owed(partition)), partition.kept_age())
+    })?;
+    if sweeps {
+        replica.propose(Command::Sweep(())).await?;
+    }
+    let before = replica.raft.clock().cutoff(config.topic.unmatched_for());
+    if let Some(age) = age
+        && replica.tables.store.work(|| age.is_due(before, &replica.tables)).await?
+    {
+        replica.propose(Command::Kept(KeptChange::Expire(before))).await?;
+        replica.machine.tidying.notify_one();
+    }
+    let mut reports = replica.nodes().into_iter().filter_map(|id| node.peers.report(id));
+    if reports.any(|report| report.spare_bytes == 0) {
+        replica.shed(SHED_BYTES).await?;
+    }
+    for subscription in owed {
+        review(replica, node, &config, subscription).await?;
+    }
+    Ok(())
+}
+
+async fn review(
+    replica: &PartitionReplica,
+    node: &Node,
+    config: &Config,
+    subscription: SubscriptionId,
+) -> Result<()> {
+    let horizon = first_owed_elsewhere(replica, node, config, subscription).await?;
+    let review = replica.as_leader(|partition, office, end| {
+        let end = horizon.and_then(|epoch| partition.markers().beginning(Epoch(epoch.0 + 1))).unwrap_or(end);
+        Some(office.schedule.dispatcher(subscription)?.review(partition.progress(subscription)?, end))
+    })?;
+    let review = review.ok_or(Refusal::NoSubscription)?;
+    let Reviewed { revision, refused, matched } =
+        replica.tables.store.work(|| review.run(Log(&replica.tables))).await?;
+    if refused.is_empty() && matched.is_empty() {
+        return Err(ErrorKind::Unavailable.because("another partition has older messages to review"));
+    }
+    let mut targets = BTreeMap::<_, Vec<_>>::new();
+    for (offset, message) in &matched {
+        let owner = config.topic.routed_as(message.attributes());
+        let target =
+            if config.takes(owner) { Some(config.partition) } else { config.routes.route(owner, offset.0) };
+        let target = target.ok_or_else(|| ErrorKind::Unavailable.because("the routes are changing"))?;
+        targets.entry(target).or_default().push((offset.0, message));
+    }
+    for (partition, copies) in targets {
+        let (numbers, messages): (_, Vec<&Message>) = copies.into_iter().unzip();
+        let (epoch, source) = (Epoch(config.routes.epoch), PartitionId(config.partition.0 | KEPT_SOURCE));
+        let redrive = Redrive { subscription, epoch, source, numbers, batch: messages.into_iter().collect() };
+        node.ask_on_kept(GroupId { partition, ..replica.group() }, KeptRequest::Copy(redrive)).await?;
+    }
+    let copied = matched.into_iter().map(|(offset, _)| offset).collect();
+    replica
+        .propose(Command::Kept(KeptChange::Reviewed { subscription, revision, refused, copied }))
+        .await
+        .map(drop)
+}
+
+/// A key that has moved has kept messages in several partitions. They stay in order if none is copied while
+/// another partition has any of an earlier epoch left.
+async fn first_owed_elsewhere(
+    replica: &PartitionReplica,
+    node: &Node,
+    config: &Config,
+    subscription: SubscriptionId,
+) -> Result<Option<Epoch>> {
+    if config.history.is_empty() {
+        return Ok(None);
+    }
+    let ask =
+        async |group| match node.ask_on_kept(group, KeptRequest::FirstOwed(subscription, config.step)).await?
+        {
+            KeptAnswer::FirstOwed(epoch) => Ok(epoch),
+            _ => Err(Response::unexpected()),
+        };
+    let others = node.groups_of(replica.group().topic).into_iter().filter(|group| *group != replica.group());
+    Ok(try_join_all(others.map(ask).collect::<Vec<_>>()).await?.into_iter().flatten().min())
+}
+
+impl Node {
+    pub async fn ask_on_kept(&self, group: GroupId, request: KeptRequest) -> Result<KeptAnswer> {
+        match self.ask_leader(group, Request::Kept((group, request))).await? {
+            Response::Kept(answer) => Ok(answer),
+            _ => Err(Response::unexpected()),
+        }
+    }
+}
+
+impl PartitionReplica {
+    pub async fn answer_on_kept(&self, request: KeptRequest) -> Result<KeptAnswer> {
+        let behind = || ErrorKind::Unavailable.because("the partition has another configuration");
+        match request {
+            KeptRequest::Copy(redrive) => {
+                self.tables.store.disk().admit(redrive.batch.size(), u64::MAX).await?;
+                let outcome = self.propose(Command::Redrive(redrive)).await?;
+                (outcome != Outcome::TurnedAway).then_some(KeptAnswer::Copied).ok_or_else(behind)
+            }
+            KeptRequest::FirstOwed(subscription, step) => self.as_leader(|partition, _, _| {
+                partition.config().filter(|config| config.step >= step).ok_or_else(behind)?;
+                let first = partition.progress(subscription).and_then(|progress| progress.first_owed());
+                Ok(KeptAnswer::FirstOwed(first.map(|offset| partition.markers().epoch_at(offset))))
+            })?,
+            KeptRequest::Shed(bytes) => self.shed(bytes).await.map(KeptAnswer::Freed),
+            KeptRequest::TakenOutBy(subscription, config) => {
+                self.tables.store.read(|| Ok(self.count_taken_out(subscription, &config))).await?
+            }
+        }
+    }
+
+    /// Gives the bytes that are freed, unless nothing is kept. A chunk that also holds backlog frees none.
+    async fn shed(&self, bytes: u64) -> Result<Option<u64>> {
+        self.as_leader(|_, office, _| office.schedule.release_misses())?;
+        self.machine.work.notify_one();
+        let walk = || {
+            let (mut before, mut held) = (Offset(0), 0);
+            for _ in 0..CHUNKS_PER_SHED {
+                let next =
+                    self.with_partition(|partition| partition.next_to_shed(before)).filter(|_| held < bytes);
+                let Some(chunk) = next.map(|next| Log(&self.tables).chunk_from(next)).transpose()?.flatten()
+                else {
+                    break;
+                };
+                (before, held) = (chunk.offsets().end, held + chunk.bytes);
+            }
+            Ok(before)
+        };
+        let (before, size) = (self.tables.store.work(walk).await?, self.bytes());
+        if before > Offset(0) {
+            self.propose(Command::Kept(KeptChange::Shed(before))).await?;
+            while self.as_leader(|partition, _, _| partition.needs_sweep())? && size < self.bytes() + bytes {
+                self.propose(Command::Sweep(())).await?;
+            }
+        }
+        Ok((before > Offset(0)).then(|| size.saturating_sub(self.bytes())))
+    }
+
+    fn count_taken_out(&self, id: SubscriptionId, edited: &SubscriptionConfig) -> Result<KeptAnswer> {
+        let (config, log, start) = (self.config()?, Log(&self.tables), Instant::now());
+        let terms = config.subscriptions.get(&id).ok_or(Refusal::NoSubscription)?;
+        let (old, new) = (Filter::new(&terms.config)?, Filter::new(edited)?);
+        let (mut from, mut count) = (Offset(0), 0);
+        while let Some(first) =
+            self.as_leader(|partition, _, end| partition.progress(id)?.unsettled(from..end).next())?
+            && let Some(chunk) = log.chunk_from(first.start)?
+        {
+            if start.elapsed() > COUNT_FOR {
+                return Ok(KeptAnswer::TakenOut(count, false));
+            }
+            let attributes = log.attributes(&chunk)?.unwrap_or_default();
+            let taken_out: Vec<_> = chunk
+                .rows(&attributes)
+                .filter(|(_, row)| {
+                    old.matches(row.attributes) != Ok(false) && new.matches(row.attributes) == Ok(false)
+                })
+                .map(|(offset, _)| offset)
+                .collect();
+            count += self.as_leader(|partition, _, _| {
+                let is_backlog = |offset: &&Offset| {
+                    !partition.is_copy(**offset)
+                        && partition.progress(id).is_some_and(|p| !p.is_settled(**offset))
+                };
+                taken_out.iter().filter(is_backlog).count() as u64
+            })?;
+            from = chunk.offsets().end;
+        }
+        Ok(KeptAnswer::TakenOut(count, true))
+    }
+}
