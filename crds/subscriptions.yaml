@@ -89,7 +89,7 @@ spec:
                     maxLength: 2048
                     type: string
                   types:
-                    description: "The values of the attribute `type` that match, exactly and without wildcards. Empty: all."
+                    description: "The values of the attribute `type` that match. One that ends in `*` is a prefix. Empty: all."
                     items:
                       type: string
                     maxItems: 256

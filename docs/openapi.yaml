@@ -350,7 +350,9 @@ paths:
     post:
       operationId: seek
       summary: Move a subscription's position
-      description: After a 504 because messages are still out, the seek happens when their leases have ended.
+      description: >-
+        After a 504 because messages are still out, the seek happens when their leases have ended.
+        A Queue refuses a time that is more than a minute ahead.
       requestBody:
         required: true
         content:
@@ -845,6 +847,18 @@ components:
         partitions: {type: array, items: {$ref: "#/components/schemas/PartitionStatus"}}
         tiers: {type: array, items: {$ref: "#/components/schemas/TierStatus"}}
         change: {type: string, description: What a change of tiers or partitions waits for.}
+        unmatched: {$ref: "#/components/schemas/Uint64", description: Kept by a Queue although no subscription matches them.}
+        unmatchedDropped: {$ref: "#/components/schemas/Uint64", description: Such messages that it has given up.}
+        heldBy: {type: array, items: {$ref: "#/components/schemas/Holder"}}
+    Holder:
+      type: object
+      description: A subscription that holds messages in a Queue, and delivers none.
+      additionalProperties: false
+      required: [subscription, state, messages]
+      properties:
+        subscription: {type: string, description: As namespace/name.}
+        state: {type: string, description: "`deleted`, `paused` or `not granted`."}
+        messages: {$ref: "#/components/schemas/Uint64"}
     PartitionStatus:
       type: object
       additionalProperties: false
@@ -878,6 +892,22 @@ components:
         removed: {$ref: "#/components/schemas/Uint64", description: Removed before they were settled.}
         oldestAgeSeconds: {type: number, minimum: 0}
         tenants: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/TenantBacklog"}, description: Largest first.}
+        removedBy: {$ref: "#/components/schemas/RemovedBy"}
+        withheld: {$ref: "#/components/schemas/Uint64", description: What reverting an edit of the filter brings back from a Queue.}
+        startsAt: {type: string, format: date-time, description: A `start` or a seek that still lies in the future.}
+    RemovedBy:
+      type: object
+      description: Adds up to `removed`.
+      additionalProperties: false
+      required: [retention, compaction, erasure, expiry, seek, filter, skip]
+      properties:
+        retention: {$ref: "#/components/schemas/Uint64"}
+        compaction: {$ref: "#/components/schemas/Uint64"}
+        erasure: {$ref: "#/components/schemas/Uint64"}
+        expiry: {$ref: "#/components/schemas/Uint64"}
+        seek: {$ref: "#/components/schemas/Uint64"}
+        filter: {$ref: "#/components/schemas/Uint64"}
+        skip: {$ref: "#/components/schemas/Uint64"}
     TenantBacklog:
       type: object
       additionalProperties: false

@@ -177,6 +177,36 @@ tests:
             exp_annotations: {summary: "Messages removed in the last 30 minutes before shop/audit had settled them: 40."}
       - {alertname: MillraceMessagesRemoved, eval_time: 115m}
 
+  - name: one Queue keeps unmatched messages until 20m, another drops some at 70m
+    interval: 1m
+    input_series:
+      - {series: 'millrace_topic_unmatched_messages{namespace="shop", topic="keeps"}', values: 20x19 0x100}
+      - {series: 'millrace_topic_unmatched_dropped_messages{namespace="shop", topic="drops"}', values: 5x69 8x50}
+    alert_rule_test:
+      - alertname: MillraceMessagesUnmatched
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, topic: keeps}
+            exp_annotations: {summary: "Messages in shop/keeps that no subscription matches: 20."}
+      - {alertname: MillraceMessagesUnmatched, eval_time: 65m}
+      - alertname: MillraceMessagesUnmatched
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, topic: drops}
+            exp_annotations: {summary: "Messages in shop/drops that no subscription matches: 3."}
+
+  - name: one clock is off for a moment, another for good
+    interval: 1m
+    input_series:
+      - {series: 'millrace_clock_offset_seconds{pod="b0"}', values: 0x4 90 90 0x5}
+      - {series: 'millrace_clock_offset_seconds{pod="b1"}', values: -90x10}
+    alert_rule_test:
+      - alertname: MillraceClockWrong
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: b1}
+            exp_annotations: {summary: The clock of b1 is off by 1m 30s.}
+
   - name: the operator's leader goes at 10m, and the other replica at 20m
     interval: 1m
     input_series:

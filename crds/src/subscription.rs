@@ -93,7 +93,7 @@ pub enum Delivery {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Filter {
-    /// The values of the attribute `type` that match, exactly and without wildcards. Empty: all.
+    /// The values of the attribute `type` that match. One that ends in `*` is a prefix. Empty: all.
     #[schemars(length(max = 256))]
     pub types: Option<Vec<String>>,
     /// CEL, such as `event.region == "eu"`. Every attribute is a string, and has() works.

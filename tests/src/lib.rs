@@ -16,6 +16,7 @@ mod release;
 pub mod storefront;
 pub mod trial;
 pub mod trust;
+pub mod wal;
 
 use std::{
     fmt::Debug,

@@ -5,12 +5,10 @@
 //! [`PROBATION`]. A broker that disagrees with most of the others takes their time at once.
 //!
 //! A stretch that no monotonic clock has measured is a *gap*: a jump forward, or the time for which every
-//! broker was down. Gaps do not count toward the age at which anything is removed.
+//! broker was down. Gaps do not count toward the age at which anything is removed. Any broker may come to
+//! lead a partition that was stamped before a gap, so brokers pass gaps on.
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use millrace_api::Time;
 use serde::{Deserialize, Serialize};
@@ -43,16 +41,25 @@ pub struct Record {
     /// When it began to measure.
     first: Time,
     /// In order.
-    gaps: Vec<Range<Time>>,
+    gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Gap {
+    start: Time,
+    end: Time,
+    /// Most brokers' time has jumped. Unlike a stop, that stands even if some other broker has measured this stretch.
+    is_jump: bool,
 }
 
 /// What one broker tells another of its clock.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     time: Time,
     wall: Time,
     /// It has measured all the time since then.
     measured_since: Time,
+    gaps: Vec<Gap>,
 }
 
 impl Clock {
@@ -62,7 +69,7 @@ impl Clock {
         let mut clock =
             Self { record: record.unwrap_or(fresh), anchor: now.steady, challenger: None, agreed: false };
         if now.wall > clock.record.last || clock.undoes_last_gap(now.wall) {
-            clock.step(now.wall);
+            clock.step(now.wall, false);
         }
         clock
     }
@@ -99,8 +106,8 @@ impl Clock {
     }
 
     pub fn reading(&self, now: Now) -> Reading {
-        let measured_since = self.record.gaps.last().map_or(self.record.first, |gap| gap.end);
-        Reading { time: self.time(now), wall: now.wall, measured_since }
+        let (measured_since, gaps) = (self.record.measured_since(), self.record.gaps.clone());
+        Reading { time: self.time(now), wall: now.wall, measured_since, gaps }
     }
 
     /// To be called about once a second, with the readings of those that answered, out of `asked` other
@@ -118,18 +125,21 @@ impl Clock {
             self.challenger = None;
             None
         } else if walls_agree && (self.has_served_probation(now) || self.undoes_last_gap(now.wall)) {
-            Some(now.wall)
+            Some((now.wall, true))
         } else {
             self.challenger.take_if(|_| !walls_agree);
-            common.filter(|time| !agree(*time, self.record.last))
+            common.filter(|time| !agree(*time, self.record.last)).map(|time| (time, false))
         };
-        target.inspect(|time| self.step(*time));
+        target.inspect(|(time, is_jump)| self.step(*time, *is_jump));
 
         let time = self.record.last;
         let agreeing = || others.iter().filter(|other| agree(other.time, time));
         self.agreed = 2 * (1 + agreeing().count()) > 1 + asked;
+        let own_since = self.record.measured_since();
+        let theirs = agreeing().flat_map(|other| &other.gaps);
+        self.record.add_gaps(theirs.filter(|gap| gap.is_jump || gap.start < own_since).copied());
         if let Some(since) = agreeing().map(|other| other.measured_since).min() {
-            self.record.gaps.retain(|gap| gap.start < since);
+            self.record.gaps.retain(|gap| gap.is_jump || gap.start < since);
         }
         target.is_some()
     }
@@ -147,17 +157,42 @@ impl Clock {
         self.record.gaps.last().is_some_and(|gap| gap.start <= wall + TOLERANCE && wall + SLACK < gap.end)
     }
 
-    fn step(&mut self, to: Time) {
-        let Record { last, highest, first, gaps } = &mut self.record;
-        gaps.push(*last..to);
-        gaps.iter_mut().for_each(|gap| gap.end = gap.end.min(to));
-        gaps.retain(|gap| gap.end.since(gap.start) > SLACK);
-        if gaps.len() > GAPS {
-            let oldest = gaps.remove(0);
-            gaps[0].start = oldest.start;
-        }
-        (*last, *highest, *first) = (to, to.max(*highest), to.min(*first));
+    fn step(&mut self, to: Time, is_jump: bool) {
+        let record = &mut self.record;
+        record.gaps.iter_mut().for_each(|gap| gap.end = gap.end.min(to));
+        record.add_gaps([Gap { start: record.last, end: to, is_jump }]);
+        (record.last, record.highest, record.first) = (to, to.max(record.highest), to.min(record.first));
         self.challenger = None;
+    }
+}
+
+impl Record {
+    fn measured_since(&self) -> Time {
+        self.gaps.last().map_or(self.first, |gap| gap.end.max(self.first))
+    }
+
+    /// Those that overlap become one, and so do the oldest if there are too many.
+    fn add_gaps(&mut self, more: impl IntoIterator<Item = Gap>) {
+        self.gaps.extend(more);
+        self.gaps.retain(|gap| gap.end.since(gap.start) > SLACK);
+        self.gaps.sort_by_key(|gap| gap.start);
+        self.gaps.dedup_by(|next, kept| {
+            let overlaps = next.start <= kept.end;
+            if overlaps {
+                kept.absorb(*next);
+            }
+            overlaps
+        });
+        while self.gaps.len() > GAPS {
+            let next = self.gaps.remove(1);
+            self.gaps[0].absorb(next);
+        }
+    }
+}
+
+impl Gap {
+    fn absorb(&mut self, later: Self) {
+        (self.end, self.is_jump) = (self.end.max(later.end), self.is_jump || later.is_jump);
     }
 }
 

@@ -90,7 +90,12 @@ impl World {
         while self
             .partition
             .agenda()
-            .is_due(&topic(), self.now, |age| self.now - age, &self.tables)
+            .is_due(
+                &topic(),
+                self.now,
+                millrace_core::partition::Cutoffs::new(&topic(), |age| self.now - age),
+                &self.tables,
+            )
             .expect("the rows are whole")
         {
             self.apply(Command::Tend);

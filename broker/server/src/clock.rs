@@ -14,20 +14,25 @@ use parking_lot::RwLock;
 use crate::store::{Column, Store, Write};
 
 const RECORD: &[u8] = b"clock";
+/// For how long after its start a node hopes to hear the time from most others.
+const STARTING_FOR: Duration = Duration::from_secs(10);
 
-pub struct NodeClock(RwLock<Clock>);
+pub struct NodeClock {
+    clock: RwLock<Clock>,
+    started: Instant,
+}
 
 impl NodeClock {
     pub async fn load(store: &Store) -> Result<Self, StorageError> {
         let record = store.get(Column::Node, RECORD)?.map(|record| codec::decode(&record)).transpose()?;
         let clock = Clock::start(record, machine_time());
         store.commit(save(&clock)).await?;
-        Ok(Self(RwLock::new(clock)))
+        Ok(Self { clock: RwLock::new(clock), started: Instant::now() })
     }
 
     pub fn now(&self) -> Now {
         let now = machine_time();
-        Now { wall: self.0.read().time(now), ..now }
+        Now { wall: self.clock.read().time(now), ..now }
     }
 
     pub fn time(&self) -> Time {
@@ -36,25 +41,30 @@ impl NodeClock {
 
     /// The latest stamp that is sure to be `age` old.
     pub fn cutoff(&self, age: Duration) -> Time {
-        self.0.read().cutoff(age, machine_time())
+        if self.is_starting() { Time(0) } else { self.clock.read().cutoff(age, machine_time()) }
+    }
+
+    /// Whether it has yet to hear from the others, who may know of gaps or of a better time.
+    pub fn is_starting(&self) -> bool {
+        !self.is_agreed() && self.started.elapsed() < STARTING_FOR
     }
 
     /// By how many seconds the machine's wall clock is ahead of this. Zero while the two agree.
     pub fn offset(&self) -> f64 {
         let now = machine_time();
-        (now.wall.0 as f64 - self.0.read().time(now).0 as f64) / 1000.0
+        (now.wall.0 as f64 - self.clock.read().time(now).0 as f64) / 1000.0
     }
 
     pub fn highest(&self) -> Time {
-        self.0.read().highest()
+        self.clock.read().highest()
     }
 
     pub fn is_agreed(&self) -> bool {
-        self.0.read().is_agreed()
+        self.clock.read().is_agreed()
     }
 
     pub fn reading(&self) -> Reading {
-        self.0.read().reading(machine_time())
+        self.clock.read().reading(machine_time())
     }
 
     /// See [`Clock::observe`]. There must be one caller.
@@ -64,19 +74,19 @@ impl NodeClock {
         asked: usize,
         store: &Store,
     ) -> Result<bool, StorageError> {
-        let mut next = self.0.read().clone();
+        let mut next = self.clock.read().clone();
         let stepped = next.observe(machine_time(), others, asked);
         if stepped {
             store.commit(save(&next)).await?;
         }
-        *self.0.write() = next;
+        *self.clock.write() = next;
         Ok(stepped)
     }
 
     /// Notes the time, so that a restart can tell how long it has not been measured.
     pub fn note(&self, store: &Store) {
         // The store records a failure.
-        store.commit_then(save(&self.0.read()), drop);
+        store.commit_then(save(&self.clock.read()), drop);
     }
 }
 

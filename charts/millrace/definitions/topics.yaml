@@ -203,6 +203,13 @@ spec:
                     minimum: 0
                     pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
+                  unmatchedFor:
+                    description: >-
+                      How long a Queue keeps a message that no subscription matches, or that an edit
+                      took out of a filter. 24h if omitted.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+$
+                    type: string
                 type: object
               tenantAttribute:
                 default: tenant
@@ -407,6 +414,16 @@ spec:
                   - weight
                   type: object
                 type: array
+              unmatched:
+                description: Messages that a Queue keeps although no subscription matches them.
+                format: int64
+                minimum: 0
+                type: integer
+              unmatchedDropped:
+                description: Such messages that it has given up.
+                format: int64
+                minimum: 0
+                type: integer
             type: object
         required:
         - spec

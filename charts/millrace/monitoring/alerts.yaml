@@ -86,6 +86,13 @@ groups:
         annotations:
           summary: A broker's certificate has less than 7 days left.
 
+      - alert: MillraceClockWrong
+        expr: abs(millrace_clock_offset_seconds) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ or $labels.pod $labels.instance }} is off by {{ $value | humanizeDuration }}.
+
   - name: millrace-subscriptions
     rules:
       - alert: MillraceBacklogOld
@@ -114,6 +121,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Messages removed in the last 30 minutes before {{ $labels.namespace }}/{{ $labels.subscription }} had settled them: {{ $value }}."
+
+      - alert: MillraceMessagesUnmatched
+        expr: |
+          sum by (namespace, topic) (millrace_topic_unmatched_messages) > 0
+          or
+          sum by (namespace, topic) (millrace_topic_unmatched_dropped_messages)
+          - max_over_time(sum by (namespace, topic) (millrace_topic_unmatched_dropped_messages)[30m:1m] offset 30m)
+          > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages in {{ $labels.namespace }}/{{ $labels.topic }} that no subscription matches: {{ $value }}."
 
   - name: millrace-operator
     rules:

@@ -1,22 +1,32 @@
-//! Preloaded into a broker, this records how much of each file has been synced, so that a test can
-//! throw the rest away as a power failure would. RocksDB only ever appends to its files.
+//! Preloaded into a broker, this records what has been synced, so that a test can throw the rest away as a
+//! power failure would. It can also make syncs and the wall clock misbehave.
 //!
-//! `MILLRACE_TEST_DISK` names a folder. The record goes to `journal` there, and syncs misbehave for as
-//! long as one of these files exists:
+//! `MILLRACE_TEST_DISK` names a folder. The file `journal` there gets a line for each sync:
 //!
-//! | File | A sync |
+//! | Line | Says |
 //! |---|---|
-//! | `stall` | waits |
-//! | `fail` | fails with `EIO` |
-//! | `skip` | succeeds and does nothing |
+//! | `synced INODE LENGTH` | The file is on disk up to that length. RocksDB only ever appends to its files |
+//! | `listed DIRECTORY COPY` | The directory's entries are on disk as in `COPY`, a folder of hard links |
+//!
+//! For as long as one of these files exists in the folder:
+//!
+//! | File | Effect |
+//! |---|---|
+//! | `stall` | A sync waits |
+//! | `fail` | A sync fails with `EIO` |
+//! | `skip` | A sync succeeds and does nothing |
+//! | `clock` | The wall clock is ahead by the number of seconds in it |
 #![cfg(target_os = "linux")]
 
+mod clock;
+
 use std::{
-    ffi::{CStr, c_char, c_int, c_long},
+    ffi::{c_int, c_long},
     fs::{self, File},
     io::Write,
-    path::PathBuf,
-    sync::LazyLock,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{LazyLock, Mutex},
     time::Duration,
 };
 
@@ -36,18 +46,6 @@ pub extern "C" fn fdatasync(fd: c_int) -> c_int {
     sync(libc::SYS_fdatasync, fd)
 }
 
-/// # Safety
-/// Both are C strings.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn rename(from: *const c_char, to: *const c_char) -> c_int {
-    // SAFETY: by the caller's promise.
-    let [old, new] = [from, to].map(|path| unsafe { CStr::from_ptr(path) }.to_string_lossy().into_owned());
-    // Recorded first: a kill between the two must not make a synced file look unsynced.
-    record(&format!("copy {} {}", name(old.into()), name(new.into())));
-    // SAFETY: likewise.
-    unsafe { libc::renameat(libc::AT_FDCWD, from, libc::AT_FDCWD, to) }
-}
-
 fn sync(call: c_long, fd: c_int) -> c_int {
     while FOLDER.join("stall").exists() {
         std::thread::sleep(Duration::from_millis(10));
@@ -60,20 +58,41 @@ fn sync(call: c_long, fd: c_int) -> c_int {
     if FOLDER.join("skip").exists() {
         return 0;
     }
-    // What is appended during the sync may not be covered by it.
+    // Looked at first: what is added during the sync may not be covered by it.
     let link = format!("/proc/self/fd/{fd}");
-    let before = fs::metadata(&link).ok().filter(fs::Metadata::is_file).zip(fs::read_link(&link).ok());
+    let before = fs::metadata(&link).ok();
+    if before.as_ref().is_some_and(fs::Metadata::is_dir) {
+        list(&fs::read_link(link).expect("it is open"));
+    }
     // SAFETY: the call takes no pointer.
     let result = unsafe { libc::syscall(call, fd) } as c_int;
-    if let Some((file, path)) = before.filter(|_| result == 0) {
-        record(&format!("synced {} {}", name(path), file.len()));
+    if let Some(file) = before.filter(|file| file.is_file() && result == 0) {
+        record(&format!("synced {} {}", file.ino(), file.len()));
     }
     result
 }
 
-/// Its path below the data directory.
-fn name(path: PathBuf) -> String {
-    path.strip_prefix(FOLDER.join("data")).unwrap_or(&path).to_string_lossy().into_owned()
+/// Links the directory's files into a new folder, which keeps them if they are renamed or deleted.
+fn list(dir: &Path) {
+    static LISTINGS: Mutex<u64> = Mutex::new(0);
+    let mut number = LISTINGS.lock().expect("no thread has panicked");
+    *number += 1;
+    let copies = FOLDER.join("listings").join(dir.file_name().expect("it is not the root"));
+    let copy = copies.join(format!("{}-{number}", std::process::id()));
+    fs::create_dir_all(&copy).expect("the folder can be made");
+    for entry in fs::read_dir(dir).expect("it can be read").flatten() {
+        // The file may be gone by now, or on a file system of its own.
+        let _ = match entry.path().is_dir() {
+            true => fs::create_dir(copy.join(entry.file_name())),
+            false => fs::hard_link(entry.path(), copy.join(entry.file_name())),
+        };
+    }
+    record(&format!("listed {} {}", dir.display(), copy.display()));
+    for earlier in
+        fs::read_dir(copies).expect("it was just made").flatten().filter(|other| other.path() != copy)
+    {
+        fs::remove_dir_all(earlier.path()).expect("it can be removed");
+    }
 }
 
 fn record(line: &str) {

@@ -155,6 +155,10 @@ impl Cluster {
             command.args([flag, &address.to_string()]);
         }
         command.arg("--data-dir").arg(node.disk.data_dir());
+        if node.release == Release::Previous {
+            // 0.1 does not sync the directory in which it makes its own.
+            fs::create_dir_all(node.disk.data_dir()).unwrap();
+        }
         if !self.plain {
             node.disk.attach(&mut command);
         }

@@ -22,10 +22,17 @@ pub enum Fault {
     Wipe,
     PowerLoss,
     PowerLossEverywhere,
+    /// One node's wall clock is a year ahead or behind.
+    WrongClock,
+    WrongClockEverywhere,
+    /// One node, or half of the time all, are killed and start with such a clock.
+    StartWithWrongClock,
 }
 
+const YEAR_SECONDS: i64 = 365 * 86_400;
+
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 13] = [
         Self::Kill,
         Self::Terminate,
         Self::Pause,
@@ -36,6 +43,9 @@ impl Fault {
         Self::Wipe,
         Self::PowerLoss,
         Self::PowerLossEverywhere,
+        Self::WrongClock,
+        Self::WrongClockEverywhere,
+        Self::StartWithWrongClock,
     ];
 
     /// Has it befall `node`, and ends it after `time`. Nodes need not be ready again by then.
@@ -63,6 +73,17 @@ impl Fault {
             Self::CutOneWay => cluster.network.cut((node + random.usize(1..count)) % count, node),
             Self::Deafen => others.for_each(|other| cluster.network.cut(other, node)),
             Self::StallDisk => cluster[node].disk.set(Syncs::Stall, true),
+            Self::WrongClock | Self::WrongClockEverywhere | Self::StartWithWrongClock => {
+                let everywhere =
+                    self == Self::WrongClockEverywhere || (self != Self::WrongClock && random.bool());
+                let seconds = if random.bool() { YEAR_SECONDS } else { -YEAR_SECONDS };
+                let struck = if everywhere { 0..count } else { node..node + 1 };
+                struck.clone().for_each(|node| cluster[node].disk.set_clock(seconds));
+                for node in struck.clone().filter(|_| self == Self::StartWithWrongClock) {
+                    cluster[node].kill().await;
+                }
+                struck.filter(|_| self == Self::StartWithWrongClock).for_each(|node| cluster.spawn(node));
+            }
         }
         down.iter().for_each(|node| cluster[*node].process().signal(Signal::KILL));
         for &node in &down {
@@ -75,6 +96,9 @@ impl Fault {
         match self {
             Self::Pause => cluster[node].process().signal(Signal::CONT),
             Self::StallDisk => cluster[node].disk.set(Syncs::Stall, false),
+            Self::WrongClock | Self::WrongClockEverywhere | Self::StartWithWrongClock => {
+                cluster.nodes.iter().for_each(|node| node.disk.set_clock(0));
+            }
             _ => cluster.network.heal(),
         }
         down.into_iter().for_each(|node| cluster.spawn(node));

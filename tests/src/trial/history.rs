@@ -52,9 +52,14 @@ pub struct History {
 }
 
 impl Id {
-    /// Mostly small, and now and then large enough for a blob file.
+    /// Mostly small, now and then large enough for a blob file, and seldom nearly 1 MiB.
     pub fn data(self) -> String {
-        format!("{self} ").repeat(if self.serial.is_multiple_of(50) { 4000 } else { 4 })
+        let word = format!("{self} ");
+        word.repeat(match (self.key * 37 + self.serial) % 600 {
+            0 => 1_000_000 / word.len(),
+            number if number % 50 == 0 => 4000,
+            _ => 4,
+        })
     }
 
     pub fn of(message: &Message) -> Option<Self> {

@@ -3,6 +3,7 @@
 //!
 //! A seed fixes the faults and what each client does. It cannot fix how the processes interleave.
 
+mod accounting;
 mod check;
 pub mod entity;
 mod fault;
@@ -35,12 +36,12 @@ type Subscriptions = &'static [(&'static str, &'static str)];
 const TOPICS: [(&str, &str, Subscriptions); 2] = [
     (
         "stream",
-        "partitions: 3",
+        "partitions: 3, retention: {maxAge: 7d}",
         &[("keyed", "Keyed"), ("partitioned", "Partitioned"), ("exclusive", "Exclusive")],
     ),
     (
         "queue",
-        "type: Queue, partitions: 2, deduplicationWindow: 20s, erasure: {subjectAttribute: partitionkey}",
+        "type: Queue, partitions: 2, retention: {maxAge: 7d}, deduplicationWindow: 20s, erasure: {subjectAttribute: partitionkey}",
         &[("competing", "Competing"), ("jobs", "Keyed")],
     ),
 ];
@@ -50,6 +51,7 @@ pub struct Trial {
     pub random: Rng,
     recorders: Vec<Recorder>,
     race: entity::Race,
+    accounts: accounting::Accounts,
     publishers: JoinSet<()>,
     workers: JoinSet<()>,
     changes: JoinSet<()>,
@@ -78,6 +80,7 @@ impl Trial {
             cluster,
             random: Rng::with_seed(seed),
             race: entity::Race::default(),
+            accounts: Default::default(),
             recorders,
             publishers,
             workers,
@@ -138,6 +141,7 @@ impl Trial {
                 trial.calm.clone(),
             ));
         }
+        trial.begin_accounting().await;
         trial.await_progress().await;
         trial
     }
@@ -186,7 +190,8 @@ impl Trial {
         self.calm.cancel();
         std::mem::take(&mut self.publishers).join_all().await;
         let (client, mut findings) = (self.client().await, Vec::new());
-        for (name, _) in TOPICS.iter().flat_map(|(.., subscriptions)| *subscriptions) {
+        let names = TOPICS.iter().flat_map(|(.., subscriptions)| *subscriptions).map(|(name, _)| *name);
+        for name in names.chain([accounting::NAME]) {
             let (mut least, mut deadline) = (u64::MAX, Instant::now() + PATIENCE);
             while least > 0 && Instant::now() < deadline {
                 let backlog =
@@ -197,6 +202,12 @@ impl Trial {
                 sleep(Duration::from_millis(50)).await;
             }
             findings.extend((least > 0).then(|| (Wrong::Stuck, format!("{name} has {least} left"))));
+            let Ok(status) = client.subscription(name).status().await else { continue };
+            if name == accounting::NAME {
+                findings.extend(self.accounts.check(&status));
+            } else if status.removed > 0 {
+                findings.push((Wrong::Lost, format!("{name}: no rule was due, yet {:?}", status.removed_by)));
+            }
         }
         assert!(self.workers.try_join_next().is_none(), "a worker has failed");
         self.workers.shutdown().await;
@@ -213,6 +224,15 @@ impl Trial {
             verdict.findings.extend(check::check(&history));
         }
         verdict
+    }
+
+    async fn begin_accounting(&mut self) {
+        self.cluster[0].apply(&accounting::manifests()).await;
+        let (client, accounts, calm) = (self.client().await, self.accounts.clone(), self.calm.clone());
+        accounting::declare(&client, accounting::WANTED).await.unwrap();
+        self.publishers.spawn(accounts.clone().publish(client.clone(), self.random.fork(), calm.clone()));
+        self.publishers.spawn(accounting::Accounts::meddle(client.clone(), self.random.fork(), calm.clone()));
+        self.workers.spawn(accounts.work(client, self.random.fork(), calm));
     }
 
     /// A client of its own, through a random node that is ready.

@@ -1,9 +1,12 @@
 //! Clusters of real processes, under the faults that Kubernetes brings.
 #![cfg(target_os = "linux")]
 
+mod bulk;
+mod clocks;
 mod failover;
 mod faults;
 mod identity;
+mod leaks;
 mod placement;
 mod records;
 mod recovery;

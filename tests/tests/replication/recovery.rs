@@ -81,3 +81,49 @@ async fn a_single_broker_that_was_told_its_cluster_waits_for_a_person() {
     cluster[0].publish_keyed("t", "a1").await;
     assert_eq!(cluster.describe(0).await["id"], id);
 }
+
+#[tokio::test]
+async fn a_broker_whose_majority_goes_while_it_rejoins_names_the_cure() {
+    let mut cluster = Cluster::start(&topic("t", "")).await;
+    let mut tries = 0;
+    let (first, second) = loop {
+        tries += 1;
+        assert!(tries <= 20, "the broker was never seen waiting for its vote");
+        let leader = async || {
+            let nodes = cluster.describe(0).await["nodes"].take();
+            nodes.as_array().unwrap().iter().find(|node| node["catalog"] == "leader").cloned()
+        };
+        let leader = eventually("the catalog has a leader", leader, Option::is_some).await.unwrap();
+        let leader = cluster.node_at(&leader["address"]);
+        let (first, second) = ((leader + 1) % 3, (leader + 2) % 3);
+        cluster[first].wipe().await;
+        cluster.spawn(first);
+        // The moment is short, and is sought again if it was missed.
+        let is_over =
+            |why: &Option<String>| why.as_ref().is_none_or(|why| why.contains("its vote in the catalog"));
+        let mut why = cluster[first].obstacle().await;
+        while !is_over(&why) {
+            why = cluster[first].obstacle().await;
+        }
+        if why.is_some() {
+            cluster.network.isolate(second);
+            let names_it =
+                |why: &Option<String>| why.as_ref().is_none_or(|why| why.contains("`millrace recover`"));
+            if eventually("it says what to do", async || cluster[first].obstacle().await, names_it)
+                .await
+                .is_some()
+            {
+                break (first, second);
+            }
+            cluster.network.heal();
+        }
+        cluster.await_ready().await;
+        cluster.await_replicas("t", &[0, 1, 2]).await;
+    };
+    cluster[second].wipe().await;
+    cluster.network.heal();
+    cluster.spawn(second);
+    cluster[first].cli("recover --yes", "").await.ok();
+    cluster.await_ready().await;
+    cluster[first].publish_keyed("t", "a1").await;
+}

@@ -6,7 +6,7 @@ use millrace_client::Page;
 use millrace_tests::{
     Cluster, PATIENCE, Reply, Syncs, binaries, eventually,
     manifest::{pair, topic},
-    run, skip,
+    run, skip, wal,
 };
 use serde_json::json;
 use tokio::process::Command;
@@ -248,4 +248,50 @@ async fn a_publish_that_may_yet_be_stored_gets_504_and_a_batch_that_partly_is_20
     for key in 0..20 {
         assert_eq!(answers[key]["error"]["status"] == 504, places[key]["partition"] == 0, "{answers}");
     }
+}
+
+#[tokio::test]
+async fn a_replica_whose_log_is_short_does_not_vote_until_the_others_have_mended_it() {
+    let mut cluster = Cluster::start(&topic("t", "")).await;
+    cluster.await_replicas("t", &[0, 1, 2]).await;
+    // Only the other two get the messages, and one of those loses some.
+    cluster[2].kill().await;
+    for _ in 0..10 {
+        cluster[0].fill("t", 10, 1024).await;
+    }
+    cluster[0].kill().await;
+    cluster[1].kill().await;
+    wal::cut(&cluster[1].disk.data_dir(), 50_000);
+
+    (1..3).for_each(|node| cluster.spawn(node));
+    let waits = |log: &String| log.contains("waiting for another broker to bring the catalog up to date");
+    eventually("it has waited for longer than an election", async || cluster[1].process().log(), waits).await;
+    assert!(!cluster[2].is_ready().await);
+
+    cluster.spawn(0);
+    cluster.await_ready().await;
+    cluster.await_replicas("t", &[0, 1, 2]).await;
+    cluster[0].kill().await;
+    assert_eq!(cluster[1].stored("t").await.0, 100);
+}
+
+#[tokio::test]
+async fn recover_goes_on_from_a_short_log_that_nobody_can_mend() {
+    let mut cluster = Cluster::start(&topic("t", "replicationFactor: 1")).await;
+    let only = cluster.leader("t").await;
+    for _ in 0..10 {
+        cluster[only].fill("t", 10, 1024).await;
+    }
+    cluster[only].kill().await;
+    wal::cut(&cluster[only].disk.data_dir(), 50_000);
+    cluster.spawn(only);
+    let names_the_cure = |why: &Option<String>| {
+        why.as_ref().is_some_and(|why| why.contains("bring partition") && why.contains("`millrace recover`"))
+    };
+    eventually("it says what to do", async || cluster[only].obstacle().await, names_the_cure).await;
+
+    cluster[(only + 1) % 3].cli("recover --yes", "").await.ok();
+    cluster.await_ready().await;
+    cluster[only].publish_keyed("t", "a1").await;
+    assert!((2..100).contains(&cluster[only].topic("t").await["messages"].as_u64().unwrap()));
 }

@@ -3,6 +3,7 @@
 mod callers;
 mod finalizing;
 mod helm;
+mod protection;
 mod replicas;
 mod rolling;
 

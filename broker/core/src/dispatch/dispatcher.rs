@@ -14,7 +14,7 @@ use std::{
 
 use foldhash::HashMap;
 use millrace_api::{
-    MemberId, Offset, SubscriptionId, TenantHash, Time, limits, proto::v1::SubscriptionStatus,
+    Format, MemberId, Offset, SubscriptionId, TenantHash, Time, limits, proto::v1::SubscriptionStatus,
 };
 
 use super::{
@@ -134,7 +134,8 @@ impl Dispatcher {
                     misdated,
                     ..Self::new(id, config, progress, setting)
                 };
-                next.misses.held_back_until = Some(now.steady + config.topic.unmatched_for());
+                next.misses.held_back_until =
+                    (config.format < Format::V2).then(|| now.steady + config.topic.unmatched_for());
                 next
             }
             None => Self::new(id, config, progress, setting),

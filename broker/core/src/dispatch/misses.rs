@@ -2,7 +2,8 @@
 //!
 //! Format 1 cannot keep such messages, so there an edit of a Queue's filter destroys the backlog that it takes
 //! out. The leader therefore *holds them back* unsettled, for as long as the edited filter matches nothing, as a
-//! typo does. Nothing newer of their keys has then been out, so a revert delivers them in order.
+//! typo does. Nothing newer of their keys has then been out, so a revert delivers them in order. When the
+//! cluster is finalized meanwhile, they are passed as taken out, and so are kept.
 
 use std::{ops::Range, time::Instant};
 
@@ -48,9 +49,13 @@ impl Misses {
     ) -> Option<Command> {
         self.proposed.retain(|first| !progress.is_settled(*first));
         self.due_at(now).filter(|due| *due <= now)?;
-        let ranges = std::mem::take(&mut self.waiting);
+        let mut ranges = std::mem::take(&mut self.waiting);
         self.proposed.extend(ranges.iter().map(|(run, _)| run.start).min());
         Some(if self.format >= Format::V2 {
+            if self.held_back_until.is_some_and(|until| now < until) {
+                let unmatched = ranges.iter_mut().filter(|(_, miss)| *miss == Miss::Unmatched);
+                unmatched.for_each(|(_, miss)| *miss = Miss::TakenOut);
+            }
             Command::Pass(Pass { subscription, revision, ranges })
         } else {
             Command::Skip { subscription, revision, ranges: ranges.into_iter().map(|(run, _)| run).collect() }

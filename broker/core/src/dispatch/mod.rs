@@ -72,6 +72,7 @@ struct Setting {
 pub struct Schedule {
     setting: Setting,
     floor: Offset,
+    last_stored_at: Time,
     step: Step,
     dispatchers: BTreeMap<SubscriptionId, Dispatcher>,
 }
@@ -83,6 +84,7 @@ impl Schedule {
         let mut schedule = Self {
             setting: Setting { budget, roster, lineage, markers, end },
             floor: partition.floor(),
+            last_stored_at: partition.last_stored_at(),
             step: Step(0),
             dispatchers: BTreeMap::new(),
         };
@@ -100,9 +102,11 @@ impl Schedule {
         let is_revised = |(id, dispatcher): (&_, &Dispatcher)| {
             partition.progress(*id).is_some_and(|now| now.revision() != dispatcher.rules.revision)
         };
+        let is_rewound =
+            std::mem::replace(&mut self.last_stored_at, partition.last_stored_at()) > self.last_stored_at;
         let is_outdated = |config: &&Arc<Config>| {
-            config.step != self.step
-                || (config.topic.compaction && touched.is_none() && self.dispatchers.iter().any(is_revised))
+            let may_be_revised = is_rewound || (config.topic.compaction && touched.is_none());
+            config.step != self.step || (may_be_revised && self.dispatchers.iter().any(is_revised))
         };
         if let Some(config) = partition.config().filter(is_outdated) {
             self.step = config.step;

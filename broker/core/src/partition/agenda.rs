@@ -40,6 +40,19 @@ pub enum Item {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agenda([(u64, u64); 3]);
 
+/// For each chore, the latest time at which a row that is due can have been added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cutoffs([Time; 3]);
+
+impl Cutoffs {
+    pub(super) const NONE: Self = Self([Time(u64::MAX); 3]);
+
+    /// `cutoff` gives the latest time that is sure to be so long ago.
+    pub fn new(topic: &TopicConfig, cutoff: impl Fn(Duration) -> Time) -> Self {
+        Self(Chore::ALL.map(|chore| cutoff(chore.delay(topic))))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Row {
     time: Time,
@@ -63,19 +76,17 @@ impl Agenda {
         self.0.iter().all(|(first, next)| first == next)
     }
 
-    /// Whether [`Command::Tend`](super::Command::Tend) would find anything to do. `cutoff` gives the latest
-    /// time that is sure to be so long ago.
+    /// Whether [`Command::Tend`](super::Command::Tend) would find anything to do.
     pub fn is_due(
         &self,
         topic: &TopicConfig,
         now: Time,
-        cutoff: impl Fn(Duration) -> Time,
+        cutoffs: Cutoffs,
         tables: &dyn Tables,
     ) -> Result<bool, StorageError> {
-        Chore::ALL.into_iter().try_fold(false, |due, chore| {
-            let first = self.due(chore, topic, now, tables)?;
-            Ok(due || first.is_some_and(|row| row.time <= cutoff(chore.delay(topic))))
-        })
+        Chore::ALL
+            .into_iter()
+            .try_fold(false, |due, chore| Ok(due || self.due(chore, topic, now, cutoffs, tables)?.is_some()))
     }
 
     pub(super) fn add(&mut self, chore: Chore, items: &[Item], time: Time, changes: &mut Changes) {
@@ -91,13 +102,15 @@ impl Agenda {
         chore: Chore,
         topic: &TopicConfig,
         now: Time,
+        cutoffs: Cutoffs,
         tables: &dyn Tables,
     ) -> Result<Option<Row>, StorageError> {
         let (first, next) = self.0[chore as usize];
         let row = if first < next { tables.load::<Row>(&keys::chore(chore, first))? } else { None };
         let Some(mut row) = row else { return Ok(None) };
         row.time = Log(tables).corrected(row.time, now)?;
-        Ok(Some(row).filter(|row| now.since(row.time) >= chore.delay(topic)))
+        Ok(Some(row)
+            .filter(|row| now.since(row.time) >= chore.delay(topic) && row.time <= cutoffs.0[chore as usize]))
     }
 }
 
@@ -106,13 +119,13 @@ impl Partition {
         self.agenda
     }
 
-    pub(super) fn tend(&mut self, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
+    pub(super) fn tend(&mut self, cutoffs: Cutoffs, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
         let Some(config) = self.config.clone() else { return Ok(Outcome::Done) };
         let mut due = Chore::ALL.map(|_| Vec::new());
         for (chore, items) in Chore::ALL.into_iter().zip(&mut due) {
             let rewrites = chore != Chore::Identities && work.format >= Format::V2;
             while items.len() < if rewrites { MESSAGES_PER_COMMAND } else { ITEMS_PER_COMMAND }
-                && let Some(row) = self.agenda.due(chore, &config.topic, work.time, work.log.0)?
+                && let Some(row) = self.agenda.due(chore, &config.topic, work.time, cutoffs, work.log.0)?
             {
                 let (first, _) = &mut self.agenda.0[chore as usize];
                 work.changes.forget(keys::chore(chore, *first));

@@ -15,7 +15,7 @@ use millrace_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{KeptChange, Miss, Position};
+use super::{Cutoffs, KeptChange, Miss, Position};
 use crate::{
     catalog::Home,
     codec::{format2, protobuf},
@@ -96,6 +96,9 @@ pub enum Command {
     /// Corrects the stamps that lie in the future.
     #[serde(with = "format2::variant")]
     Rewind(()),
+    /// As `Tend`, but leaves what is not sure to be old enough.
+    #[serde(with = "format2::variant")]
+    TendUntil(Cutoffs),
 }
 
 /// Settles messages that a subscription does not get.
@@ -114,6 +117,7 @@ impl Command {
             | Self::Remove { .. }
             | Self::Redrive(_)
             | Self::Tend
+            | Self::TendUntil(_)
             | Self::Keys(..)
             | Self::Kept(_)
             | Self::Sweep(())

@@ -115,7 +115,7 @@ impl Partition {
         Ok(())
     }
 
-    fn first_settled_by_all(&self, mut range: Range<Offset>) -> Option<Range<Offset>> {
+    pub(super) fn first_settled_by_all(&self, mut range: Range<Offset>) -> Option<Range<Offset>> {
         let sets = || self.subscriptions.values().map(|progress| progress.settled());
         if self.subscriptions.is_empty() {
             return Some(range).filter(|range| !range.is_empty());

@@ -10,7 +10,7 @@ use std::ops::Range;
 use millrace_api::{Offset, SubscriptionId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Miss, Outcome, Partition, Progress, Revision, Work, keys};
+use super::{Cause, FormerFilter, Log, Miss, Outcome, Partition, Progress, Revision, Work, keys};
 use crate::{
     bitmap::Bitmap,
     tables::{Changes, StorageError, Tables},
@@ -19,6 +19,8 @@ use crate::{
 pub(super) const ALL: Range<Offset> = Offset(0)..Offset(u64::MAX);
 /// A command ends with the arrival that takes it past this many runs.
 const RUNS_PER_EXPIRY: usize = 4096;
+/// The search for something to give up ends after passing this many runs that are still in a backlog.
+const RUNS_PER_SEARCH: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KeptChange {
@@ -54,6 +56,13 @@ struct Arrival {
     runs: Vec<Range<Offset>>,
 }
 
+impl Arrival {
+    fn load(number: u64, now: Time, log: Log<'_>) -> Result<Option<Self>, StorageError> {
+        let Some(arrival) = log.0.load::<Self>(&keys::arrival(number))? else { return Ok(None) };
+        Ok(Some(Self { time: log.corrected(arrival.time, now)?, ..arrival }))
+    }
+}
+
 /// What the leader has to do for kept messages, as of one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct KeptAge {
@@ -63,8 +72,8 @@ pub struct KeptAge {
 
 impl KeptAge {
     /// Whether [`KeptChange::Expire`] with this time would find anything to do.
-    pub fn is_due(self, before: Time, tables: &dyn Tables) -> Result<bool, StorageError> {
-        let arrival = self.first_arrival.map(|number| tables.load::<Arrival>(&keys::arrival(number)));
+    pub fn is_due(self, before: Time, now: Time, tables: &dyn Tables) -> Result<bool, StorageError> {
+        let arrival = self.first_arrival.map(|number| Arrival::load(number, now, Log(tables)));
         let oldest = arrival.transpose()?.flatten().map(|arrival| arrival.time);
         Ok([oldest, self.oldest_edit].into_iter().flatten().any(|time| time <= before))
     }
@@ -110,12 +119,20 @@ impl Partition {
         !self.keeps_messages() || self.next_to_shed(Offset(0)).is_some()
     }
 
-    /// The first kept message from `from` on that [`KeptChange::Shed`] would give up.
-    pub fn next_to_shed(&self, from: Offset) -> Option<Offset> {
-        let withheld = self.subscriptions.values().map(|progress| &progress.passed.withheld);
-        let first =
-            withheld.chain([&self.kept.unmatched]).filter_map(|set| set.within(from..ALL.end).next()).min();
-        first.filter(|first| *first < self.first_owed())
+    /// The first kept message from `from` on that [`KeptChange::Shed`] would give up. Giving up one that is in
+    /// another subscription's backlog would free nothing.
+    pub fn next_to_shed(&self, mut from: Offset) -> Option<Offset> {
+        let end = self.first_owed().min(self.head.end);
+        for _ in 0..RUNS_PER_SEARCH {
+            let withheld = self.subscriptions.values().map(|progress| &progress.passed.withheld);
+            let sets = withheld.chain([&self.kept.unmatched]);
+            let kept = sets.filter_map(|set| set.within(from..ALL.end).next()).min()?;
+            from = self.first_settled_by_all(kept..end)?.start;
+            if from == kept {
+                return Some(kept);
+            }
+        }
+        None
     }
 
     /// `None` while nothing is kept, or a review is under way: what that takes must not count as given up.
@@ -140,6 +157,13 @@ impl Partition {
         let progress = self.subscriptions.get_mut(&id).filter(|progress| progress.revision() == revision);
         let Some((topic, progress)) = topic.zip(progress) else { return Outcome::Done };
         let withholds = !topic.unmatched_for().is_zero();
+        if withholds
+            && progress.former_filters().is_empty()
+            && ranges.iter().any(|(_, miss)| *miss == Miss::TakenOut)
+        {
+            // The edit was made in format 1, which recorded no former filter: it may have matched anything.
+            progress.passed.note_edit(&Default::default(), self.head.end, work.time, work.time);
+        }
         for (range, miss) in ranges {
             // The schedule holds such a message only if it has been tried.
             work.touched.extend(progress.tried_within(range.clone()));
@@ -176,9 +200,19 @@ impl Partition {
             }
             KeptChange::Expire(before) if self.kept_age().is_some() => self.expire_kept(before, work)?,
             KeptChange::Expire(_) => {}
-            KeptChange::Shed(before) => self.give_up_kept(Offset(0)..before.min(self.first_owed()), work),
+            KeptChange::Shed(before) => self.shed(before.min(self.first_owed()), work),
         }
         Ok(Outcome::Done)
+    }
+
+    fn shed(&mut self, before: Offset, work: &mut Work<'_>) {
+        let mut from = Offset(0);
+        while let Some(run) =
+            self.next_to_shed(from).and_then(|first| self.first_settled_by_all(first..before))
+        {
+            from = run.end;
+            self.give_up_kept(run, work);
+        }
     }
 
     /// Stops keeping anything of `range`, and counts it.
@@ -294,10 +328,9 @@ impl Partition {
     fn expire_kept(&mut self, before: Time, work: &mut Work<'_>) -> Result<(), StorageError> {
         let mut runs = 0;
         while runs < RUNS_PER_EXPIRY && self.kept.counts.first < self.kept.counts.next {
-            let key = keys::arrival(self.kept.counts.first);
-            let arrival = work.log.0.load::<Arrival>(&key)?;
+            let arrival = Arrival::load(self.kept.counts.first, work.time, work.log)?;
             let Some(arrival) = arrival.filter(|arrival| arrival.time <= before) else { break };
-            work.changes.forget(key);
+            work.changes.forget(keys::arrival(self.kept.counts.first));
             self.kept.counts.first += 1;
             runs += arrival.runs.len();
             arrival.runs.into_iter().for_each(|run| self.kept.drop_unmatched(run, work));
@@ -326,7 +359,7 @@ impl Progress {
         self.passed.owed.first()
     }
 
-    pub fn former_filters(&self) -> &[super::FormerFilter] {
+    pub fn former_filters(&self) -> &[FormerFilter] {
         &self.passed.bounds.formers
     }
 

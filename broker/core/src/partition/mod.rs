@@ -32,7 +32,7 @@ mod vault;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-pub use agenda::{Agenda, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
+pub use agenda::{Agenda, Cutoffs, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
 pub use command::{
     Append, Command, Config, Generation, Grant, Lease, Outcome, Pass, Redrive, Refusal, Revision, Step,
     Terms, Verdict,
@@ -151,10 +151,12 @@ impl Partition {
             touched: Vec::new(),
             settled: Vec::new(),
         };
+        self.note_time(&work);
         let outcome = match command {
             Command::Configure(config) => self.configure(*config, &mut work)?,
             Command::Append(append) => self.append(&append, &mut work)?,
-            Command::Tend => self.tend(&mut work)?,
+            Command::Tend => self.tend(Cutoffs::NONE, &mut work)?,
+            Command::TendUntil(cutoffs) => self.tend(cutoffs, &mut work)?,
             Command::Keys(topic, change) => vault::change(topic, change, &mut work)?,
             Command::Lease { subscription, revision, offsets } => {
                 self.lease(subscription, revision, offsets, &mut work)
@@ -212,6 +214,11 @@ impl Partition {
 
     pub fn needs_sweep(&self) -> bool {
         self.head.unswept.is_some()
+    }
+
+    /// Before this, every message that should be kept is known to be.
+    pub fn swept_until(&self) -> Offset {
+        self.head.unswept.unwrap_or(self.head.end)
     }
 
     /// Whether it is a Queue that [keeps](kept) what no subscription matches.

@@ -82,6 +82,7 @@ impl Partition {
             progress.settle(Offset(0)..first);
             progress.tally.not_before = not_before;
         } else {
+            progress.passed.bounds.formers.clear();
             progress.reset(self.settled_from(progress.id(), first), not_before);
         }
         Ok(())

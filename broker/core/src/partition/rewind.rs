@@ -3,7 +3,7 @@
 //! Stamps never fall, so that the log can be searched by time, and one that is a year ahead would hold all later
 //! ones there. No chunk is rewritten. A *ceiling* instead says that all before some offset was stored by some time.
 
-use millrace_api::{Offset, Time};
+use millrace_api::{Format, Offset, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Log, Outcome, Partition, Work, keys};
@@ -55,13 +55,31 @@ impl Partition {
         self.head.last_stored_at
     }
 
+    /// Any command may store its time, as a retry does. Noting that here has a rewind correct it too.
+    pub(super) fn note_time(&mut self, work: &Work<'_>) {
+        if work.format >= Format::V2 && work.time > self.head.last_stored_at + SLACK {
+            self.head.last_stored_at = work.time;
+        }
+    }
+
     pub(super) fn rewind(&mut self, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
-        if self.head.last_stored_at > work.time + SLACK {
-            let mut ceilings = work.log.ceilings()?;
-            ceilings.add(self.head.end, work.time, self.head.floor);
-            ceilings.highest =
-                ceilings.highest.max(std::mem::replace(&mut self.head.last_stored_at, work.time));
-            work.changes.save(keys::ceilings(), &ceilings);
+        let ahead = self.head.last_stored_at;
+        if ahead <= work.time + SLACK {
+            return Ok(Outcome::Done);
+        }
+        let mut ceilings = work.log.ceilings()?;
+        ceilings.add(self.head.end, work.time, self.head.floor);
+        (ceilings.highest, self.head.last_stored_at) = (ceilings.highest.max(ahead), work.time);
+        work.changes.save(keys::ceilings(), &ceilings);
+        for progress in self.subscriptions.values_mut() {
+            // A start that had been reached would lie in the future again, and pass over every message.
+            if (work.time..=ahead + SLACK).contains(&progress.not_before()) {
+                progress.tally.not_before = Time(0);
+                progress.revise();
+            }
+            let formers = progress.passed.bounds.formers.iter_mut();
+            formers.for_each(|former| former.replaced_at = former.replaced_at.min(work.time));
+            progress.save(&mut work.changes);
         }
         Ok(Outcome::Done)
     }

@@ -110,7 +110,7 @@ impl Node {
             Request::Time(()) => return Ok(Response::Time(self.clock().reading())),
             Request::Census(notice) => return Ok(Response::Census(self.take_census(&notice).await)),
             Request::Kept((group, request)) => {
-                return self.partition(group)?.answer_on_kept(request).await.map(Response::Kept);
+                return self.partition(group)?.answer_on_kept(request, &self.peers).await.map(Response::Kept);
             }
             Request::IsDueToFinalize(format) => self.check_due(format)?,
             Request::RaiseFormat(format) => {

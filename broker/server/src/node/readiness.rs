@@ -8,7 +8,7 @@ use std::{
 use millrace_core::catalog::{Catalog, NodeState, Phase};
 
 use super::Node;
-use crate::store::{GroupId, Store, WITNESS_FILE};
+use crate::store::{GroupId, Store};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// A partition that finds no leader in this time has lost its majority, which is not this node's to mend.
@@ -48,8 +48,8 @@ impl Node {
             false => self.wanted(catalog).into_keys().find(in_doubt)?,
         };
         Some(format!(
-            "another broker to bring {group} up to date, since {shortfall}. If none can, accept the loss: stop \
-             this broker, delete {WITNESS_FILE} from its data directory, and start it again"
+            "another broker to bring {group} up to date, since {shortfall}. If none can, \
+             `millrace recover` goes on without those writes"
         ))
     }
 

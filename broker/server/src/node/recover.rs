@@ -145,8 +145,12 @@ impl Survey {
             self.remains.iter().filter(|remains| remains.group == group && current(remains.replica));
         let best = survivors.filter(|remains| remains.last.is_some()).max_by_key(|remains| remains.last);
         let answers = |replica: &Replica| self.reports.0.contains_key(&replica.node);
-        let has_majority =
-            |voters: &Vec<Replica>| voters.iter().filter(|r| answers(r)).count() > voters.len() / 2;
+        let in_doubt = |replica: &Replica| {
+            self.remains.iter().any(|one| one.in_doubt && (one.group, one.replica) == (group, *replica))
+        };
+        let has_majority = |voters: &Vec<Replica>| {
+            voters.iter().filter(|voter| answers(voter) && !in_doubt(voter)).count() > voters.len() / 2
+        };
         let can_elect = match (best, placement) {
             (Some(best), _) => best.voters.iter().all(has_majority),
             (None, Some(placement)) => {

@@ -15,7 +15,6 @@ use crate::peer::{Request, Response};
 const COMPARE_EVERY: Duration = Duration::from_secs(1);
 /// After a start, until most nodes agree: this one may be elected at any moment.
 const HURRIED_EVERY: Duration = Duration::from_millis(100);
-const HURRY_FOR: Duration = Duration::from_secs(10);
 /// A later answer says too little about the time.
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 const NODES_ASKED: usize = 4;
@@ -23,7 +22,7 @@ const NOTE_EVERY: Duration = Duration::from_secs(10);
 
 impl Node {
     pub(super) async fn keep_time(self: Arc<Self>) -> Result<(), StorageError> {
-        let (started, mut noted, mut was_off) = (Instant::now(), Instant::now(), false);
+        let (mut noted, mut was_off) = (Instant::now(), false);
         loop {
             let (readings, asked) = self.ask_for_the_time().await;
             if self.clock().observe(&readings, asked, &self.store).await? {
@@ -43,8 +42,7 @@ impl Node {
                 noted = Instant::now();
                 self.clock().note(&self.store);
             }
-            let hurried = !self.clock().is_agreed() && started.elapsed() < HURRY_FOR;
-            sleep(if hurried { HURRIED_EVERY } else { COMPARE_EVERY }).await;
+            sleep(if self.clock().is_starting() { HURRIED_EVERY } else { COMPARE_EVERY }).await;
         }
     }
 

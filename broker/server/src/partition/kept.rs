@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::PartitionReplica;
 use crate::{
     node::Node,
-    peer::{Request, Response},
+    peer::{Peers, Request, Response},
     store::GroupId,
 };
 
@@ -99,13 +99,12 @@ async fn round(replica: &PartitionReplica, node: &Node) -> Result<()> {
     }
     let before = replica.raft.clock().cutoff(config.topic.unmatched_for());
     if let Some(age) = age
-        && replica.tables.store.work(|| age.is_due(before, &replica.tables)).await?
+        && replica.tables.store.work(|| age.is_due(before, replica.now().wall, &replica.tables)).await?
     {
         replica.propose(Command::Kept(KeptChange::Expire(before))).await?;
         replica.machine.tidying.notify_one();
     }
-    let mut reports = replica.nodes().into_iter().filter_map(|id| node.peers.report(id));
-    if reports.any(|report| report.spare_bytes == 0) {
+    if replica.spare_bytes(&node.peers) == 0 {
         replica.shed(SHED_BYTES).await?;
     }
     for subscription in owed {
@@ -123,13 +122,14 @@ async fn review(
     let horizon = first_owed_elsewhere(replica, node, config, subscription).await?;
     let review = replica.as_leader(|partition, office, end| {
         let end = horizon.and_then(|epoch| partition.markers().beginning(Epoch(epoch.0 + 1))).unwrap_or(end);
+        let end = end.min(partition.swept_until());
         Some(office.schedule.dispatcher(subscription)?.review(partition.progress(subscription)?, end))
     })?;
     let review = review.ok_or(Refusal::NoSubscription)?;
     let Reviewed { revision, refused, matched } =
         replica.tables.store.work(|| review.run(Log(&replica.tables))).await?;
     if refused.is_empty() && matched.is_empty() {
-        return Err(ErrorKind::Unavailable.because("another partition has older messages to review"));
+        return Err(ErrorKind::Unavailable.because("older messages have to be reviewed first"));
     }
     let mut targets = BTreeMap::<_, Vec<_>>::new();
     for (offset, message) in &matched {
@@ -183,11 +183,11 @@ impl Node {
 }
 
 impl PartitionReplica {
-    pub async fn answer_on_kept(&self, request: KeptRequest) -> Result<KeptAnswer> {
+    pub async fn answer_on_kept(&self, request: KeptRequest, peers: &Peers) -> Result<KeptAnswer> {
         let behind = || ErrorKind::Unavailable.because("the partition has another configuration");
         match request {
             KeptRequest::Copy(redrive) => {
-                self.tables.store.disk().admit(redrive.batch.size(), u64::MAX).await?;
+                self.tables.store.disk().admit(redrive.batch.size(), self.spare_bytes(peers)).await?;
                 let outcome = self.propose(Command::Redrive(redrive)).await?;
                 (outcome != Outcome::TurnedAway).then_some(KeptAnswer::Copied).ok_or_else(behind)
             }

@@ -29,7 +29,7 @@ pub use limits::{Census, Notice};
 pub use measure::Backlog;
 use millrace_api::{Epoch, ErrorKind, Format, Offset, ProducerId, Result, SubscriptionId};
 use millrace_core::{
-    catalog::{NodeId, Phase, Placement, ReplicaId},
+    catalog::{Phase, Placement, ReplicaId},
     dispatch::{Clearance, Now, Question, Schedule},
     partition::{Command, Config, Outcome, Partition, Refusal, Vestige},
     tables::{Changes, StorageError, Tables},
@@ -43,6 +43,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use crate::{
     clock::NodeClock,
     node::Node,
+    peer::Peers,
     raft::{self, Machine, Proposal, Raft, Reply, Term},
     store::{GroupId, GroupTables},
 };
@@ -121,8 +122,10 @@ impl PartitionReplica {
         });
     }
 
-    pub fn nodes(&self) -> Vec<NodeId> {
-        self.placement.borrow().nodes().collect()
+    /// What the fullest of its replicas' disks has free beyond its reserve.
+    pub fn spare_bytes(&self, peers: &Peers) -> u64 {
+        let nodes: Vec<_> = self.placement.borrow().nodes().collect();
+        nodes.into_iter().filter_map(|node| Some(peers.report(node)?.spare_bytes)).min().unwrap_or(u64::MAX)
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use millrace_api::Result;
-use millrace_core::partition::Command;
+use millrace_api::{Format, Result};
+use millrace_core::partition::{Command, Cutoffs};
 
 use super::PartitionReplica;
 use crate::store::blocking;
@@ -25,18 +25,19 @@ pub async fn keep_up(replica: &PartitionReplica) {
 /// Gives the backlog that is likely to be scanned again.
 async fn round(replica: &PartitionReplica) -> Result<u64> {
     let (config, start, mut backlog) = (replica.config()?, replica.now().wall, 0);
+    let cutoffs = Cutoffs::new(&config.topic, |age| replica.raft.clock().cutoff(age));
+    let command = if config.format >= Format::V2 { Command::TendUntil(cutoffs) } else { Command::Tend };
     loop {
         let (agenda, tables, rules) = (
             replica.as_leader(|partition, _, _| partition.agenda())?,
             replica.tables.clone(),
             config.clone(),
         );
-        let clock = replica.raft.clock().clone();
-        let is_due = move || agenda.is_due(&rules.topic, start, |age| clock.cutoff(age), &tables);
+        let is_due = move || agenda.is_due(&rules.topic, start, cutoffs, &tables);
         if agenda.is_empty() || !blocking(is_due).await? {
             return Ok(backlog);
         }
-        replica.propose(Command::Tend).await?;
+        replica.propose(command.clone()).await?;
         backlog = replica.as_leader(|partition, _, end| {
             let all = config
                 .subscriptions

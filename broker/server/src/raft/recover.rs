@@ -1,7 +1,7 @@
 //! Going on without a majority. This sets Raft's guarantees aside, so only a person may ask for it.
 
 use millrace_api::{Result, Time};
-use millrace_core::{catalog::Replica, tables::StorageError};
+use millrace_core::{catalog::Replica, codec::format2, tables::StorageError};
 use openraft::{
     EntryPayload, RaftLogReader, async_runtime::WatchReceiver, raft::AppendEntriesRequest,
     storage::RaftLogStorage, type_config::alias::VoteOf,
@@ -26,6 +26,9 @@ pub struct Remains {
     pub last_time: Option<Time>,
     /// Two sets during a change. A group needs a majority of each.
     pub voters: Vec<Vec<Replica>>,
+    /// It [does not vote](super::doubt).
+    #[serde(with = "format2::field")]
+    pub in_doubt: bool,
 }
 
 impl Raft {
@@ -48,6 +51,7 @@ impl Raft {
             last: last.map(Into::into),
             last_time: times.max(),
             voters: membership.membership().get_joint_config().iter().map(set).collect(),
+            in_doubt: self.is_in_doubt(),
         })
     }
 

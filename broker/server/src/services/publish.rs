@@ -126,9 +126,7 @@ impl Publisher {
 
     /// A replica whose disk overflowed could not even take the acks that would free it.
     async fn check_disks(&self, replica: &PartitionReplica, bytes: usize) -> Result<()> {
-        let reports = replica.nodes().into_iter().filter_map(|node| self.node.peers.report(node));
-        let spare = reports.map(|report| report.spare_bytes).min().unwrap_or(u64::MAX);
-        self.node.store.disk().admit(bytes, spare).await
+        self.node.store.disk().admit(bytes, replica.spare_bytes(&self.node.peers)).await
     }
 }
 

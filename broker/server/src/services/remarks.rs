@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use millrace_api::{
-    Error, Name, Start,
+    Error, Format, Name, Start,
     proto::admin::{Remark, SubscriptionConfig},
 };
 use millrace_core::catalog::{Catalog, Declared, Subscription};
@@ -63,7 +63,12 @@ fn warnings(node: &Node, before: &Catalog, name: &Name, config: &SubscriptionCon
         )),
         _ => None,
     });
-    future.collect()
+    let has_prefix = config.filter_types.iter().any(|listed| listed.ends_with('*'));
+    let early = (has_prefix && node.catalog.raft.format() < Format::V2).then(|| {
+        "under a broker of 0.1, a prefix in filter.types matches nothing: run `millrace finalize` to rule that out"
+            .into()
+    });
+    future.chain(early).collect()
 }
 
 /// With whether that is of the whole backlog.

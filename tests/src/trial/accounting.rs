@@ -1,0 +1,149 @@
+//! A Queue whose filter is mistyped and reverted, and whose subscription seeks, while its worker acks and rejects.
+//! Whatever the subscription does not get must be counted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use millrace_api::proto::admin::{Resource, SubscriptionConfig, resource::Config};
+use millrace_client::{
+    AttributesBuilder, Client, ErrorKind, Message, ReadFrom, ReceiveOptions, SeekTo, Start,
+    SubscriptionStatus, Verdict,
+};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{Finding, Wrong, history::Fate};
+use crate::manifest;
+
+pub const NAME: &str = "counted";
+pub const WANTED: &str = "wanted";
+
+pub fn manifests() -> String {
+    manifest::topic(NAME, "type: Queue, partitions: 2")
+}
+
+/// A cheap handle.
+#[derive(Clone, Default)]
+pub struct Accounts(Arc<Mutex<Books>>);
+
+/// By each message's number.
+#[derive(Clone, Default)]
+struct Books {
+    /// With whether the filter matches it.
+    published: BTreeMap<u64, (Fate, bool)>,
+    /// Those for which a verdict was sent, and those for which one was confirmed.
+    answered: BTreeSet<u64>,
+    settled: BTreeSet<u64>,
+}
+
+impl Accounts {
+    pub async fn publish(self, client: Client, mut random: Rng, stop: CancellationToken) {
+        for number in (0u64..).take_while(|_| !stop.is_cancelled()) {
+            let matches = random.u8(..4) > 0;
+            let attributes = AttributesBuilder::default()
+                .with("id", &number.to_string())
+                .with("type", if matches { WANTED } else { "other" });
+            let fate =
+                match client.topic(NAME).publish(Message::new(attributes.fill_in(), "x").unwrap()).await {
+                    Ok(_) => Fate::Confirmed,
+                    Err(error) if error.kind == ErrorKind::UnknownOutcome => Fate::Unknown,
+                    Err(_) => Fate::Refused,
+                };
+            self.0.lock().published.insert(number, (fate, matches));
+            sleep(Duration::from_millis(random.u64(..300))).await;
+        }
+    }
+
+    /// It is slow until `calm`, so that there is a backlog to lose.
+    pub async fn work(self, client: Client, mut random: Rng, calm: CancellationToken) {
+        let (subscription, mut options) = (client.subscription(NAME), ReceiveOptions::default());
+        (options.max, options.wait) = (10, Duration::from_millis(500));
+        loop {
+            calm.run_until_cancelled(sleep(Duration::from_millis(random.u64(..2000)))).await;
+            let Ok(leased) = subscription.receive(&options).await else { continue };
+            let numbers = leased.iter().map(|leased| leased.message.id().parse::<u64>().unwrap());
+            let receipts: Vec<_> = leased.iter().map(|leased| leased.receipt).collect();
+            let verdict =
+                if random.u8(..5) > 0 { Verdict::Ack } else { Verdict::Reject { reason: "no".into() } };
+            self.0.lock().answered.extend(numbers.clone());
+            if subscription.settle(&receipts, &verdict).await.is_ok_and(|stale| stale.is_empty()) {
+                self.0.lock().settled.extend(numbers);
+            }
+        }
+    }
+
+    /// Ends with the right filter. Format 1 counts neither an edit nor a seek, so there it does nothing.
+    pub async fn meddle(client: Client, mut random: Rng, calm: CancellationToken) {
+        while calm.run_until_cancelled(sleep(Duration::from_millis(random.u64(..6000)))).await.is_some() {
+            if !client.reach().await.is_ok_and(|cluster| cluster.format >= 2) {
+                continue;
+            }
+            // A fault may keep either from being recorded, or from being confirmed.
+            match random.u8(..5) {
+                0 => drop(client.subscription(NAME).seek(&SeekTo::All(ReadFrom::Start(Start::Latest))).await),
+                choice => drop(declare(&client, if choice < 3 { "wnated" } else { WANTED }).await),
+            }
+        }
+        let revert = async {
+            while declare(&client, WANTED).await.is_err() {
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        timeout(Duration::from_secs(120), revert).await.expect("the filter is reverted once the faults end");
+    }
+
+    /// To be called once the backlog has drained.
+    pub fn check(&self, status: &SubscriptionStatus) -> Vec<Finding> {
+        self.0.lock().check(status.removed + status.withheld)
+    }
+}
+
+pub async fn declare(client: &Client, r#type: &str) -> millrace_client::Result<()> {
+    let config = SubscriptionConfig {
+        topic: NAME.into(),
+        filter_types: vec![r#type.into()],
+        ack_deadline_ms: 2000,
+        max_attempts: u32::MAX,
+        ..Default::default()
+    };
+    let resource =
+        Resource { name: NAME.into(), config: Some(Config::Subscription(config)), ..Resource::default() };
+    client.apply(vec![resource], false).await.map(drop)
+}
+
+impl Books {
+    /// A seek also counts messages that the filter had yet to refuse, so the count lies between two bounds.
+    fn check(&self, counted: u64) -> Vec<Finding> {
+        let count = |wanted: &dyn Fn(&u64, Fate, bool) -> bool| {
+            self.published.iter().filter(|(number, (fate, matches))| wanted(number, *fate, *matches)).count()
+                as u64
+        };
+        let least = count(&|number, fate, matches| {
+            fate == Fate::Confirmed && matches && !self.answered.contains(number)
+        });
+        let most = count(&|number, fate, _| fate != Fate::Refused && !self.settled.contains(number));
+        let lost = (counted < least)
+            .then(|| (Wrong::Lost, format!("{NAME}: {least} never came, and {counted} are counted")));
+        let invented =
+            (counted > most).then(|| (Wrong::Invented, format!("{NAME}: {counted} are counted, of {most}")));
+        lost.into_iter().chain(invented).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_that_is_too_low_or_too_high_is_found() {
+        let published = (0..3).map(|number| (number, (Fate::Confirmed, true))).collect();
+        let books = Books { published, answered: [0].into(), settled: [0].into() };
+        let found = |counted| books.check(counted).first().map(|(wrong, _)| *wrong);
+        assert_eq!([1, 2, 3].map(found), [Some(Wrong::Lost), None, Some(Wrong::Invented)]);
+    }
+}
