@@ -11,7 +11,7 @@ use fastrand::Rng;
 use millrace_api::proto::admin::{Resource, SubscriptionConfig, resource::Config};
 use millrace_client::{
     AttributesBuilder, Client, ErrorKind, Message, ReadFrom, ReceiveOptions, SeekTo, Start,
-    SubscriptionStatus, Verdict,
+    SubscriptionStatus, TopicStatus, Verdict,
 };
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -34,8 +34,7 @@ pub struct Accounts(Arc<Mutex<Books>>);
 /// By each message's number.
 #[derive(Clone, Default)]
 struct Books {
-    /// With whether the filter matches it.
-    published: BTreeMap<u64, (Fate, bool)>,
+    published: BTreeMap<u64, Fate>,
     /// Those for which a verdict was sent, and those for which one was confirmed.
     answered: BTreeSet<u64>,
     settled: BTreeSet<u64>,
@@ -54,7 +53,7 @@ impl Accounts {
                     Err(error) if error.kind == ErrorKind::UnknownOutcome => Fate::Unknown,
                     Err(_) => Fate::Refused,
                 };
-            self.0.lock().published.insert(number, (fate, matches));
+            self.0.lock().published.insert(number, fate);
             sleep(Duration::from_millis(random.u64(..300))).await;
         }
     }
@@ -98,8 +97,8 @@ impl Accounts {
     }
 
     /// To be called once the backlog has drained.
-    pub fn check(&self, status: &SubscriptionStatus) -> Vec<Finding> {
-        self.0.lock().check(status.removed + status.withheld)
+    pub fn check(&self, topic: &TopicStatus, subscription: &SubscriptionStatus) -> Vec<Finding> {
+        self.0.lock().check(subscription.removed, topic.unmatched + topic.unmatched_dropped)
     }
 }
 
@@ -117,20 +116,18 @@ pub async fn declare(client: &Client, r#type: &str) -> millrace_client::Result<(
 }
 
 impl Books {
-    /// A seek also counts messages that the filter had yet to refuse, so the count lies between two bounds.
-    fn check(&self, counted: u64) -> Vec<Finding> {
-        let count = |wanted: &dyn Fn(&u64, Fate, bool) -> bool| {
-            self.published.iter().filter(|(number, (fate, matches))| wanted(number, *fate, *matches)).count()
-                as u64
+    /// A message that an edit has taken out may be in both counts.
+    fn check(&self, removed: u64, unmatched: u64) -> Vec<Finding> {
+        let count = |wanted: &dyn Fn(&u64, Fate) -> bool| {
+            self.published.iter().filter(|(number, fate)| wanted(number, **fate)).count() as u64
         };
-        let least = count(&|number, fate, matches| {
-            fate == Fate::Confirmed && matches && !self.answered.contains(number)
-        });
-        let most = count(&|number, fate, _| fate != Fate::Refused && !self.settled.contains(number));
-        let lost = (counted < least)
-            .then(|| (Wrong::Lost, format!("{NAME}: {least} never came, and {counted} are counted")));
+        let least = count(&|number, fate| fate == Fate::Confirmed && !self.answered.contains(number));
+        let most = count(&|number, fate| fate != Fate::Refused && !self.settled.contains(number));
+        let counted = format!("{NAME}: {removed} are removed and {unmatched} unmatched");
+        let lost = (removed + unmatched < least)
+            .then(|| (Wrong::Lost, format!("{counted}, but {least} never came")));
         let invented =
-            (counted > most).then(|| (Wrong::Invented, format!("{NAME}: {counted} are counted, of {most}")));
+            (removed.max(unmatched) > most).then(|| (Wrong::Invented, format!("{counted}, of {most}")));
         lost.into_iter().chain(invented).collect()
     }
 }
@@ -141,9 +138,9 @@ mod tests {
 
     #[test]
     fn a_count_that_is_too_low_or_too_high_is_found() {
-        let published = (0..3).map(|number| (number, (Fate::Confirmed, true))).collect();
+        let published = (0..3).map(|number| (number, Fate::Confirmed)).collect();
         let books = Books { published, answered: [0].into(), settled: [0].into() };
-        let found = |counted| books.check(counted).first().map(|(wrong, _)| *wrong);
-        assert_eq!([1, 2, 3].map(found), [Some(Wrong::Lost), None, Some(Wrong::Invented)]);
+        let found = |removed| books.check(removed, 1).first().map(|(wrong, _)| *wrong);
+        assert_eq!([0, 1, 3].map(found), [Some(Wrong::Lost), None, Some(Wrong::Invented)]);
     }
 }

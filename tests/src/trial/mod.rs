@@ -141,7 +141,7 @@ impl Trial {
                 trial.calm.clone(),
             ));
         }
-        trial.begin_accounting().await;
+        trial.begin_accounting(Rng::with_seed(!seed)).await;
         trial.await_progress().await;
         trial
     }
@@ -204,7 +204,8 @@ impl Trial {
             findings.extend((least > 0).then(|| (Wrong::Stuck, format!("{name} has {least} left"))));
             let Ok(status) = client.subscription(name).status().await else { continue };
             if name == accounting::NAME {
-                findings.extend(self.accounts.check(&status));
+                let topic = client.topic(name).status().await.expect("it has just answered");
+                findings.extend(self.accounts.check(&topic, &status));
             } else if status.removed > 0 {
                 findings.push((Wrong::Lost, format!("{name}: no rule was due, yet {:?}", status.removed_by)));
             }
@@ -226,13 +227,13 @@ impl Trial {
         verdict
     }
 
-    async fn begin_accounting(&mut self) {
+    async fn begin_accounting(&mut self, mut random: Rng) {
         self.cluster[0].apply(&accounting::manifests()).await;
-        let (client, accounts, calm) = (self.client().await, self.accounts.clone(), self.calm.clone());
+        let (client, accounts, calm) = (self.cluster[0].client(), self.accounts.clone(), self.calm.clone());
         accounting::declare(&client, accounting::WANTED).await.unwrap();
-        self.publishers.spawn(accounts.clone().publish(client.clone(), self.random.fork(), calm.clone()));
-        self.publishers.spawn(accounting::Accounts::meddle(client.clone(), self.random.fork(), calm.clone()));
-        self.workers.spawn(accounts.work(client, self.random.fork(), calm));
+        self.publishers.spawn(accounts.clone().publish(client.clone(), random.fork(), calm.clone()));
+        self.publishers.spawn(accounting::Accounts::meddle(client.clone(), random.fork(), calm.clone()));
+        self.workers.spawn(accounts.work(client, random.fork(), calm));
     }
 
     /// A client of its own, through a random node that is ready.

@@ -77,6 +77,7 @@ async fn after_a_start_with_a_clock_that_was_ahead_everything_works_again() {
     assert_eq!(cluster[0].drain("s", 2).await, ["a1", "a2"]);
     assert_eq!(cluster[0].publish_keyed("t", "a1").await[0]["duplicate"], true);
     cluster[0].publish_keyed("t", "a3").await;
-    assert_eq!(cluster[0].call("s", "seek", json!({"to": "latest"})).await["backlog"], 0);
+    cluster[0].call("s", "seek", json!({"to": "latest"})).await;
+    assert_eq!(cluster[0].subscription("s").await["backlog"], 0);
     await_housekeeping(&cluster).await;
 }

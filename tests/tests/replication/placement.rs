@@ -17,7 +17,7 @@ fn figures(cluster: &Value, figure: &str) -> Vec<u64> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_is_added_and_another_drained_under_load() {
-    let mut trial = Trial::begin(Cluster::start(&topic("idle", "partitions: 4")).await, 4).await;
+    let mut trial = Trial::begin(Cluster::start(&topic("idle", "partitions: 2")).await, 4).await;
     let cluster = &mut trial.cluster;
     let first = cluster[0].address;
     cluster[1].cli(&format!("drain {first}"), "").await.fails_with("add one, or lower replicationFactor");

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use millrace_api::{MemberId, Offset, SubscriptionId, limits};
+use millrace_api::{MemberId, Offset, SubscriptionId, limits, proto::admin::Delivery};
 
 use super::{
     Claim, Dispatcher, Now, backlog::Item, classes::Class, dispatcher::Whereabouts, head::Obstacle,
@@ -103,6 +103,15 @@ impl Dispatcher {
             items.push(item);
         }
         Picks { revision: self.rules.revision, claims: self.claims(&items), items }
+    }
+
+    /// Whether the picks must wait until what the filter has refused before them is settled. An edit of the
+    /// filter could otherwise bring an older message of a key up while a newer one is out.
+    pub fn awaits_misses(&self, picks: &Picks, progress: &Progress) -> bool {
+        let last = picks.items.iter().map(|item| item.offset).max();
+        self.rules.delivery != Delivery::Competing
+            && picks.revision == self.rules.revision
+            && last.is_some_and(|last| self.misses.reach_before(last, progress))
     }
 
     /// Puts back the picks that are over `inFlightPerTenant`, given what the other partitions hold of

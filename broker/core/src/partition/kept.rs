@@ -256,7 +256,7 @@ impl Partition {
         let has_passed_any = |progress: &Progress| progress.passed.all.within(run.clone()).next().is_some();
         if !self.subscriptions.values().any(has_passed_any) {
             self.kept.spent.remove(run.clone());
-            self.kept.unmatched.remove(run.clone());
+            self.kept.counts.dropped += self.kept.unmatched.remove(run.clone());
             return vec![run];
         }
         let keeps = self.config.as_ref().is_some_and(|config| !config.topic.unmatched_for().is_zero());

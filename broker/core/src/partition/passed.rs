@@ -82,8 +82,10 @@ impl Passed {
         self.all.runs(open).for_each(|run| self.owed.insert(run));
     }
 
-    /// Stops keeping `range`, and gives how many of its messages an edit had taken out of the backlog.
+    /// Stops keeping `range`, and gives how many of its messages an edit had taken out of the backlog. Those
+    /// count as removed, so the subscription must not take them after all.
     pub fn give_up(&mut self, range: Range<Offset>) -> u64 {
+        self.taken_out.runs(range.clone()).for_each(|run| _ = self.all.remove(run));
         self.withheld.remove(range.clone());
         self.owed.remove(range.clone());
         self.taken_out.remove(range)

@@ -255,6 +255,13 @@ impl World {
             return;
         };
         let picks = dispatcher.pick(Worker::default(), max, &mut { usize::MAX }, progress, self.now);
+        let waits = |world: &mut Self| {
+            let both = world.schedule.dispatcher(id).zip(world.partition.progress(id));
+            both.is_some_and(|(dispatcher, progress)| dispatcher.awaits_misses(&picks, progress))
+        };
+        while waits(self) {
+            assert!(self.step(), "the picks wait for nothing");
+        }
         let Outcome::Leased(grants) = self.apply(picks.into_command(id)) else { return };
         for grant in grants {
             let number = self.number_at(grant.lease.offset);

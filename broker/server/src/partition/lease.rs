@@ -32,6 +32,8 @@ pub struct LeaseQuery<'a> {
     pub concurrent: bool,
 }
 
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
 type Picked = (Arc<PartitionReplica>, Term, Picks);
 
 pub async fn lease(
@@ -92,6 +94,7 @@ async fn hand_out(node: Arc<Node>, picked: Vec<Picked>, subscription: Subscripti
     tokio::spawn(async move {
         let allowance = KEPT_BYTES / picked.len();
         let grant = async |(replica, term, mut picks): Picked| {
+            replica.await_misses(subscription, &picks).await;
             super::limits::agree(&node, &replica, subscription, &mut picks).await;
             let granted = async {
                 replica
@@ -173,6 +176,22 @@ impl PartitionReplica {
             (!picks.is_empty()).then(|| (self.clone(), office.term.clone(), picks))
         });
         picked.ok()?
+    }
+
+    /// Ends at the latest with the term, since a proposal that fails ends that.
+    async fn await_misses(&self, subscription: SubscriptionId, picks: &Picks) {
+        loop {
+            let changed = self.news().notified();
+            let waits = self.as_leader(|partition, office, _| {
+                let dispatcher = office.schedule.dispatcher(subscription)?;
+                Some(dispatcher.awaits_misses(picks, partition.progress(subscription)?))
+            });
+            if !matches!(waits, Ok(Some(true))) {
+                return;
+            }
+            self.machine.work.notify_one();
+            let _ = tokio::time::timeout(LOOK_EVERY, changed).await;
+        }
     }
 
     /// Decrypts leased messages, and passes over those whose key is gone.
