@@ -34,6 +34,8 @@ pub struct Accounts(Arc<Mutex<Books>>);
 /// By each message's number.
 #[derive(Clone, Default)]
 struct Books {
+    /// The partitions are at format 2. Format 1 drops unmatched messages uncounted.
+    is_counting: bool,
     published: BTreeMap<u64, Fate>,
     /// Those for which a verdict was sent, and those for which one was confirmed.
     answered: BTreeSet<u64>,
@@ -43,7 +45,7 @@ struct Books {
 impl Accounts {
     pub async fn publish(self, client: Client, mut random: Rng, stop: CancellationToken) {
         for number in (0u64..).take_while(|_| !stop.is_cancelled()) {
-            let matches = random.u8(..4) > 0;
+            let matches = random.u8(..4) > 0 || !self.0.lock().is_counting;
             let attributes = AttributesBuilder::default()
                 .with("id", &number.to_string())
                 .with("type", if matches { WANTED } else { "other" });
@@ -77,7 +79,7 @@ impl Accounts {
     }
 
     /// Ends with the right filter. Format 1 counts neither an edit nor a seek, so there it does nothing.
-    pub async fn meddle(client: Client, mut random: Rng, calm: CancellationToken) {
+    pub async fn meddle(self, client: Client, mut random: Rng, calm: CancellationToken) {
         while calm.run_until_cancelled(sleep(Duration::from_millis(random.u64(..6000)))).await.is_some() {
             if !client.reach().await.is_ok_and(|cluster| cluster.format >= 2) {
                 continue;
@@ -85,7 +87,11 @@ impl Accounts {
             // A fault may keep either from being recorded, or from being confirmed.
             match random.u8(..5) {
                 0 => drop(client.subscription(NAME).seek(&SeekTo::All(ReadFrom::Start(Start::Latest))).await),
-                choice => drop(declare(&client, if choice < 3 { "wnated" } else { WANTED }).await),
+                1 | 2 => {
+                    let is_in_force = declare(&client, "wnated").await.is_ok();
+                    self.0.lock().is_counting |= is_in_force;
+                }
+                _ => drop(declare(&client, WANTED).await),
             }
         }
         let revert = async {
@@ -139,7 +145,7 @@ mod tests {
     #[test]
     fn a_count_that_is_too_low_or_too_high_is_found() {
         let published = (0..3).map(|number| (number, Fate::Confirmed)).collect();
-        let books = Books { published, answered: [0].into(), settled: [0].into() };
+        let books = Books { published, is_counting: true, answered: [0].into(), settled: [0].into() };
         let found = |removed| books.check(removed, 1).first().map(|(wrong, _)| *wrong);
         assert_eq!([0, 1, 3].map(found), [Some(Wrong::Lost), None, Some(Wrong::Invented)]);
     }

@@ -230,9 +230,10 @@ impl Trial {
     async fn begin_accounting(&mut self, mut random: Rng) {
         self.cluster[0].apply(&accounting::manifests()).await;
         let (client, accounts, calm) = (self.cluster[0].client(), self.accounts.clone(), self.calm.clone());
+        client.reach().await.unwrap();
         accounting::declare(&client, accounting::WANTED).await.unwrap();
         self.publishers.spawn(accounts.clone().publish(client.clone(), random.fork(), calm.clone()));
-        self.publishers.spawn(accounting::Accounts::meddle(client.clone(), random.fork(), calm.clone()));
+        self.publishers.spawn(accounts.clone().meddle(client.clone(), random.fork(), calm.clone()));
         self.workers.spawn(accounts.work(client, random.fork(), calm));
     }
 

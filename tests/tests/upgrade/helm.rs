@@ -23,6 +23,8 @@ async fn the_shop_sells_through_helm_upgrade_rollback_and_finalizing() {
     kube.apply(&fs::read_to_string(shop("topology.yaml")).unwrap()).await.ok();
     kube.apply(&workers(kube).await).await.ok();
     kube.kubectl("wait -n shop millrace --all --for condition=Ready --timeout 4m", "").await.ok();
+    // The report is made from the workers' logs, so they stay until the end.
+    kube.kubectl("rollout pause -n shop deployment shipping shipping-gold", "").await.ok();
     let mut shop = Shop::open(kube).await;
 
     sell_until_brokers_run(kube, &mut shop, This, kube.helm("upgrade --reuse-values", &[])).await;
@@ -43,6 +45,10 @@ async fn the_shop_sells_through_helm_upgrade_rollback_and_finalizing() {
     shop.has_shipped_everything_in_order().await;
     let pods = kube.get("-n shop pods -l millrace.dev/group=shipping-gold").await;
     assert_eq!(pods["items"][0]["spec"]["initContainers"][0]["image"], kube.image_of(Previous).await);
+    kube.kubectl("rollout resume -n shop deployment shipping shipping-gold", "").await.ok();
+    kube.kubectl("rollout status -n shop deployment shipping-gold --timeout 2m", "").await.ok();
+    let workers = kube.get("-n shop deployment/shipping-gold").await;
+    assert_eq!(workers["spec"]["template"]["spec"]["initContainers"][0]["image"], kube.image_of(This).await);
 }
 
 async fn sell_until_brokers_run(

@@ -114,9 +114,10 @@ impl CatalogReplica {
         if self.raft.format() < Format::V2 {
             return self.commit(command.into()).await;
         }
-        if self.current().format < self.raft.format() && !matches!(command, Command::Finalize(_)) {
+        let stored = self.raft.tables().store.format().get();
+        if self.current().format < stored && !matches!(command, Command::Finalize(_)) {
             // Or a new cluster's first topics would begin in format 1.
-            self.commit(Command::Finalize(self.raft.format()).into()).await?;
+            self.commit(Command::Finalize(stored).into()).await?;
         }
         let _turn = if command.may_place() { Some(self.placing.lock().await) } else { None };
         self.commit(self.current().decide(self.raft.clock().time(), command, &self.away())).await
