@@ -1,5 +1,6 @@
 //! The measurements of docs/measurements.md, each on brokers that it starts itself.
 
+mod bulk;
 mod delivery;
 mod operator;
 mod overload;
@@ -21,6 +22,8 @@ enum Measurement {
     Isolation,
     /// How fast a backlog of one million and of ten million drains within 512 MiB
     Backlog,
+    /// What operations on a whole backlog cost a broker with 256 MiB, and its other topics
+    Bulk,
     /// What each of the three limits lets through on three nodes
     Limits,
     /// How long publishing pauses when a tenant changes its tier
@@ -45,6 +48,7 @@ async fn main() {
         Measurement::Failover => replication::failover().await,
         Measurement::Isolation => delivery::isolation().await,
         Measurement::Backlog => delivery::backlog().await,
+        Measurement::Bulk => bulk::bulk().await,
         Measurement::Limits => delivery::limits().await,
         Measurement::Promotion => tiers::promotion().await,
         Measurement::Weights => tiers::weights().await,
