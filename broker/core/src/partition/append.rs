@@ -25,7 +25,7 @@ impl Partition {
                     work.log.0.load(&keys::notes(producer))?.unwrap_or_default(),
                 ));
             }
-            Ok(None) if !self.producers.make_room(producer, work.time, &mut work.changes) => {
+            Ok(None) if !self.producers.make_room(producer, work.time, work.format, &mut work.changes) => {
                 return Ok(Outcome::Refused(Refusal::TooManyProducers));
             }
             Ok(None) => {}

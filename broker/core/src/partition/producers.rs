@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use millrace_api::{Offset, ProducerId, Time};
+use millrace_api::{Format, Offset, ProducerId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, keys};
@@ -14,6 +14,8 @@ use crate::tables::{Changes, StorageError, Tables};
 /// Far longer than a client goes on retrying one batch.
 const LIFETIME: Duration = Duration::from_secs(600);
 const PRODUCERS: usize = 100_000;
+/// From format 2 on the latest stay at any age, or a time that steps ahead would have their retries stored again.
+const ALWAYS_KEPT: usize = 256;
 const EXPIRIES_PER_APPEND: usize = 16;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,8 +58,15 @@ impl Producers {
     }
 
     /// Drops some records that have expired, and says whether one for `producer` fits.
-    pub fn make_room(&mut self, producer: ProducerId, now: Time, changes: &mut Changes) -> bool {
-        for _ in 0..EXPIRIES_PER_APPEND {
+    pub fn make_room(
+        &mut self,
+        producer: ProducerId,
+        now: Time,
+        format: Format,
+        changes: &mut Changes,
+    ) -> bool {
+        let kept = if format >= Format::V2 { ALWAYS_KEPT } else { 0 };
+        for _ in 0..EXPIRIES_PER_APPEND.min(self.last.len().saturating_sub(kept)) {
             let Some(&(_, oldest)) = self.by_age.first().filter(|(time, _)| now.since(*time) > LIFETIME)
             else {
                 break;
@@ -95,5 +104,22 @@ impl Producers {
             self.by_age.remove(&(earlier.time, producer));
         }
         self.by_age.insert((time, producer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retry_is_known_after_the_time_has_stepped_ahead() {
+        let (mut producers, changes) = (Producers::default(), &mut Changes::default());
+        let id = |number: u64| ProducerId(u128::from(number).to_be_bytes());
+        (0..300).for_each(|number| producers.record(id(number), 1, Fate::TurnedAway, Time(number), changes));
+        for _ in 0..300 {
+            assert!(producers.make_room(id(300), Time(1 << 40), Format::V2, changes));
+        }
+        let is_known = |number| matches!(producers.fate(id(number), 1), Ok(Some(_)));
+        assert_eq!([0, 299].map(is_known), [false, true]);
     }
 }
