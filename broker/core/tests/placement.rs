@@ -228,3 +228,33 @@ fn a_finalized_catalog_registers_no_node_that_reads_only_an_older_format() {
     assert_eq!(cluster.run(node(1)).unwrap_err().kind, ErrorKind::Conflict);
     cluster.run(node(2)).unwrap();
 }
+
+/// With four nodes, no node has a replica of every partition, so some handovers need a third node between them.
+#[test]
+fn leaders_end_up_level_in_whichever_order_moves_end() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..1000 {
+        let mut ids = [1, 2, 3, 4];
+        let mut topics = [2, 3, 2, 1, 2, 2];
+        random.shuffle(&mut ids);
+        random.shuffle(&mut topics);
+        let mut cluster = Cluster::default();
+        ids[..3].iter().for_each(|id| cluster.join(*id, *id, ""));
+        for (index, partitions) in topics.into_iter().enumerate() {
+            cluster.declare(&format!("t{index}"), partitions, None).unwrap();
+        }
+        cluster.join(ids[3], ids[3], "");
+        // Moves end in any order, and the next are planned meanwhile.
+        for _ in 0..40 {
+            cluster.run(Command::Move(cluster.0.plan(&up, &|_, _| true))).unwrap();
+            let catalog = cluster.0.clone();
+            let moving: Vec<_> = catalog.placements().filter(|(_, p)| p.phase == Phase::Moving).collect();
+            if let Some((topic, p)) = random.choice(moving) {
+                cluster.run(Command::Moved { topic: topic.id, partition: p.id, shape: p.shape }).unwrap();
+            }
+        }
+        cluster.settle(&up);
+        let led = |id| cluster.0.placements().filter(|(_, p)| p.replicas[0].node == NodeId(id)).count();
+        assert_eq!(ids.map(led), [3; 4]);
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! The first replica of a partition is the one that should lead.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use millrace_api::{PartitionId, TopicId};
 
@@ -61,6 +61,9 @@ impl Catalog {
                     });
                 }
             }
+        }
+        if moves.is_empty() && moving == 0 {
+            return spread.chain_of_handovers(movable(), health);
         }
         moves
     }
@@ -195,6 +198,40 @@ impl<'a> Spread<'a> {
             nodes.swap(0, index);
         }
         nodes
+    }
+
+    /// Moves one leadership from a busy node to a light one by way of other nodes, each of which gives one and takes
+    /// one. That is needed when the light node has no replica of a partition that the busy one could give up.
+    fn chain_of_handovers<'p>(
+        &self,
+        placements: impl Iterator<Item = (&'p Topic, &'p Placement)>,
+        health: &dyn Fn(NodeId) -> Health,
+    ) -> Vec<Move> {
+        let mut handovers = BTreeMap::<NodeId, BTreeMap<NodeId, Move>>::new();
+        for (topic, placement) in placements.filter(|(_, p)| p.nodes().all(|id| health(id) == Health::Up)) {
+            let (nodes, pool) = (Vec::from_iter(placement.nodes()), self.catalog.pool_for(topic, placement));
+            let led_of_topic = |index: usize| load(&self.leaders, nodes[index], topic.id)[0];
+            let is_in_pool = |index: usize| self.catalog.pool(pool).any(|node| node.id == nodes[index]);
+            for index in (1..nodes.len()).filter(|i| led_of_topic(0) > led_of_topic(*i) && is_in_pool(*i)) {
+                handovers.entry(nodes[0]).or_default().entry(nodes[index]).or_insert_with(|| {
+                    let mut nodes = nodes.clone();
+                    nodes.swap(0, index);
+                    Move { topic: topic.id, partition: placement.id, shape: placement.shape, nodes }
+                });
+            }
+        }
+        let led = |node: NodeId| self.leaders.get(&(node, None)).copied().unwrap_or(0);
+        for &busy in handovers.keys() {
+            let (mut reached, mut chains) = (BTreeSet::from([busy]), VecDeque::from([(busy, Vec::new())]));
+            while let Some((end, chain)) = chains.pop_front() {
+                if led(end) + 1 < led(busy) {
+                    return chain.into_iter().cloned().collect();
+                }
+                let onward = handovers.get(&end).into_iter().flatten().filter(|(to, _)| reached.insert(**to));
+                chains.extend(onward.map(|(to, handover)| (*to, [&chain[..], &[handover]].concat())));
+            }
+        }
+        Vec::new()
     }
 
     /// How many others of `nodes` share the node's zone, and its host.
