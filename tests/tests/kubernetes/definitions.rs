@@ -6,7 +6,7 @@ use millrace_tests::{
     manual,
 };
 
-pub async fn o6_durations_are_taken_as_written_or_refused_by_field(kube: &Kubernetes) {
+pub async fn durations_are_taken_as_written_or_refused_by_field(kube: &Kubernetes) {
     let with = |duration| subscription("s", "absent", &format!("ackDeadline: {duration}"));
     for duration in ["7d", "1.5h", "60m"] {
         kube.apply(&with(duration)).await.ok();

@@ -17,7 +17,7 @@ async fn apply_ready(kube: &Kubernetes, manifests: &str) {
     kube.kubectl("wait -n shop -f - --for condition=Ready --timeout 3m", manifests).await.ok();
 }
 
-pub async fn o2_o9_o10_a_topic_outlives_its_resource_and_follows_it(kube: &Kubernetes) {
+pub async fn a_topic_outlives_its_resource_and_follows_it(kube: &Kubernetes) {
     let pair = |spec| topic("kept", spec) + &subscription("kept", "kept", "");
     apply_ready(kube, &pair("maxMessageBytes: 4")).await;
     millrace(kube, "publish kept --lines -", &"x\n".repeat(100)).await;
@@ -51,7 +51,7 @@ pub async fn o2_o9_o10_a_topic_outlives_its_resource_and_follows_it(kube: &Kuber
     .await;
 }
 
-pub async fn o4_o8_children_have_valid_names_and_none_of_a_tools_marks(kube: &Kubernetes) {
+pub async fn children_have_valid_names_and_none_of_a_tools_marks(kube: &Kubernetes) {
     let long = "a".repeat(252);
     let names =
         ["orders.v1".into(), "orders-v1".into(), "1orders".into(), format!("{long}x"), format!("{long}y")];
@@ -76,7 +76,7 @@ pub async fn o4_o8_children_have_valid_names_and_none_of_a_tools_marks(kube: &Ku
     kube.await_object("-n shop deployment/1orders", "is repaired", repaired).await;
 }
 
-pub async fn o5_a_resource_that_does_not_decode_gets_a_condition_and_can_be_deleted(kube: &Kubernetes) {
+pub async fn a_resource_that_does_not_decode_gets_a_condition_and_can_be_deleted(kube: &Kubernetes) {
     kube.apply(&topic("garbled", "retention: {maxBytes: '1e99'}")).await.ok();
     assert!(
         kube.await_condition("-n shop mtopic/garbled", "Stalled", "InvalidSpec")
@@ -91,7 +91,7 @@ pub async fn o5_a_resource_that_does_not_decode_gets_a_condition_and_can_be_dele
 }
 
 /// With nothing else going on.
-pub async fn o7_a_reconcile_with_nothing_to_do_writes_nothing(kube: &Kubernetes) {
+pub async fn a_reconcile_with_nothing_to_do_writes_nothing(kube: &Kubernetes) {
     let sizes = ["0.2Ti", "3072Gi", "1e9", "1000000"].into_iter().enumerate();
     apply_ready(
         kube,
@@ -137,7 +137,7 @@ pub async fn fill_namespace(kube: &Kubernetes, namespace: &str) {
     kube.await_condition(&format!("-n {namespace} mgroup/g"), "Ready", "InForce").await;
 }
 
-pub async fn o1_a_namespace_goes(kube: &Kubernetes, namespace: &str) {
+pub async fn a_namespace_goes(kube: &Kubernetes, namespace: &str) {
     kube.kubectl(&format!("delete namespace {namespace} --timeout 1m"), "").await.ok();
 }
 
@@ -151,7 +151,7 @@ pub async fn the_brokers_hear_of_its_deletion(kube: &Kubernetes, namespace: &str
     .await;
 }
 
-pub async fn o3_o12_everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) {
+pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) {
     let helm = async |line: &str| {
         millrace_tests::run(&mut kube.command(&format!("helm -n millrace-system {line}")), "").await
     };

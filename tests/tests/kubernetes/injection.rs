@@ -43,7 +43,7 @@ pub async fn a_job_and_a_bare_pod_publish_through_their_sidecars_and_finish(kube
 }
 
 /// With the operator down.
-pub async fn o14_a_labelled_pod_is_refused_and_others_start(kube: &Kubernetes) {
+pub async fn a_labelled_pod_is_refused_and_others_start(kube: &Kubernetes) {
     kube.apply(&pod(kube, "labelled", LABEL).await).await.fails_with("sidecar.millrace.dev");
     kube.apply(&pod(kube, "plain", "").await).await.ok();
     assert!(kube.get("-n shop pod/plain").await["spec"]["initContainers"].is_null());

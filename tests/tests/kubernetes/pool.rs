@@ -29,7 +29,7 @@ pub async fn delivers_without_the_operator(kube: &Kubernetes, shop: &mut Shop<'_
     scale(0).await;
     let operators = format!("{SYSTEM} pods -l app.kubernetes.io/component=operator");
     kube.await_object(&operators, "are gone", |pods| pods["items"] == Value::Array(Vec::new())).await;
-    crate::injection::o14_a_labelled_pod_is_refused_and_others_start(kube).await;
+    crate::injection::a_labelled_pod_is_refused_and_others_start(kube).await;
     shop.sells_through(async || kube.replace(&format!("{SYSTEM} pod/millrace-default-2"), 30).await).await;
     shop.has_shipped_everything_in_order().await;
     scale(1).await;
@@ -45,7 +45,7 @@ async fn await_ready(kube: &Kubernetes) -> String {
     kube.await_condition(&format!("{SYSTEM} mpool/default"), "Ready", "InForce").await
 }
 
-pub async fn r5_a_rolling_upgrade_under_load_repeats_nothing(kube: &Kubernetes, shop: &mut Shop<'_>) {
+pub async fn a_rolling_upgrade_under_load_repeats_nothing(kube: &Kubernetes, shop: &mut Shop<'_>) {
     let pods = format!("{SYSTEM} pods -l millrace.dev/pool=default");
     let rolled = std::cell::Cell::new(false);
     let roll = async {
@@ -79,7 +79,7 @@ pub async fn r5_a_rolling_upgrade_under_load_repeats_nothing(kube: &Kubernetes, 
     assert!(await_ready(kube).await.contains("storage.size is not applied"));
 }
 
-pub async fn r6_grows_shrinks_and_grows_again_on_the_old_volumes(kube: &Kubernetes) {
+pub async fn grows_shrinks_and_grows_again_on_the_old_volumes(kube: &Kubernetes) {
     let holding = |cluster: &Value| {
         cluster["nodes"].as_array().map_or(0, |all| all.iter().filter(|node| node["replicas"] != 0).count())
     };

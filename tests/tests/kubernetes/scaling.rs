@@ -36,7 +36,7 @@ async fn own_workers(kube: &Kubernetes, name: &str, groups: &str, arguments: &st
     )
 }
 
-pub async fn a1_a4_a5_pods_come_for_work_that_can_run_and_go_when_it_is_done(kube: &Kubernetes) {
+pub async fn pods_come_for_work_that_can_run_and_go_when_it_is_done(kube: &Kubernetes) {
     let scaling = "scaling: {minReplicas: 0, maxReplicas: 50, drainWithin: 1s, scaleDownAfter: 2s}";
     let workers = group("auto", "auto", &format!("{scaling}, {}", template(kube, "--packing-ms=6000").await));
     let terms = |paused| {
@@ -72,7 +72,7 @@ pub async fn a1_a4_a5_pods_come_for_work_that_can_run_and_go_when_it_is_done(kub
     kube.await_object("-n shop mgroup/auto", "says why", has_why).await;
 }
 
-pub async fn a2_the_idle_pods_go_first(kube: &Kubernetes) {
+pub async fn the_idle_pods_go_first(kube: &Kubernetes) {
     let handler =
         "handler: {port: 8080, path: /events, concurrency: 1, timeout: 10m}, scaleTargetRef: {name: five}";
     let scaled = |least| {
@@ -108,7 +108,7 @@ pub async fn a2_the_idle_pods_go_first(kube: &Kubernetes) {
     kube.kubectl("delete -n shop pods -l app=five --grace-period 1 --wait=false", "").await.ok();
 }
 
-pub async fn a6_groups_share_a_target_that_only_one_scaler_writes(kube: &Kubernetes) {
+pub async fn groups_share_a_target_that_only_one_scaler_writes(kube: &Kubernetes) {
     let sharing =
         |name, more: &str| group(name, "shared", &format!("scaleTargetRef: {{name: shared}}, {more}"));
     let manifests = topic("shared", "")
@@ -139,7 +139,7 @@ pub async fn a6_groups_share_a_target_that_only_one_scaler_writes(kube: &Kuberne
 }
 
 /// With the brokers down.
-pub async fn a3_the_replicas_hold_and_a_condition_says_why(kube: &Kubernetes) {
+pub async fn the_replicas_hold_and_a_condition_says_why(kube: &Kubernetes) {
     let holds = |group: &Value| {
         group["status"]["conditions"][0]["message"]
             .as_str()

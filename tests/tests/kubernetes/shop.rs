@@ -4,7 +4,7 @@ use std::fs;
 
 use millrace_tests::{Kubernetes, manifest, shop, storefront};
 
-pub async fn o11_each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube: &Kubernetes) {
+pub async fn each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube: &Kubernetes) {
     kube.apply(&storefront::workers(kube).await).await.ok();
     let waits = kube.await_condition("-n shop mgroup/shipping", "Reconciling", "WaitingForBrokers").await;
     assert!(waits.contains("Subscription shop/shipping"), "{waits}");

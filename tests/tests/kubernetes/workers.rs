@@ -48,7 +48,7 @@ async fn declare(kube: &Kubernetes, name: &str, replicas: u32, arguments: &str) 
     kube.await_condition(&format!("-n shop mgroup/{name}"), "Ready", "InForce").await;
 }
 
-pub async fn s6_a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube: &Kubernetes) {
+pub async fn a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube: &Kubernetes) {
     kube.apply(&topic("shipped", "")).await.ok();
     declare(kube, "slow", 1, "--packing-ms=8000, --announce=shipped").await;
     millrace(kube, "publish slow - --type order.placed --key a", STEP).await;
@@ -70,7 +70,7 @@ pub async fn s6_a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(ku
     assert!(millrace(kube, "consume slow --count 1 -o json", "").await.starts_with(r#"{"attempt":1,"#));
 }
 
-pub async fn s7_a_rolling_restart_spends_no_attempt(kube: &Kubernetes) {
+pub async fn a_rolling_restart_spends_no_attempt(kube: &Kubernetes) {
     declare(kube, "busy", 2, "--packing-ms=200").await;
     millrace(kube, "publish busy --lines - --type order.placed", &format!("{STEP}\n").repeat(1500)).await;
     kube.kubectl("rollout restart -n shop deployment/busy", "").await.ok();

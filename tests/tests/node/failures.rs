@@ -106,7 +106,7 @@ async fn under_keep_retrying_only_a_person_gives_up_and_never_beside_a_lease() {
 }
 
 #[tokio::test]
-async fn d7_a_message_of_the_largest_size_is_in_the_dead_letters_whole() {
+async fn a_message_of_the_largest_size_is_in_the_dead_letters_whole() {
     let broker = Broker::start(&pair("maxMessageBytes: 16Mi", "")).await;
     let mut data = vec![0; 16 << 20];
     fastrand::fill(&mut data);

@@ -7,7 +7,7 @@ use serde_json::json;
 const FLOOD: u64 = 200_000;
 
 #[tokio::test]
-async fn d1_a_key_that_is_never_answered_holds_up_no_other() {
+async fn a_key_that_is_never_answered_holds_up_no_other() {
     let mut broker = Broker::start_with(&pair("", "ackDeadline: 1h"), &["--memory", "64Mi"]).await;
     broker.publish_keyed("t", "a0").await;
     broker.take("s", 1).await;

@@ -83,7 +83,7 @@ async fn a_reader_and_a_worker_that_are_waiting_hear_of_a_new_partition() {
 }
 
 #[tokio::test]
-async fn p2_a_batch_meets_the_same_fate_however_the_routes_have_changed() {
+async fn a_batch_meets_the_same_fate_however_the_routes_have_changed() {
     let broker = Broker::start(&topic("t", "")).await;
     let mut client = BrokerClient::connect(broker.url.clone()).await.unwrap();
     let topic_id = client
@@ -117,7 +117,7 @@ async fn p2_a_batch_meets_the_same_fate_however_the_routes_have_changed() {
 }
 
 #[tokio::test]
-async fn p3_neither_a_redrive_nor_a_seek_puts_two_of_a_moved_key_out() {
+async fn neither_a_redrive_nor_a_seek_puts_two_of_a_moved_key_out() {
     let broker = Broker::start(&pair("", "")).await;
     broker.publish_keyed("t", "a1").await;
     broker.settle("s", "reject", &broker.take("s", 1).await).await;
@@ -141,7 +141,7 @@ async fn p3_neither_a_redrive_nor_a_seek_puts_two_of_a_moved_key_out() {
 }
 
 #[tokio::test]
-async fn p5_fifty_thousand_stuck_keys_hold_back_only_themselves() {
+async fn fifty_thousand_stuck_keys_hold_back_only_themselves() {
     const STUCK: u64 = 50_000;
     let broker = Broker::start(&pair("", "ackDeadline: 1h")).await;
     let keyed = |prefix: &'static str| {

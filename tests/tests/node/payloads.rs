@@ -53,7 +53,7 @@ fn data_of(event: &[u8]) -> (Vec<u8>, bool) {
 }
 
 #[tokio::test]
-async fn s1_json_keeps_its_digits_in_every_mode() {
+async fn json_keeps_its_digits_in_every_mode() {
     let data = r#"{"id":9007199254740993,"p":1.10}"#;
     let event = format!(r#"{{"specversion":"1.0","id":"1","source":"s","type":"t","data":{data}}}"#);
     let (binary, structured) = tokio::join!(Pod::start("Binary"), Pod::start("Structured"));
@@ -68,7 +68,7 @@ async fn s1_json_keeps_its_digits_in_every_mode() {
 }
 
 #[tokio::test]
-async fn s2_any_bytes_keep_their_content_type() {
+async fn any_bytes_keep_their_content_type() {
     let (binary, structured) = tokio::join!(Pod::start("Binary"), Pod::start("Structured"));
     for (content_type, body) in [
         ("application/octet-stream", &(0..=255).collect::<Vec<u8>>()[..]),
@@ -89,7 +89,7 @@ async fn s2_any_bytes_keep_their_content_type() {
 }
 
 #[tokio::test]
-async fn s3_every_spelling_of_json_is_json() {
+async fn every_spelling_of_json_is_json() {
     let (binary, structured) = tokio::join!(Pod::start("Binary"), Pod::start("Structured"));
     let data = r#"{"a": "b"}"#;
     for content_type in ["application/json; charset=utf-8", "Application/JSON", "application/vnd.acme+json"] {
@@ -108,7 +108,7 @@ async fn s3_every_spelling_of_json_is_json() {
 }
 
 #[tokio::test]
-async fn s4_attributes_arrive_as_meant_however_their_headers_were_encoded() {
+async fn attributes_arrive_as_meant_however_their_headers_were_encoded() {
     let (binary, structured) = tokio::join!(Pod::start("Binary"), Pod::start("Structured"));
     for (meant, encoded) in [("a b", "a%20b"), ("Zürich", "Z%C3%BCrich"), ("100%", "100%25")] {
         for sent in [meant, encoded] {

@@ -54,7 +54,7 @@ async fn each_answer_has_its_effect() {
 }
 
 #[tokio::test]
-async fn d5_a_handler_may_take_three_times_the_ack_deadline() {
+async fn a_handler_may_take_three_times_the_ack_deadline() {
     let handler = Handler::answering(async |_| tokio::time::sleep(Duration::from_secs(6)).await).await;
     let broker = pushing_to(&handler, &format!("ackDeadline: 2s, {QUICK_RETRIES}"), "").await;
     broker.publish_keyed("t", "a1").await;
@@ -72,7 +72,7 @@ async fn no_more_is_taken_than_the_handler_can_start() {
 }
 
 #[tokio::test]
-async fn d4_a_slow_handler_with_one_slot_lets_no_lease_expire() {
+async fn a_slow_handler_with_one_slot_lets_no_lease_expire() {
     let handler = Handler::answering(async |request: Request| {
         tokio::time::sleep(Duration::from_millis(30)).await;
         if request.header("ce-id") == "50" { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }
@@ -87,7 +87,7 @@ async fn d4_a_slow_handler_with_one_slot_lets_no_lease_expire() {
 }
 
 #[tokio::test]
-async fn s5_a_megabyte_of_html_becomes_a_short_clean_reason() {
+async fn a_megabyte_of_html_becomes_a_short_clean_reason() {
     let page = format!(
         "<html><style>p {{}}</style><h1>Out of\n kettles</h1>{}</html>",
         "<p>sorry</p>".repeat(90_000)
@@ -113,7 +113,7 @@ fn reserved_port() -> (TcpSocket, String) {
 }
 
 #[tokio::test]
-async fn s8_an_app_that_listens_late_costs_no_attempt() {
+async fn an_app_that_listens_late_costs_no_attempt() {
     let (socket, manifests) = reserved_port();
     let broker = Broker::start_with(&manifests, &["--group", "g"]).await;
     // So that a lease, if one were taken, would expire meanwhile.
@@ -131,7 +131,7 @@ async fn s8_an_app_that_listens_late_costs_no_attempt() {
 /// The app drops a connection that has been idle for two seconds just as the next request arrives on
 /// it, which is the worst that a keep-alive timeout can do.
 #[tokio::test]
-async fn s9_an_app_that_closes_idle_connections_fails_no_attempt() {
+async fn an_app_that_closes_idle_connections_fails_no_attempt() {
     const IDLE: Duration = Duration::from_secs(2);
     let (socket, manifests) = reserved_port();
     let listener = socket.listen(16).unwrap();

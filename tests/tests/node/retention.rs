@@ -58,7 +58,7 @@ async fn a_full_queue_refuses_publishes_until_its_workers_catch_up() {
 }
 
 #[tokio::test]
-async fn d8_one_leased_message_does_not_keep_the_space_of_those_behind_it() {
+async fn one_leased_message_does_not_keep_the_space_of_those_behind_it() {
     let broker = Broker::start(&pair("type: Queue", "ackDeadline: 1h")).await;
     broker.publish_keyed("t", "a1").await;
     broker.take("s", 1).await;

@@ -22,7 +22,7 @@ async fn take_for(api: &Api, group: &str, wait: &str) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn p1_a_tenant_is_promoted_demoted_and_promoted_again_with_a_backlog_in_every_epoch() {
+async fn a_tenant_is_promoted_demoted_and_promoted_again_with_a_backlog_in_every_epoch() {
     let broker = Broker::start(&pair(&gold("", "partitionsPerTenant: 2"), "")).await;
     for (round, tenants) in ["", "acme", "", "acme"].into_iter().enumerate() {
         broker.apply(&topic("t", &gold(tenants, "partitionsPerTenant: 2"))).await;

@@ -32,7 +32,7 @@ async fn any_node_answers_any_request() {
 }
 
 #[tokio::test]
-async fn d9_a_retry_at_the_next_leader_gets_the_first_position() {
+async fn a_retry_at_the_next_leader_gets_the_first_position() {
     let mut cluster = Cluster::start(&topic("t", "")).await;
     cluster[0].publish_keyed("t", "a1").await;
     let append = async |url: String| {
@@ -66,7 +66,7 @@ async fn d9_a_retry_at_the_next_leader_gets_the_first_position() {
 }
 
 #[tokio::test]
-async fn d3_attempts_are_counted_across_leaders() {
+async fn attempts_are_counted_across_leaders() {
     let mut cluster =
         Cluster::start(&pair("", "ackDeadline: 500ms, retry: {maxAttempts: 3, backoff: 1ms}")).await;
     cluster[0].publish_keyed("t", "a1").await;

@@ -34,7 +34,7 @@ async fn after_losing_power(skipping_syncs: bool) -> millrace_tests::trial::Verd
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn r1_power_loss_on_every_node_loses_nothing_that_was_confirmed() {
+async fn power_loss_on_every_node_loses_nothing_that_was_confirmed() {
     after_losing_power(false).await.assert_clean();
 }
 

@@ -10,7 +10,7 @@ fn node_ids(cluster: &Value) -> BTreeSet<String> {
 }
 
 #[tokio::test]
-async fn r3_each_volume_is_wiped_in_turn_and_nothing_is_lost() {
+async fn each_volume_is_wiped_in_turn_and_nothing_is_lost() {
     let mut cluster = Cluster::start(&pair("partitions: 3", "")).await;
     let before = cluster.describe(0).await;
     cluster[0].publish_keyed("t", "a0 b0 c0").await;
@@ -48,7 +48,7 @@ async fn the_first_peer_founds_nothing_while_another_is_silent() {
 }
 
 #[tokio::test]
-async fn r4_nodes_find_each_other_at_swapped_and_at_new_addresses() {
+async fn nodes_find_each_other_at_swapped_and_at_new_addresses() {
     let mut cluster = Cluster::start(&pair("partitions: 3", "")).await;
     cluster[0].publish_keyed("t", "a1 b1 c1").await;
     let ids = node_ids(&cluster.describe(0).await);

@@ -51,7 +51,7 @@ async fn fifty_writers_on_one_key_leave_no_gap_and_no_repeat_through_failovers()
 }
 
 #[tokio::test]
-async fn p7_a_repeat_is_stored_once_across_moves_and_a_failover() {
+async fn a_repeat_is_stored_once_across_moves_and_a_failover() {
     let spec = |more: &str| topic("t", &format!("deduplicationWindow: 1h, {more}"));
     let mut cluster = Cluster::start(&spec("partitions: 2")).await;
     let key = |number: u32| if number.is_multiple_of(2) { json!(number.to_string()) } else { Value::Null };

@@ -11,7 +11,7 @@ use millrace_tests::{
 const IN_GOLD_POOL: &str = "tiers: [{name: gold, tenants: [''], partitions: 1, pool: gold}]";
 
 #[tokio::test]
-async fn p4_p6_a_change_that_waits_for_a_pool_stops_nothing_and_can_be_reverted() {
+async fn a_change_that_waits_for_a_pool_stops_nothing_and_can_be_reverted() {
     let mut cluster = Cluster::start(&pair("", "")).await;
     cluster[0]
         .cli("apply -f -", &topic("t", IN_GOLD_POOL))

@@ -14,7 +14,7 @@ use tokio::process::Command;
 const MIB: u64 = 1 << 20;
 
 #[tokio::test]
-async fn r2_a_node_with_a_damaged_file_says_what_to_do_and_the_others_go_on() {
+async fn a_node_with_a_damaged_file_says_what_to_do_and_the_others_go_on() {
     let mut cluster = Cluster::start(&pair("", "")).await;
     cluster[0].fill("t", 100, 8192).await;
     let data =
@@ -71,7 +71,7 @@ async fn a_failed_sync_stops_the_node_and_confirms_nothing() {
 }
 
 #[tokio::test]
-async fn r7_a_new_node_copies_more_than_its_memory_while_large_messages_flow() {
+async fn a_new_node_copies_more_than_its_memory_while_large_messages_flow() {
     let mut cluster = Cluster::prepare(&["--memory 64Mi"; 3]).await.launch(&topic("t", "")).await;
     let mut count = 160;
     cluster[0].fill("t", count, MIB).await;
@@ -93,7 +93,7 @@ async fn r7_a_new_node_copies_more_than_its_memory_while_large_messages_flow() {
 }
 
 #[tokio::test]
-async fn r8_a_full_disk_refuses_publishes_and_takes_them_again_once_acks_or_deletes_free_it() {
+async fn a_full_disk_refuses_publishes_and_takes_them_again_once_acks_or_deletes_free_it() {
     let mut cluster = Cluster::prepare(&[""; 3]).await;
     let on_small_disk = |program: &std::path::Path| {
         let mut command = Command::new("unshare");
@@ -156,7 +156,7 @@ async fn r8_a_full_disk_refuses_publishes_and_takes_them_again_once_acks_or_dele
 }
 
 #[tokio::test]
-async fn r9_storage_that_stalls_holds_publishers_up_and_causes_no_election() {
+async fn storage_that_stalls_holds_publishers_up_and_causes_no_election() {
     let mut cluster = Cluster::prepare(&[""; 3]).await;
     cluster.environment.push(("MILLRACE_LOG", "millrace=debug"));
     let cluster = cluster.launch(&topic("t", "partitions: 6")).await;
@@ -192,7 +192,7 @@ async fn r9_storage_that_stalls_holds_publishers_up_and_causes_no_election() {
 }
 
 #[tokio::test]
-async fn r10_two_hundred_busy_topics_stay_within_512_mib() {
+async fn two_hundred_busy_topics_stay_within_512_mib() {
     let topics: String = (0..200).map(|n| topic(&format!("t{n}"), "")).collect();
     let mut cluster = Cluster::prepare(&["--memory 512Mi"]).await.launch(&topics).await;
     for _ in 0..3 {
@@ -208,7 +208,7 @@ async fn r10_two_hundred_busy_topics_stay_within_512_mib() {
 }
 
 #[tokio::test]
-async fn r5_a_follower_with_a_slow_disk_is_reported_as_behind() {
+async fn a_follower_with_a_slow_disk_is_reported_as_behind() {
     let cluster = Cluster::start(&topic("t", "")).await;
     let leader = cluster.leader("t").await;
     let (client, slow) = (cluster[leader].client(), &cluster[(leader + 1) % 3]);

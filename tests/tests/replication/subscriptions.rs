@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn d2_ten_keys_keep_their_order_while_workers_join_leave_die_and_nack() {
+async fn ten_keys_keep_their_order_while_workers_join_leave_die_and_nack() {
     #[derive(Default)]
     struct Key {
         out: bool,
@@ -85,7 +85,7 @@ async fn d2_ten_keys_keep_their_order_while_workers_join_leave_die_and_nack() {
 }
 
 #[tokio::test]
-async fn d6_latest_means_when_the_subscription_was_ready() {
+async fn latest_means_when_the_subscription_was_ready() {
     let mut cluster = Cluster::start(&topic("t", "partitions: 3")).await;
     cluster[0].publish_keyed("t", "a0 b0 c0").await;
     cluster[1].apply(&subscription("s", "t", "start: Latest")).await;
