@@ -36,6 +36,24 @@ async fn own_workers(kube: &Kubernetes, name: &str, groups: &str, arguments: &st
     )
 }
 
+/// Returns once the autoscaler has acted on demand that was measured after this call began.
+///
+/// Leaving a group alone shows nowhere, so a witness group is given work. One report holds the demand of
+/// every group, and `lastScaling` is written only after the pass over all of them.
+async fn await_autoscaler_pass(kube: &Kubernetes) {
+    let spec = format!("scaling: {{minReplicas: 0, maxReplicas: 1}}, {}", template(kube, "").await);
+    let manifests =
+        topic("witness", "") + &subscription("witness", "witness", "") + &group("witness", "witness", &spec);
+    kube.apply(&manifests).await.ok();
+    kube.await_condition("-n shop mgroup/witness", "Ready", "InForce").await;
+    publish(kube, "witness", "--type order.placed", 1).await;
+    let has_grown = |found: &Value| {
+        found["status"]["lastScaling"].as_str().is_some_and(|step| step.starts_with("from 0 to 1"))
+    };
+    kube.await_object("-n shop mgroup/witness", "is scaled up", has_grown).await;
+    kube.kubectl("delete -n shop mgroup/witness", "").await.ok();
+}
+
 pub async fn pods_come_for_work_that_can_run_and_go_when_it_is_done(kube: &Kubernetes) {
     let scaling = "scaling: {minReplicas: 0, maxReplicas: 50, drainWithin: 1s, scaleDownAfter: 2s}";
     let workers = group("auto", "auto", &format!("{scaling}, {}", template(kube, "--packing-ms=6000").await));
@@ -47,7 +65,7 @@ pub async fn pods_come_for_work_that_can_run_and_go_when_it_is_done(kube: &Kuber
     publish(kube, "auto", "--type other", 10_000).await;
     publish(kube, "auto", "--type order.placed --key one", 10_000).await;
     await_figure(kube, "auto", "backlog", |count| count == 10_000).await;
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    await_autoscaler_pass(kube).await;
     assert_eq!(kube.get("-n shop deployment/auto").await["metadata"]["generation"], 1, "it was scaled");
 
     kube.apply(&terms(false)).await.ok();

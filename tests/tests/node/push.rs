@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::response::IntoResponse;
 use http::StatusCode;
 use millrace_tests::{
-    Broker, Handler, Request,
+    Broker, Handler, PATIENCE, Request,
     manifest::{group, pair},
 };
 use serde_json::json;
@@ -186,8 +186,15 @@ async fn an_app_that_stops_ahead_of_its_sidecar_costs_no_attempt() {
     };
     drop(listener);
     request.shutdown().await.unwrap();
+    // The sidecar closes or resets its end once it has seen the request break.
+    let mut rest = Vec::new();
+    let closed = tokio::time::timeout(PATIENCE, request.read_to_end(&mut rest)).await;
+    assert!(closed.is_ok(), "the sidecar has not noticed the broken request");
+    // Longer than the sidecar waits for a drain while the app's port is open.
     tokio::time::sleep(Duration::from_secs(2)).await;
-    api.post("/drain").send().await.unwrap();
+    let status = broker.subscription("s").await;
+    assert_eq!([&status["inFlight"], &status["deadLetters"]], [1, 0], "it was settled before the drain");
+    api.post("/drain").send().await.unwrap().error_for_status().unwrap();
     assert!(sidecar.terminate().await.success());
     assert_eq!(broker.take("s", 1).await[0]["attempt"], 1);
 }

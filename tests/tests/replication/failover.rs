@@ -10,6 +10,7 @@ use millrace_client::{Leased, Verdict, WorkOptions};
 use millrace_tests::{
     Cluster, Reply, eventually, field,
     manifest::{pair, topic},
+    sample,
 };
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -138,13 +139,32 @@ async fn a_leader_that_is_cut_off_confirms_nothing_and_its_callers_move_on() {
 /// Nothing is written here: a write that fails would end the old leader's term by itself.
 #[tokio::test]
 async fn a_handover_to_a_broker_that_has_frozen_leaves_no_partition_unreadable() {
-    let mut cluster = Cluster::start(&topic("t", "partitions: 32")).await;
-    assert!(cluster[0].process().terminate().await.success());
-    cluster.start_node(0).await;
-    // It is given its partitions back over some seconds, and freezes amid that.
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    cluster[0].process().signal(Signal::STOP);
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    let read = async || cluster[1].get("/v1/topics/t/messages").await.status;
-    eventually("every partition can be read", read, |status| *status == 200).await;
+    /// What a leader logs when it ends its term because a handover has timed out.
+    const HANDOVER_FAILED: &str = "has not taken over";
+    let mut cluster = Cluster::prepare(&[""; 3]).await;
+    cluster.environment.push(("MILLRACE_LOG", "millrace=debug"));
+    let mut cluster = cluster.launch(&topic("t", "partitions: 32")).await;
+    // Handovers begin at random times, so now and then none begins before the freeze is noticed.
+    for _ in 0..5 {
+        assert!(cluster[0].process().terminate().await.success());
+        cluster.start_node(0).await;
+        let led = async || sample(&cluster[0].get("/metrics").await.text, "millrace_partitions_led");
+        eventually("node 0 is being given its partitions back", led, |count| *count > 0.0).await;
+        let failed_before = cluster.logs().matches(HANDOVER_FAILED).count();
+        cluster[0].process().signal(Signal::STOP);
+
+        for node in [1, 2] {
+            let unreachable =
+                async || sample(&cluster[node].get("/metrics").await.text, "millrace_brokers_unreachable");
+            eventually("the freeze is noticed", unreachable, |count| *count > 0.0).await;
+        }
+        let read = async || cluster[1].get("/v1/topics/t/messages").await.status;
+        eventually("every partition can be read", read, |status| *status == 200).await;
+        if cluster.logs().matches(HANDOVER_FAILED).count() > failed_before {
+            return;
+        }
+        cluster[0].process().signal(Signal::CONT);
+        cluster.await_ready().await;
+    }
+    panic!("no handover met the frozen broker: no leader logged {HANDOVER_FAILED:?}");
 }
