@@ -3,7 +3,7 @@
 use std::fs;
 
 use millrace_tests::{
-    Kubernetes, eventually,
+    Kubernetes, Output, eventually,
     manifest::{group, resource, subscription, topic},
     repository,
 };
@@ -17,31 +17,47 @@ async fn apply_ready(kube: &Kubernetes, manifests: &str) {
     kube.kubectl("wait -n shop -f - --for condition=Ready --timeout 3m", manifests).await.ok();
 }
 
-pub async fn a_topic_outlives_its_resource_and_follows_it(kube: &Kubernetes) {
-    let pair = |spec| topic("kept", spec) + &subscription("kept", "kept", "");
-    apply_ready(kube, &pair("maxMessageBytes: 4")).await;
+/// The topic `kept` and its subscription.
+fn kept(topic_spec: &str) -> String {
+    topic("kept", topic_spec) + &subscription("kept", "kept", "")
+}
+
+async fn publish_large(kube: &Kubernetes) -> Output {
+    kube.kubectl("exec -n millrace-system millrace-default-0 -- millrace -n shop publish kept large", "")
+        .await
+}
+
+pub async fn a_topic_outlives_its_resource(kube: &Kubernetes) {
+    apply_ready(kube, &kept("maxMessageBytes: 4")).await;
     millrace(kube, "publish kept --lines -", &"x\n".repeat(100)).await;
-    let publish_large = async || {
-        kube.kubectl("exec -n millrace-system millrace-default-0 -- millrace -n shop publish kept large", "")
-            .await
-    };
-    publish_large().await.fails_with("maxMessageBytes");
+    publish_large(kube).await.fails_with("maxMessageBytes");
 
     kube.kubectl("delete -n shop mtopic/kept", "").await.ok();
-    publish_large().await.fails_with("retained");
+    publish_large(kube).await.fails_with("retained");
+}
+
+/// Needs the topic `kept` to be retained.
+pub async fn a_retained_topic_refuses_a_resource_of_another_type(kube: &Kubernetes) {
     kube.apply(&topic("kept", "type: Queue")).await.ok();
     assert!(
         kube.await_condition("-n shop mtopic/kept", "Stalled", "Conflict").await.contains("type is fixed")
     );
     kube.kubectl("delete -n shop mtopic/kept", "").await.ok();
-    apply_ready(kube, &pair("")).await;
-    assert_eq!(millrace(kube, "consume kept --count 100", "").await.lines().count(), 100);
-    publish_large().await.ok();
+}
 
+/// Needs the topic `kept` to be retained, with its 100 messages.
+pub async fn a_retained_topic_is_adopted_with_its_messages_and_the_new_spec(kube: &Kubernetes) {
+    apply_ready(kube, &kept("")).await;
+    assert_eq!(millrace(kube, "consume kept --count 100", "").await.lines().count(), 100);
+    publish_large(kube).await.ok();
+}
+
+/// Needs the Topic `kept`.
+pub async fn a_topic_that_is_purged_under_its_resource_is_recreated(kube: &Kubernetes) {
     // No Event tells of it if a slow broker has made the topic not Ready just before, so this may take a second try.
     let purge = async || {
         millrace(kube, "delete topic kept --purge", "").await;
-        eventually("it is back", publish_large, |output| output.success).await;
+        eventually("it is back", async || publish_large(kube).await, |output| output.success).await;
         kube.await_condition("-n shop mtopic/kept", "Ready", "InForce").await;
         kube.get("-n shop events --field-selector reason=Recreated,involvedObject.kind=Topic").await
     };
@@ -70,7 +86,10 @@ pub async fn children_have_valid_names_and_none_of_a_tools_marks(kube: &Kubernet
     // kubectl makes a file of each name, which the long ones do not fit.
     let short = names[..3].iter().map(all).collect::<String>().replace("metadata: {", marks);
     assert_eq!(kube.kubectl("diff -n shop -f -", &short).await.ok(), "");
+}
 
+/// Needs the group `1orders`.
+pub async fn a_child_that_has_drifted_is_repaired(kube: &Kubernetes) {
     kube.kubectl("set image -n shop deployment/1orders app=drifted", "").await.ok();
     let repaired = |found: &Value| found["spec"]["template"]["spec"]["containers"][0]["image"] != "drifted";
     kube.await_object("-n shop deployment/1orders", "is repaired", repaired).await;
@@ -85,7 +104,9 @@ pub async fn a_resource_that_does_not_decode_gets_a_condition_and_can_be_deleted
     );
     apply_ready(kube, &topic("sound", "")).await;
     kube.kubectl("delete -n shop mtopic/garbled --timeout 1m", "").await.ok();
+}
 
+pub async fn a_pool_outside_the_operators_namespace_is_stalled(kube: &Kubernetes) {
     kube.apply(&resource("BrokerPool", "astray", "")).await.ok();
     kube.await_condition("-n shop mpool/astray", "Stalled", "WrongNamespace").await;
 }
@@ -137,11 +158,11 @@ pub async fn fill_namespace(kube: &Kubernetes, namespace: &str) {
     kube.await_condition(&format!("-n {namespace} mgroup/g"), "Ready", "InForce").await;
 }
 
-pub async fn a_namespace_goes(kube: &Kubernetes, namespace: &str) {
+pub async fn a_namespace_with_resources_can_be_deleted(kube: &Kubernetes, namespace: &str) {
     kube.kubectl(&format!("delete namespace {namespace} --timeout 1m"), "").await.ok();
 }
 
-pub async fn the_brokers_hear_of_its_deletion(kube: &Kubernetes, namespace: &str) {
+pub async fn the_brokers_drop_the_topics_of_a_deleted_namespace(kube: &Kubernetes, namespace: &str) {
     let status = format!("exec -n millrace-system millrace-default-0 -- millrace -n {namespace} status");
     eventually(
         "its topic is gone",
@@ -151,15 +172,23 @@ pub async fn the_brokers_hear_of_its_deletion(kube: &Kubernetes, namespace: &str
     .await;
 }
 
-pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) {
-    let helm = async |line: &str| {
-        millrace_tests::run(&mut kube.command(&format!("helm -n millrace-system {line}")), "").await
-    };
-    let render =
-        async || helm("template millrace charts/millrace --set defaultPool.storage.size=10485760").await.ok();
-    assert_eq!(render().await, render().await);
-    helm("template millrace charts/millrace --set defaultPool.replica=1").await.fails_with("replica");
+async fn helm(kube: &Kubernetes, line: &str) -> Output {
+    millrace_tests::run(&mut kube.command(&format!("helm -n millrace-system {line}")), "").await
+}
 
+pub async fn the_chart_renders_the_same_each_time(kube: &Kubernetes) {
+    let render = async || {
+        helm(kube, "template millrace charts/millrace --set defaultPool.storage.size=10485760").await.ok()
+    };
+    assert_eq!(render().await, render().await);
+}
+
+pub async fn the_chart_refuses_an_unknown_value(kube: &Kubernetes) {
+    helm(kube, "template millrace charts/millrace --set defaultPool.replica=1").await.fails_with("replica");
+}
+
+/// Leaves an operator that watches `shop`, and not the new namespace `unwatched`.
+pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) {
     let lasting = async || {
         let found = kube.get("-n millrace-system secret/millrace-ca pvc/data-millrace-default-0 pod/millrace-default-0 crd/topics.millrace.dev").await;
         found["items"]
@@ -170,18 +199,23 @@ pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) 
             .collect::<Vec<_>>()
     };
     let before = lasting().await;
-    helm("uninstall millrace --wait").await.ok();
+    helm(kube, "uninstall millrace --wait").await.ok();
     kube.restricted_namespace("unwatched").await;
     kube.helm("install", &["watchNamespaces={shop}"]).await;
     assert_eq!(lasting().await, before);
+}
 
+/// Needs an operator that watches `shop` and not `unwatched`.
+pub async fn the_operator_keeps_to_the_namespaces_that_it_watches(kube: &Kubernetes) {
     kube.kubectl("apply -n unwatched -f -", &topic("t", "")).await.ok();
     apply_ready(kube, &(topic("adopted", "") + &subscription("adopted", "adopted", ""))).await;
     await_figure(kube, "adopted", "backlog", |count| count == 0).await;
     assert_eq!(kube.get("-n unwatched mtopic/t").await["status"]["observedGeneration"], -1);
     let may = kube.kubectl("auth can-i list deployments -n unwatched --as system:serviceaccount:millrace-system:millrace-operator", "").await;
     assert_eq!(may.stdout.trim(), "no");
+}
 
+pub async fn an_upgrade_changes_the_definitions_and_can_be_rolled_back(kube: &Kubernetes) {
     // A later release, whose definition differs.
     let later = tempfile::tempdir().unwrap();
     millrace_tests::run(
@@ -193,10 +227,13 @@ pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) 
     let (chart, file) = (later.path().join("millrace"), "definitions/topics.yaml");
     let definition = fs::read_to_string(chart.join(file)).unwrap();
     fs::write(chart.join(file), definition.replace("- mtopic", "- mtopic\n    - later")).unwrap();
-    helm(&format!("upgrade millrace {} --reuse-values --set operator.replicas=1 --wait", chart.display()))
-        .await
-        .ok();
+    helm(
+        kube,
+        &format!("upgrade millrace {} --reuse-values --set operator.replicas=1 --wait", chart.display()),
+    )
+    .await
+    .ok();
     assert_eq!(kube.get("crd/topics.millrace.dev").await["spec"]["names"]["shortNames"][1], "later");
-    helm("rollback millrace --wait").await.ok();
+    helm(kube, "rollback millrace --wait").await.ok();
     assert_eq!(kube.get("-n millrace-system deployment/millrace-operator").await["spec"]["replicas"], 2);
 }

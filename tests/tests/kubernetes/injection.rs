@@ -37,7 +37,9 @@ pub async fn a_job_and_a_bare_pod_publish_through_their_sidecars_and_finish(kube
     let sidecar = kube.get("-n shop pod/bare").await["spec"]["initContainers"][0].take();
     assert_eq!(sidecar["resources"]["limits"]["memory"], "300Mi");
     assert_eq!(millrace(kube, "read injected", "").await, "hello\nhello\n");
+}
 
+pub async fn a_pod_that_names_an_invalid_group_is_refused(kube: &Kubernetes) {
     let misspelt = format!("{LABEL}, annotations: {{millrace.dev/consumer-groups: 'a b'}}");
     kube.apply(&pod(kube, "misspelt", &misspelt).await).await.fails_with("not a valid name");
 }

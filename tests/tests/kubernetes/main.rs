@@ -1,11 +1,13 @@
 //! Millrace on a real control plane and kubelet. A cluster takes a while to start, so each test
-//! takes one through several steps, side by side where they do not disturb each other.
+//! takes one through a list of scenarios, side by side where they do not disturb each other.
+//! A scenario may need what an earlier one left behind, so their order matters.
 
 mod access;
 mod definitions;
 mod gitops;
 mod injection;
 mod pool;
+mod runner;
 mod scaling;
 mod shop;
 mod tiers;
@@ -14,16 +16,18 @@ mod workers;
 use futures::FutureExt;
 use millrace_tests::{Kubernetes, storefront::Shop};
 
+use crate::runner::scenario;
+
 #[tokio::test]
 async fn one_broker_serves_every_kind_of_resource_and_worker() {
     let Some(kube) = &Kubernetes::start().await else { return };
     kube.kubectl("apply -f crds/", "").await.ok();
     kube.kubectl("wait --for condition=Established -f crds/", "").await.ok();
     kube.restricted_namespace("shop").await;
-    definitions::durations_are_taken_as_written_or_refused_by_field(kube).await;
-    definitions::fixed_fields_cannot_change(kube).await;
-    definitions::what_cannot_work_is_refused_at_apply(kube).await;
-    definitions::the_manuals_manifests_are_taken(kube).await;
+    scenario!(definitions::durations_are_taken_as_written_or_refused_by_field(kube)).await;
+    scenario!(definitions::fixed_fields_cannot_change(kube)).await;
+    scenario!(definitions::what_cannot_work_is_refused_at_apply(kube)).await;
+    scenario!(definitions::the_manuals_manifests_are_taken(kube)).await;
 
     // The chart leaves alone the definitions that it did not install.
     kube.install(&[
@@ -33,28 +37,36 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
     ])
     .await;
     let stopping = async {
-        workers::a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube).await;
-        workers::a_rolling_restart_spends_no_attempt(kube).await;
-        injection::a_job_and_a_bare_pod_publish_through_their_sidecars_and_finish(kube).await;
-        access::a_subscription_across_namespaces_needs_a_grant(kube).await;
-        access::brokers_answer_only_over_tls_and_to_a_token(kube).await;
+        scenario!(workers::a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube)).await;
+        scenario!(workers::a_rolling_restart_spends_no_attempt(kube)).await;
+        scenario!(injection::a_job_and_a_bare_pod_publish_through_their_sidecars_and_finish(kube)).await;
+        scenario!(injection::a_pod_that_names_an_invalid_group_is_refused(kube)).await;
+        scenario!(access::a_subscription_across_namespaces_needs_a_grant(kube)).await;
+        scenario!(access::brokers_answer_only_over_tls_and_to_a_token(kube)).await;
     };
     let scaling = async {
-        scaling::pods_come_for_work_that_can_run_and_go_when_it_is_done(kube).await;
-        scaling::the_idle_pods_go_first(kube).await;
-        scaling::groups_share_a_target_that_only_one_scaler_writes(kube).await;
+        scenario!(scaling::no_pod_comes_for_work_that_is_paused_or_filtered_out(kube)).await;
+        scenario!(scaling::one_pod_comes_for_one_key_and_goes_when_the_work_is_done(kube)).await;
+        scenario!(scaling::the_idle_pods_go_first(kube)).await;
+        scenario!(scaling::groups_share_a_target_that_only_one_scaler_writes(kube)).await;
+        scenario!(scaling::a_target_is_left_one_pod_when_its_last_group_goes(kube)).await;
     };
     let declaring = async {
-        gitops::a_topic_outlives_its_resource_and_follows_it(kube).await;
-        gitops::children_have_valid_names_and_none_of_a_tools_marks(kube).await;
-        gitops::a_resource_that_does_not_decode_gets_a_condition_and_can_be_deleted(kube).await;
-        gitops::fill_namespace(kube, "early").await;
-        gitops::a_namespace_goes(kube, "early").await;
-        gitops::fill_namespace(kube, "late").await;
+        scenario!(gitops::a_topic_outlives_its_resource(kube)).await;
+        scenario!(gitops::a_retained_topic_refuses_a_resource_of_another_type(kube)).await;
+        scenario!(gitops::a_retained_topic_is_adopted_with_its_messages_and_the_new_spec(kube)).await;
+        scenario!(gitops::a_topic_that_is_purged_under_its_resource_is_recreated(kube)).await;
+        scenario!(gitops::children_have_valid_names_and_none_of_a_tools_marks(kube)).await;
+        scenario!(gitops::a_child_that_has_drifted_is_repaired(kube)).await;
+        scenario!(gitops::a_resource_that_does_not_decode_gets_a_condition_and_can_be_deleted(kube)).await;
+        scenario!(gitops::a_pool_outside_the_operators_namespace_is_stalled(kube)).await;
+        scenario!(gitops::fill_namespace(kube, "early")).await;
+        scenario!(gitops::a_namespace_with_resources_can_be_deleted(kube, "early")).await;
+        scenario!(gitops::fill_namespace(kube, "late")).await;
     };
     let promoting = async {
-        tiers::a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube).await;
-        tiers::a_pool_goes_once_no_topic_names_it(kube).await;
+        scenario!(tiers::a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube)).await;
+        scenario!(tiers::a_pool_goes_once_no_topic_names_it(kube)).await;
     };
     tokio::join!(
         stopping.boxed_local(),
@@ -62,17 +74,17 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
         declaring.boxed_local(),
         promoting.boxed_local()
     );
-    access::the_operator_has_the_metrics_that_the_chart_names(kube).await;
-    gitops::a_reconcile_with_nothing_to_do_writes_nothing(kube).await;
+    scenario!(access::the_operator_has_the_metrics_that_the_chart_names(kube)).await;
+    scenario!(gitops::a_reconcile_with_nothing_to_do_writes_nothing(kube)).await;
 
     let outage = async {
         tokio::join!(
-            gitops::a_namespace_goes(kube, "late"),
-            scaling::the_replicas_hold_and_a_condition_says_why(kube)
+            scenario!(gitops::a_namespace_with_resources_can_be_deleted(kube, "late")),
+            scenario!(scaling::the_replicas_hold_while_the_brokers_are_down(kube))
         );
     };
-    pool::a_bad_setting_can_be_reverted(kube, outage).await;
-    gitops::the_brokers_hear_of_its_deletion(kube, "late").await;
+    scenario!(pool::a_bad_setting_can_be_reverted(kube, outage)).await;
+    scenario!(gitops::the_brokers_drop_the_topics_of_a_deleted_namespace(kube, "late")).await;
 }
 
 #[tokio::test]
@@ -80,15 +92,21 @@ async fn the_shop_runs_from_helm_install_to_handled_orders() {
     let Some(kube) = &Kubernetes::start().await else { return };
     kube.install(&[]).await;
     kube.restricted_namespace("shop").await;
-    shop::each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube).await;
+    scenario!(shop::each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube)).await;
 
     let mut shop = Shop::open(kube).await;
-    pool::a_rolling_upgrade_under_load_repeats_nothing(kube, &mut shop).await;
-    pool::grows_shrinks_and_grows_again_on_the_old_volumes(kube).await;
-    pool::survives_losing_a_volume_and_all_pods(kube, &mut shop).await;
-    pool::delivers_without_the_operator(kube, &mut shop).await;
-    shop::statuses_tell_the_truth(kube, shop.events()).await;
-    gitops::everything_survives_an_uninstall_and_is_adopted(kube).await;
+    scenario!(pool::a_rolling_upgrade_under_load_repeats_nothing(kube, &mut shop)).await;
+    scenario!(pool::volumes_grow_but_do_not_shrink(kube)).await;
+    scenario!(pool::grows_shrinks_and_grows_again_on_the_old_volumes(kube)).await;
+    scenario!(pool::does_not_shrink_while_replicas_have_nowhere_to_go(kube)).await;
+    scenario!(pool::survives_losing_a_volume_and_all_pods(kube, &mut shop)).await;
+    scenario!(pool::delivers_without_the_operator(kube, &mut shop)).await;
+    scenario!(shop::statuses_tell_the_truth(kube, shop.events())).await;
+    scenario!(gitops::the_chart_renders_the_same_each_time(kube)).await;
+    scenario!(gitops::the_chart_refuses_an_unknown_value(kube)).await;
+    scenario!(gitops::everything_survives_an_uninstall_and_is_adopted(kube)).await;
+    scenario!(gitops::the_operator_keeps_to_the_namespaces_that_it_watches(kube)).await;
+    scenario!(gitops::an_upgrade_changes_the_definitions_and_can_be_rolled_back(kube)).await;
     // The operator goes with its namespace, and leaves nothing that holds that up.
     kube.kubectl("delete namespace shop --timeout 2m", "").await.ok();
     kube.kubectl("delete namespace millrace-system --timeout 2m", "").await.ok();

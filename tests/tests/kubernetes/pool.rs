@@ -3,6 +3,8 @@
 use millrace_tests::{Kubernetes, storefront::Shop};
 use serde_json::Value;
 
+use crate::{injection, runner::scenario};
+
 const SYSTEM: &str = "-n millrace-system";
 
 pub async fn survives_losing_a_volume_and_all_pods(kube: &Kubernetes, shop: &mut Shop<'_>) {
@@ -29,7 +31,7 @@ pub async fn delivers_without_the_operator(kube: &Kubernetes, shop: &mut Shop<'_
     scale(0).await;
     let operators = format!("{SYSTEM} pods -l app.kubernetes.io/component=operator");
     kube.await_object(&operators, "are gone", |pods| pods["items"] == Value::Array(Vec::new())).await;
-    crate::injection::a_labelled_pod_is_refused_and_others_start(kube).await;
+    scenario!(injection::a_labelled_pod_is_refused_and_others_start(kube)).await;
     shop.sells_through(async || kube.replace(&format!("{SYSTEM} pod/millrace-default-2"), 30).await).await;
     shop.has_shipped_everything_in_order().await;
     scale(1).await;
@@ -72,7 +74,10 @@ pub async fn a_rolling_upgrade_under_load_repeats_nothing(kube: &Kubernetes, sho
     tokio::join!(roll, sell);
     assert_eq!(shop.has_shipped_everything_in_order().await, 0);
     assert_eq!(shop.retries(), 0);
+}
 
+/// Needs `storage.size` to have been raised, as the rolling upgrade does.
+pub async fn volumes_grow_but_do_not_shrink(kube: &Kubernetes) {
     let size = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"].clone();
     assert_ne!(size(&kube.get(&format!("{SYSTEM} pvc/data-millrace-default-2")).await), "10Gi");
     change(kube, r#""storage":{"size":"10Gi"}"#).await;
@@ -97,7 +102,9 @@ pub async fn grows_shrinks_and_grows_again_on_the_old_volumes(kube: &Kubernetes)
             .push(kube.get(&format!("{SYSTEM} pvc/data-millrace-default-4")).await["metadata"]["uid"].take());
     }
     assert!(volumes.iter().all(|uid| uid.is_string() && *uid == volumes[0]));
+}
 
+pub async fn does_not_shrink_while_replicas_have_nowhere_to_go(kube: &Kubernetes) {
     change(kube, r#""replicas":2"#).await;
     kube.await_condition(&format!("{SYSTEM} mpool/default"), "Stalled", "NowhereToGo").await;
     change(kube, r#""replicas":3"#).await;

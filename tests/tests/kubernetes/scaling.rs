@@ -54,21 +54,25 @@ async fn await_autoscaler_pass(kube: &Kubernetes) {
     kube.kubectl("delete -n shop mgroup/witness", "").await.ok();
 }
 
-pub async fn pods_come_for_work_that_can_run_and_go_when_it_is_done(kube: &Kubernetes) {
+fn auto_subscription(paused: bool) -> String {
+    subscription("auto", "auto", &format!("filter: {{types: [order.placed]}}, paused: {paused}"))
+}
+
+pub async fn no_pod_comes_for_work_that_is_paused_or_filtered_out(kube: &Kubernetes) {
     let scaling = "scaling: {minReplicas: 0, maxReplicas: 50, drainWithin: 1s, scaleDownAfter: 2s}";
     let workers = group("auto", "auto", &format!("{scaling}, {}", template(kube, "--packing-ms=6000").await));
-    let terms = |paused| {
-        subscription("auto", "auto", &format!("filter: {{types: [order.placed]}}, paused: {paused}"))
-    };
-    kube.apply(&(topic("auto", "") + &terms(true) + &workers)).await.ok();
+    kube.apply(&(topic("auto", "") + &auto_subscription(true) + &workers)).await.ok();
     kube.await_condition("-n shop mgroup/auto", "Ready", "InForce").await;
     publish(kube, "auto", "--type other", 10_000).await;
     publish(kube, "auto", "--type order.placed --key one", 10_000).await;
     await_figure(kube, "auto", "backlog", |count| count == 10_000).await;
     await_autoscaler_pass(kube).await;
     assert_eq!(kube.get("-n shop deployment/auto").await["metadata"]["generation"], 1, "it was scaled");
+}
 
-    kube.apply(&terms(false)).await.ok();
+/// Needs the group `auto`, with its paused backlog.
+pub async fn one_pod_comes_for_one_key_and_goes_when_the_work_is_done(kube: &Kubernetes) {
+    kube.apply(&auto_subscription(false)).await.ok();
     await_figure(kube, "auto", "backlog", |count| count < 10_000).await;
     millrace(kube, "seek auto latest", "").await;
     await_replicas(kube, "auto", 0).await;
@@ -148,7 +152,10 @@ pub async fn groups_share_a_target_that_only_one_scaler_writes(kube: &Kubernetes
     kube.kubectl("scale -n shop mgroup/right --replicas 0", "").await.ok();
     kube.await_condition("-n shop mgroup/right", "Stalled", "ScalerConflict").await;
     assert_eq!(kube.get("-n shop deployment/shared").await["metadata"]["generation"], generation);
+}
 
+/// Needs the Deployment `shared`, with its two groups and its HorizontalPodAutoscaler.
+pub async fn a_target_is_left_one_pod_when_its_last_group_goes(kube: &Kubernetes) {
     kube.kubectl("delete -n shop hpa/shared mgroup/left", "").await.ok();
     await_replicas(kube, "shared", 0).await;
     kube.kubectl("delete -n shop mgroup/right", "").await.ok();
@@ -156,8 +163,8 @@ pub async fn groups_share_a_target_that_only_one_scaler_writes(kube: &Kubernetes
     kube.kubectl("delete -n shop deployment/shared", "").await.ok();
 }
 
-/// With the brokers down.
-pub async fn the_replicas_hold_and_a_condition_says_why(kube: &Kubernetes) {
+/// Needs the group `auto`, and the brokers to be down.
+pub async fn the_replicas_hold_while_the_brokers_are_down(kube: &Kubernetes) {
     let holds = |group: &Value| {
         group["status"]["conditions"][0]["message"]
             .as_str()
