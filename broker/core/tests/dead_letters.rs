@@ -4,7 +4,7 @@ use millrace_api::{
     AttributesBuilder, Batch, Epoch, Message, Offset, ProducerId, SubscriptionId, Time, proto::broker::Routes,
 };
 use millrace_core::{
-    partition::{Append, Command, Config, Outcome, Partition, Step, Terms, Verdict},
+    partition::{Append, Command, Config, Outcome, Partition, Step, SubscriptionSettings, Verdict},
     tables::MemoryTables,
 };
 
@@ -18,7 +18,7 @@ fn past_a_gibibyte_of_dead_letters_a_message_keeps_retrying() {
         applied.outcome
     };
     let routes = Routes { epoch: 1, ..Routes::default() };
-    let subscriptions = [(subscription, Terms::default())].into();
+    let subscriptions = [(subscription, SubscriptionSettings::default())].into();
     apply(
         &mut partition,
         Command::Configure(Box::new(Config { step: Step(1), routes, subscriptions, ..Config::default() })),

@@ -57,7 +57,7 @@ impl Cluster {
             self.run(Command::Move(moves)).expect("moves never fail");
             for (topic, placement) in self.0.clone().placements().filter(|(_, p)| p.phase == Phase::Moving) {
                 let done =
-                    Command::Moved { topic: topic.id, partition: placement.id, shape: placement.shape };
+                    Command::Moved { topic: topic.id, partition: placement.id, version: placement.version };
                 self.run(done).expect("moves never fail");
             }
         }
@@ -154,14 +154,14 @@ fn a_new_node_at_an_old_address_takes_over_unless_the_old_one_has_only_moved() {
 fn a_late_report_of_an_earlier_move_erases_no_replica() {
     let mut cluster = Cluster::of(3);
     cluster.declare("t", 1, None).unwrap();
-    let mut shapes = Vec::new();
+    let mut versions = Vec::new();
     for (new, address) in [(8, 1), (9, 1)] {
         cluster.join(new, address, "");
         cluster.run(Command::Move(cluster.0.plan(&up, &|_, _| true))).unwrap();
-        shapes.extend(cluster.0.placements().map(|(topic, p)| (topic.id, p.id, p.shape)));
+        versions.extend(cluster.0.placements().map(|(topic, p)| (topic.id, p.id, p.version)));
     }
-    let (topic, partition, shape) = shapes[0];
-    cluster.run(Command::Moved { topic, partition, shape }).unwrap();
+    let (topic, partition, version) = versions[0];
+    cluster.run(Command::Moved { topic, partition, version }).unwrap();
     assert_eq!([1, 8, 9].map(|node| cluster.0.replicas_on(NodeId(node))), [1; 3]);
 }
 
@@ -250,7 +250,7 @@ fn leaders_end_up_level_in_whichever_order_moves_end() {
             let catalog = cluster.0.clone();
             let moving: Vec<_> = catalog.placements().filter(|(_, p)| p.phase == Phase::Moving).collect();
             if let Some((topic, p)) = random.choice(moving) {
-                cluster.run(Command::Moved { topic: topic.id, partition: p.id, shape: p.shape }).unwrap();
+                cluster.run(Command::Moved { topic: topic.id, partition: p.id, version: p.version }).unwrap();
             }
         }
         cluster.settle(&up);

@@ -11,8 +11,8 @@ use millrace_api::{
 };
 use millrace_core::{
     partition::{
-        Append, Command, Config, DELETIONS_STAY_FOR, Lease, Log, Note, Outcome, Partition,
-        SUPERSEDED_STAY_FOR, Standing, Step, Terms, Verdict,
+        Append, Command, Config, DELETIONS_STAY_FOR, DeliveryState, Lease, Log, Note, Outcome, Partition,
+        SUPERSEDED_STAY_FOR, Step, SubscriptionSettings, Verdict,
     },
     tables::{MemoryTables, Table},
 };
@@ -89,7 +89,7 @@ impl World {
         self.now = self.now + time;
         while self
             .partition
-            .agenda()
+            .cleanup_queue()
             .is_due(
                 &topic(),
                 self.now,
@@ -98,7 +98,7 @@ impl World {
             )
             .expect("the rows are whole")
         {
-            self.apply(Command::Tend);
+            self.apply(Command::CleanUp);
         }
     }
 
@@ -117,7 +117,7 @@ impl World {
                 keys.push(key);
             } else {
                 assert!(superseded || expired || *offset < self.partition.floor(), "{offset} is gone");
-                assert_eq!(progress.standing(*offset), Standing::Settled);
+                assert_eq!(progress.delivery_state(*offset), DeliveryState::Settled);
             }
         }
         assert_eq!(self.acked + progress.removed() + progress.unsettled_count(end), end.0);
@@ -143,7 +143,7 @@ fn the_newest_of_each_key_stays_repeats_do_not_come_and_every_index_expires() {
             step: Step(1),
             topic: topic(),
             routes: Routes { epoch: 1, ..Routes::default() },
-            subscriptions: [(SUBSCRIPTION, Terms::default())].into(),
+            subscriptions: [(SUBSCRIPTION, SubscriptionSettings::default())].into(),
             ..Config::default()
         })));
         for sequence in 0..40 {
@@ -165,7 +165,7 @@ fn the_newest_of_each_key_stays_repeats_do_not_come_and_every_index_expires() {
         world.pass(DELETIONS_STAY_FOR);
         let keys = world.check();
         assert_eq!(std::collections::BTreeSet::from_iter(&keys).len(), keys.len(), "seed {seed}");
-        assert!(world.partition.agenda().is_empty());
+        assert!(world.partition.cleanup_queue().is_empty());
         world.apply(Command::Remove { before: world.partition.end() });
         assert_eq!((world.partition.bytes(), world.tables.rows(Table::Data)), (0, 0));
         assert!(world.tables.rows(Table::State) <= 9, "seed {seed} leaves {:?}", world.tables);

@@ -27,7 +27,7 @@ use millrace_api::{
 };
 use millrace_crds::{ConsumerGroup, ConsumerGroupSpec};
 use need::{Memory, Need};
-use plan::Claim;
+use plan::ReplicaRequest;
 use serde::Deserialize;
 use tokio::{sync::watch, time::timeout};
 use tracked::Tracked;
@@ -63,7 +63,7 @@ struct Group {
     spec: ConsumerGroupSpec,
     memory: Memory,
     heard: Instant,
-    claim: Option<Claim>,
+    request: Option<ReplicaRequest>,
     /// How many leases each of its pods holds.
     holders: BTreeMap<u64, u32>,
 }
@@ -134,7 +134,7 @@ fn follow_groups(groups: &mut BTreeMap<Name, Group>, sources: &Sources, demand: 
                 spec,
                 memory: Memory::default(),
                 heard: now,
-                claim: None,
+                request: None,
                 holders: BTreeMap::new(),
             },
             (None, Some(known)) => known,
@@ -188,8 +188,8 @@ impl Group {
     fn observe(&mut self, demand: Option<&GroupDemand>, now: Instant) {
         let (replicas, concurrency) =
             (self.spec.replicas, self.spec.handler.as_ref().map(|handler| handler.concurrency));
-        let claim = match &self.spec.scaling {
-            Some(scaling) => Claim {
+        let request = match &self.spec.scaling {
+            Some(scaling) => ReplicaRequest {
                 need: self.memory.observe(demand, scaling, concurrency, now),
                 least: scaling.min_replicas,
                 most: scaling.max_replicas,
@@ -197,15 +197,15 @@ impl Group {
             },
             None => {
                 let need = Some(Need { pods: replicas, why: format!("spec.replicas is {replicas}") });
-                Claim { need, least: replicas, most: replicas, scale_down_after: Duration::ZERO }
+                ReplicaRequest { need, least: replicas, most: replicas, scale_down_after: Duration::ZERO }
             }
         };
-        self.heard = if claim.need.is_some() { now } else { self.heard };
+        self.heard = if request.need.is_some() { now } else { self.heard };
         self.holders = demand
             .and_then(|demand| demand.load.as_ref())
             .map(|load| load.holders.clone())
             .unwrap_or_default();
-        self.claim = Some(claim);
+        self.request = Some(request);
     }
 
     /// Without `scaling`, its `/scale` is there for others to use.

@@ -6,7 +6,7 @@ use super::need::Need;
 
 /// What one group asks of its workload.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct ReplicaRequest {
     /// `None` while the brokers cannot tell.
     pub need: Option<Need>,
     pub least: u32,
@@ -16,14 +16,21 @@ pub struct Claim {
 
 /// The sum of the needs, if that is to replace `current`. Of the time before it was `first_seen` nothing is
 /// known, so for one `scaleDownAfter` it falls no further than its bounds require.
-pub fn replicas(claims: &[Claim], current: u32, first_seen: Instant, now: Instant) -> Option<Need> {
-    let sum = |part: fn(&Claim) -> u32| claims.iter().map(part).fold(0, u32::saturating_add);
-    let needed = sum(|claim| claim.need.as_ref().map_or(claim.least, |need| need.pods));
-    let unsure = claims.iter().any(|claim| claim.need.is_none() || now < first_seen + claim.scale_down_after);
-    let pods = if unsure { needed.max(current.min(sum(|claim| claim.most))) } else { needed };
-    let why =
-        |claim: &Claim| claim.need.as_ref().map_or("its bounds require it", |need| &need.why).to_owned();
-    (pods != current).then(|| Need { pods, why: claims.iter().map(why).collect::<Vec<_>>().join("; and ") })
+pub fn replicas(
+    requests: &[ReplicaRequest],
+    current: u32,
+    first_seen: Instant,
+    now: Instant,
+) -> Option<Need> {
+    let sum = |part: fn(&ReplicaRequest) -> u32| requests.iter().map(part).fold(0, u32::saturating_add);
+    let needed = sum(|request| request.need.as_ref().map_or(request.least, |need| need.pods));
+    let unsure =
+        requests.iter().any(|request| request.need.is_none() || now < first_seen + request.scale_down_after);
+    let pods = if unsure { needed.max(current.min(sum(|request| request.most))) } else { needed };
+    let why = |request: &ReplicaRequest| {
+        request.need.as_ref().map_or("its bounds require it", |need| &need.why).to_owned()
+    };
+    (pods != current).then(|| Need { pods, why: requests.iter().map(why).collect::<Vec<_>>().join("; and ") })
 }
 
 #[cfg(test)]
@@ -31,14 +38,14 @@ mod tests {
     use super::*;
 
     fn plan(needs: &[Option<u32>], current: u32, seconds_known: u64) -> Option<u32> {
-        let claim = |pods: &Option<u32>| Claim {
+        let request = |pods: &Option<u32>| ReplicaRequest {
             need: pods.map(|pods| Need { pods, why: String::new() }),
             least: 1,
             most: 10,
             scale_down_after: Duration::from_secs(120),
         };
-        let (claims, start) = (needs.iter().map(claim).collect::<Vec<_>>(), Instant::now());
-        replicas(&claims, current, start, start + Duration::from_secs(seconds_known)).map(|need| need.pods)
+        let (requests, start) = (needs.iter().map(request).collect::<Vec<_>>(), Instant::now());
+        replicas(&requests, current, start, start + Duration::from_secs(seconds_known)).map(|need| need.pods)
     }
 
     #[test]

@@ -76,10 +76,10 @@ impl Tracked {
         groups: &[(&Name, &Group)],
         alone: bool,
     ) -> Result<Scale, State> {
-        let claims: Vec<_> = groups.iter().filter_map(|(_, group)| group.claim.clone()).collect();
+        let requests: Vec<_> = groups.iter().filter_map(|(_, group)| group.request.clone()).collect();
         let first_seen = self.first_seen;
         let plan = |scale: &Scale| {
-            plan::replicas(&claims, scale.wanted, first_seen, Instant::now()).filter(|_| alone)
+            plan::replicas(&requests, scale.wanted, first_seen, Instant::now()).filter(|_| alone)
         };
         match &self.read {
             Some((at, Ok(scale)))

@@ -3,10 +3,10 @@
 use millrace_api::{Epoch, Format, Name, PartitionId, SubscriptionId, TopicId, proto::admin::Kind};
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, Declared, Node, NodeId, Pool, Replica, Seek, Shape};
+use super::{Choices, Declared, Node, NodeId, PlacementVersion, Pool, Replica, Seek};
 use crate::{
     codec::format2,
-    partition::{Step, Vestige},
+    partition::{PartitionSummary, Step},
 };
 
 /// A command as the log holds it.
@@ -53,7 +53,7 @@ pub enum Command {
     Moved {
         topic: TopicId,
         partition: PartitionId,
-        shape: Shape,
+        version: PlacementVersion,
     },
     Drain {
         node: NodeId,
@@ -84,7 +84,7 @@ pub enum Command {
         /// No message of an earlier epoch is left.
         oldest: Epoch,
         /// Sealed partitions that hold nothing.
-        empty: Vec<(PartitionId, Vestige)>,
+        empty: Vec<(PartitionId, PartitionSummary)>,
     },
     DeclarePool(Pool),
     ForgetPool(String),
@@ -120,12 +120,12 @@ impl Command {
     }
 }
 
-/// New nodes for a partition. It does nothing unless the partition still has `shape`.
+/// New nodes for a partition. It does nothing unless the partition still has `version`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub topic: TopicId,
     pub partition: PartitionId,
-    pub shape: Shape,
+    pub version: PlacementVersion,
     pub nodes: Vec<NodeId>,
 }
 

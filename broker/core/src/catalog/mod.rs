@@ -8,6 +8,7 @@ mod access;
 mod apply;
 mod command;
 mod delete;
+mod key_store;
 mod layout;
 mod moves;
 mod nodes;
@@ -20,12 +21,12 @@ mod seek;
 mod tidy;
 mod upgrade;
 mod validate;
-mod vault;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use access::Object;
 pub use command::{Command, Entry, Move, Recovery};
+pub use key_store::KEY_STORE;
 pub use millrace_api::DEFAULT_POOL;
 use millrace_api::{
     Error, ErrorKind, Format, Name, PartitionId, Result, SubscriptionId, Time, TopicId, proto::admin::Change,
@@ -34,20 +35,19 @@ pub use placement::Health;
 pub use placer::Choices;
 use placer::Placer;
 pub use records::{
-    Group, Home, Node, NodeId, NodeState, Phase, Placement, Pool, Replica, ReplicaId, Seek, Shape, Stage,
-    Subscription, Topic,
+    Group, Home, Node, NodeId, NodeState, Phase, Placement, PlacementVersion, Pool, Replica, ReplicaId, Seek,
+    Stage, Subscription, Topic,
 };
 pub use reroute::Progress as ChangeProgress;
 pub use upgrade::Present;
 pub use validate::{Declared, validate};
-pub use vault::VAULT;
 
-use crate::partition::{Config, Step, Terms};
+use crate::partition::{Config, Step, SubscriptionSettings};
 
 /// A value: cloning it is cheap, and applying a command gives a new one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
-    /// The highest id given to a topic, a subscription, a replica or a shape.
+    /// The highest id given to a topic, a subscription, a replica or a placement version.
     last_id: u64,
     /// The cluster's format, by which every node hears that it has risen.
     pub format: Format,
@@ -77,11 +77,11 @@ impl Catalog {
             }
             Command::Apply { resources, .. } => {
                 changes = self.declare(resources, placer)?;
-                self.mind_vault(placer);
+                self.reconcile_key_store(placer);
             }
             Command::Delete { kind, name, purge } => {
                 changes.push(self.delete(*kind, name, *purge, time)?);
-                self.mind_vault(placer);
+                self.reconcile_key_store(placer);
             }
             Command::Confirm { topic, step } => {
                 if let Some(topic) = self.topic_mut(*topic) {
@@ -94,7 +94,7 @@ impl Catalog {
             }
             Command::Expire => self.expire(time),
             Command::Move(moves) => moves.iter().for_each(|planned| self.begin_move(planned)),
-            Command::Moved { topic, partition, shape } => self.end_move(*topic, *partition, *shape),
+            Command::Moved { topic, partition, version } => self.end_move(*topic, *partition, *version),
             Command::Drain { node, drain } => {
                 self.drain(*node, *drain)?;
                 self.prepare_all(placer);
@@ -181,8 +181,8 @@ impl Catalog {
     /// What one of the topic's partitions must be told.
     pub fn partition_config(&self, topic: &Topic, partition: PartitionId) -> Config {
         let subscriptions = self.subscriptions.values().filter(|subscription| subscription.topic == topic.id);
-        let terms = |s: &Arc<Subscription>| {
-            let terms = Terms {
+        let settings = |s: &Arc<Subscription>| {
+            let settings = SubscriptionSettings {
                 config: s.config.clone(),
                 retained: s.retained_until.is_some() || topic.check_grant(&s.name.namespace).is_err(),
                 seeking: !s.seeks.is_empty(),
@@ -194,7 +194,7 @@ impl Catalog {
                     .filter(|tier| !tier.is_empty())
                     .collect(),
             };
-            (s.id, terms)
+            (s.id, settings)
         };
         let placement = topic.partitions.iter().find(|placement| placement.id == partition);
         Config {
@@ -207,7 +207,7 @@ impl Catalog {
             topic: topic.config.clone(),
             routes: topic.routes.clone(),
             retained: topic.retained,
-            subscriptions: subscriptions.map(terms).collect(),
+            subscriptions: subscriptions.map(settings).collect(),
             format: self.format,
         }
     }

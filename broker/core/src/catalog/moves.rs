@@ -8,8 +8,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use millrace_api::{Offset, PartitionId, Time, TopicId};
 
 use super::{
-    Catalog, Home, Move, NodeId, NodeState, Phase, Placement, Recovery, Replica, ReplicaId, Shape, Stage,
-    Topic,
+    Catalog, Home, Move, NodeId, NodeState, Phase, Placement, PlacementVersion, Recovery, Replica, ReplicaId,
+    Stage, Topic,
     placement::Spread,
     placer::{Choice, Placer},
 };
@@ -38,7 +38,7 @@ impl Catalog {
             factor,
             replicas: nodes.into_iter().map(|node| self.new_replica(node)).collect(),
             leaving: Vec::new(),
-            shape: Shape(self.issue_id()),
+            version: PlacementVersion(self.issue_id()),
             phase: Phase::Founding,
             first_offset: Offset(0),
         };
@@ -47,7 +47,7 @@ impl Catalog {
 
     pub(super) fn begin_move(&mut self, planned: &Move) {
         let current =
-            self.placement(planned.topic, planned.partition).filter(|now| now.shape == planned.shape);
+            self.placement(planned.topic, planned.partition).filter(|now| now.version == planned.version);
         let Some(current) = current.cloned() else { return };
         if planned.nodes.is_empty() || !planned.nodes.iter().all(|node| self.nodes.contains_key(node)) {
             return;
@@ -62,15 +62,16 @@ impl Catalog {
             replicas,
             leaving,
             factor,
-            shape: Shape(self.issue_id()),
+            version: PlacementVersion(self.issue_id()),
             phase: Phase::Moving,
             ..current
         };
         self.set_placement(planned.topic, next);
     }
 
-    pub(super) fn end_move(&mut self, topic: TopicId, partition: PartitionId, shape: Shape) {
-        if let Some(current) = self.placement(topic, partition).filter(|now| now.shape == shape).cloned() {
+    pub(super) fn end_move(&mut self, topic: TopicId, partition: PartitionId, version: PlacementVersion) {
+        if let Some(current) = self.placement(topic, partition).filter(|now| now.version == version).cloned()
+        {
             self.set_placement(topic, Placement { leaving: Vec::new(), phase: Phase::Settled, ..current });
         }
     }
@@ -104,7 +105,7 @@ impl Catalog {
                     Placement {
                         replicas,
                         leaving,
-                        shape: Shape(self.issue_id()),
+                        version: PlacementVersion(self.issue_id()),
                         phase: Phase::Moving,
                         ..current
                     }

@@ -56,7 +56,7 @@ impl Catalog {
                     moves.push(Move {
                         topic: topic.id,
                         partition: placement.id,
-                        shape: placement.shape,
+                        version: placement.version,
                         nodes,
                     });
                 }
@@ -216,7 +216,7 @@ impl<'a> Spread<'a> {
                 handovers.entry(nodes[0]).or_default().entry(nodes[index]).or_insert_with(|| {
                     let mut nodes = nodes.clone();
                     nodes.swap(0, index);
-                    Move { topic: topic.id, partition: placement.id, shape: placement.shape, nodes }
+                    Move { topic: topic.id, partition: placement.id, version: placement.version, nodes }
                 });
             }
         }

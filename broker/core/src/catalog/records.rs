@@ -28,7 +28,7 @@ millrace_api::number! {
 
 millrace_api::number! {
     /// Names one choice of a partition's replicas. A later one is greater.
-    Shape(u64)
+    PlacementVersion(u64)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,7 +148,7 @@ pub struct Placement {
     pub replicas: Vec<Replica>,
     /// Earlier replicas, which its group may need until the move is done.
     pub leaving: Vec<Replica>,
-    pub shape: Shape,
+    pub version: PlacementVersion,
     pub phase: Phase,
     /// Where its log begins.
     pub first_offset: Offset,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use millrace_api::{Epoch, PartitionId, Time, TopicId};
 
 use super::{Catalog, Command, Placer, Stage, Topic};
-use crate::partition::Vestige;
+use crate::partition::PartitionSummary;
 
 /// Longer than a client goes on asking a partition what became of a batch.
 const SEALED_FOR: Duration = Duration::from_secs(45);
@@ -19,13 +19,15 @@ impl Topic {
     }
 
     /// What to do, given what is left in each of the partitions in use. Each has heard of the routes.
-    pub fn plan_tidy(&self, vestiges: Vec<(PartitionId, Vestige)>, now: Time) -> Option<Command> {
-        let oldest = vestiges.iter().map(|(_, vestige)| vestige.oldest).min()?;
+    pub fn plan_tidy(&self, summaries: Vec<(PartitionId, PartitionSummary)>, now: Time) -> Option<Command> {
+        let oldest = summaries.iter().map(|(_, summary)| summary.oldest).min()?;
         // Deduplication asks a key's earlier partitions for one window.
         let asked = self.history.first_within(self.config.deduplication_window(), now);
         let oldest = asked.map_or(oldest, |first| oldest.min(Epoch(first.0 - 1)));
-        let empty: Vec<_> =
-            vestiges.into_iter().filter(|(id, vestige)| vestige.empty && self.may_remove(*id, now)).collect();
+        let empty: Vec<_> = summaries
+            .into_iter()
+            .filter(|(id, summary)| summary.empty && self.may_remove(*id, now))
+            .collect();
         let epoch = Epoch(self.routes.epoch);
         (!empty.is_empty() || self.history.reaches_before(oldest)).then_some(Command::Tidy {
             topic: self.id,
@@ -48,27 +50,27 @@ impl Catalog {
         id: TopicId,
         epoch: Epoch,
         oldest: Epoch,
-        empty: &[(PartitionId, Vestige)],
+        empty: &[(PartitionId, PartitionSummary)],
         now: Time,
         placer: &mut Placer<'_>,
     ) {
         let Some(topic) = self.topic_mut(id).filter(|topic| topic.routes.epoch == epoch.0) else { return };
         topic.history.forget_before(oldest);
         let empty: Vec<_> = empty.iter().filter(|(partition, _)| topic.may_remove(*partition, now)).collect();
-        for (partition, vestige) in &empty {
+        for (partition, summary) in &empty {
             topic.partitions.retain(|placement| placement.id != *partition);
             topic.history.forget_partition(*partition);
-            topic.unmatched_dropped += vestige.unmatched_dropped;
-            topic.ended.extend((vestige.end.0 > 0).then_some((*partition, vestige.end)));
+            topic.unmatched_dropped += summary.unmatched_dropped;
+            topic.ended.extend((summary.end.0 > 0).then_some((*partition, summary.end)));
         }
         while topic.ended.len() > ENDS_KEPT {
             topic.ended.pop_first();
         }
-        for (subscription, removed) in empty.iter().flat_map(|(_, vestige)| &vestige.removed) {
+        for (subscription, removed) in empty.iter().flat_map(|(_, summary)| &summary.removed) {
             let same = self.subscriptions.values_mut().filter(|known| known.id == *subscription);
             same.for_each(|known| Arc::make_mut(known).removed += removed);
         }
-        for (subscription, causes) in empty.iter().flat_map(|(_, vestige)| &vestige.causes) {
+        for (subscription, causes) in empty.iter().flat_map(|(_, summary)| &summary.causes) {
             let same = self.subscriptions.values_mut().filter(|known| known.id == *subscription);
             same.for_each(|known| Arc::make_mut(known).causes += *causes);
         }

@@ -104,7 +104,7 @@ impl Backlog {
             }
         };
         let next = next.map(|entry| self.item(LineId::Lane(id), entry)).inspect(|item| self.raise(*item));
-        self.tend(LineId::Lane(id));
+        self.refresh_line(LineId::Lane(id));
         next
     }
 
@@ -114,7 +114,7 @@ impl Backlog {
         let entry = list.line.pop_if(|_| list.up == 0, &mut self.account);
         let next =
             entry.map(|entry| self.item(LineId::Key(lane, key), entry)).inspect(|item| self.raise(*item));
-        self.tend(LineId::Key(lane, key));
+        self.refresh_line(LineId::Key(lane, key));
         next
     }
 
@@ -188,7 +188,7 @@ impl Backlog {
     }
 
     /// Drops a line that is no longer needed, or asks for its refill.
-    fn tend(&mut self, id: LineId) {
+    fn refresh_line(&mut self, id: LineId) {
         let Some(queue) = self.queue(id) else { return };
         match id {
             _ if queue.up > 0 || !queue.line.is_idle() => {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use millrace_api::{TenantHash, proto::admin::TopicConfig};
 
-use crate::partition::Terms;
+use crate::partition::SubscriptionSettings;
 
 /// The tenants that the same workers serve: those of one claimed tier, or all the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,10 +49,10 @@ pub struct Classes {
 }
 
 impl Classes {
-    pub fn new(roster: &Arc<Roster>, terms: &Terms) -> Self {
+    pub fn new(roster: &Arc<Roster>, settings: &SubscriptionSettings) -> Self {
         Self {
             roster: roster.clone(),
-            claimed: roster.tiers.iter().map(|(name, _)| terms.claimed.contains(name)).collect(),
+            claimed: roster.tiers.iter().map(|(name, _)| settings.claimed.contains(name)).collect(),
         }
     }
 

@@ -3,7 +3,7 @@
 //! ```text
 //!  scan ─▶ in its lane ─▶ in its key's list ─▶ at a gate ─▶ ready ─pick─▶ out ─▶ settled
 //!          └────── the backlog ────────────┘                  ▲            │
-//!                                                             └─ resting ◀─┘
+//!                                                             └─ backoff ◀─┘
 //! ```
 
 use std::{
@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     clock::SLACK,
-    partition::{Command, Config, Lease, Progress, Standing, Verdict},
+    partition::{Command, Config, DeliveryState, Lease, Progress, Verdict},
 };
 
 #[derive(Debug)]
@@ -146,10 +146,10 @@ impl Dispatcher {
         (dispatcher.classes, dispatcher.siblings) = (classes, config.siblings.max(1));
         let at_gates = dispatcher.gates.configure(&setting.lineage, &setting.markers);
         dispatcher.reconsider(at_gates, progress, now);
-        let terms = &config.subscriptions[&id].config;
+        let settings = &config.subscriptions[&id].config;
         (dispatcher.delivers, dispatcher.ack_deadline) =
-            (config.delivers_to(id), Duration::from_millis(terms.ack_deadline_ms));
-        dispatcher.throttle.configure(terms);
+            (config.delivers_to(id), Duration::from_millis(settings.ack_deadline_ms));
+        dispatcher.throttle.configure(settings);
         dispatcher.misses.format = config.format;
         // Keys that have moved would wait at their gates for what is held back.
         dispatcher
@@ -163,8 +163,8 @@ impl Dispatcher {
     }
 
     fn new(id: SubscriptionId, config: &Config, progress: &Progress, setting: &Setting) -> Self {
-        let terms = &config.subscriptions[&id].config;
-        let follows_log = terms.delivery().follows_log();
+        let settings = &config.subscriptions[&id].config;
+        let follows_log = settings.delivery().follows_log();
         Self {
             rules: Arc::new(Rules::new(id, config, progress)),
             delivers: false,
@@ -192,12 +192,12 @@ impl Dispatcher {
 
     /// Brings the schedule in line with where the message at `offset` stands now.
     pub(super) fn follow(&mut self, offset: Offset, progress: &Progress, now: Now) {
-        let obstacle = match progress.standing(offset) {
-            Standing::Leased { handout, recalled } => {
+        let obstacle = match progress.delivery_state(offset) {
+            DeliveryState::Leased { handout, recalled } => {
                 self.deadlines.begin(Lease { offset, handout }, now.steady + self.ack_deadline);
                 Some(if recalled { Obstacle::Recalled } else { Obstacle::Out })
             }
-            Standing::Settled | Standing::Due(_) => {
+            DeliveryState::Settled | DeliveryState::Due(_) => {
                 self.deadlines.end(offset);
                 None
             }
@@ -231,8 +231,8 @@ impl Dispatcher {
     /// now were set by it.
     pub(super) fn mend_retries(&mut self, ahead: Time, progress: &Progress, now: Now) {
         let doubtful_from = now.wall + (ahead.since(now.wall) / 2).max(SLACK / 2);
-        let misdated = |offset| match progress.standing(offset) {
-            Standing::Due(due) if due > doubtful_from => Some((offset, due)),
+        let misdated = |offset| match progress.delivery_state(offset) {
+            DeliveryState::Due(due) if due > doubtful_from => Some((offset, due)),
             _ => None,
         };
         self.misdated = progress.tried().filter_map(misdated).collect();
@@ -285,13 +285,13 @@ impl Dispatcher {
         }
     }
 
-    /// Puts a message that is up where its standing says. If it is settled, its key's next comes up.
+    /// Puts a message that is up where its delivery state says. If it is settled, its key's next comes up.
     pub(super) fn place(&mut self, mut item: Item, progress: &Progress, now: Now) {
         let due = loop {
-            match progress.standing(item.offset) {
-                Standing::Due(due) => break due,
-                Standing::Leased { .. } => return self.set_out(item, None),
-                Standing::Settled => {
+            match progress.delivery_state(item.offset) {
+                DeliveryState::Due(due) => break due,
+                DeliveryState::Leased { .. } => return self.set_out(item, None),
+                DeliveryState::Settled => {
                     self.backlog.finish(item);
                     match item.key.and_then(|key| self.backlog.next_of_key(item.lane, key)) {
                         Some(next) => item = next,
@@ -326,7 +326,7 @@ impl Dispatcher {
             }
         };
         self.followed.insert(offset, (item, whereabouts));
-        self.obstruct(offset, Some(Obstacle::Resting));
+        self.obstruct(offset, Some(Obstacle::BackingOff));
     }
 
     pub(super) fn set_out(&mut self, item: Item, holding: Option<(MemberId, Instant)>) {

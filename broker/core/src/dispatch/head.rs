@@ -14,7 +14,7 @@ pub enum Obstacle {
     Out,
     Recalled,
     /// It is backing off or at a gate, or the filter's verdict on it is being committed.
-    Resting,
+    BackingOff,
 }
 
 #[derive(Debug, Default)]
@@ -39,16 +39,16 @@ impl Head {
     }
 
     /// The offset from which nothing can go out, however many workers there are.
-    pub fn first_resting(&self) -> Offset {
-        self.obstacles[Obstacle::Resting as usize].first().copied().unwrap_or(Offset(u64::MAX))
+    pub fn first_backing_off(&self) -> Offset {
+        self.obstacles[Obstacle::BackingOff as usize].first().copied().unwrap_or(Offset(u64::MAX))
     }
 
     /// The offset below which messages may go to `member` now.
     pub fn bound(&self, member: MemberId) -> Offset {
-        let [out, recalled, resting] = &self.obstacles;
+        let [out, recalled, backing_off] = &self.obstacles;
         if !out.is_empty() || (!recalled.is_empty() && self.holder != Some(member)) {
             return Offset(0);
         }
-        recalled.first().into_iter().chain(resting.first()).copied().min().unwrap_or(Offset(u64::MAX))
+        recalled.first().into_iter().chain(backing_off.first()).copied().min().unwrap_or(Offset(u64::MAX))
     }
 }

@@ -9,7 +9,7 @@ use super::{
     scan::{Purpose, Scan, Scanned, Sighting},
     tenants::TenantId,
 };
-use crate::partition::{Miss, Progress, Standing};
+use crate::partition::{DeliveryState, Miss, Progress};
 
 impl Dispatcher {
     /// Whether the scan has seen the log up to `end`.
@@ -49,9 +49,9 @@ impl Dispatcher {
         let mut unprimed = None;
         for (offset, sighting) in (scanned.from.0..).map(Offset).zip(&scanned.messages) {
             let (name, hash) = &scanned.tenants[sighting.tenant];
-            match (progress.standing(offset), scanned.purpose, &sighting.unfit) {
-                (Standing::Settled, ..) | (_, Purpose::Refill(_), Some(Unfit::Missed(_))) => {}
-                (Standing::Due(_), Purpose::New, Some(Unfit::Missed(miss)))
+            match (progress.delivery_state(offset), scanned.purpose, &sighting.unfit) {
+                (DeliveryState::Settled, ..) | (_, Purpose::Refill(_), Some(Unfit::Missed(_))) => {}
+                (DeliveryState::Due(_), Purpose::New, Some(Unfit::Missed(miss)))
                     if !progress.was_tried(offset) =>
                 {
                     self.misses.push(offset, *miss);

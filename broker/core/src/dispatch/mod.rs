@@ -4,12 +4,12 @@
 //! messages. It never changes the partition itself: it proposes commands, and follows their effects
 //! through [`Schedule::observe`].
 
+mod apportion;
 mod backlog;
 mod budget;
 mod classes;
 mod clearance;
 mod deadlines;
-mod deal;
 mod dispatcher;
 mod gates;
 mod head;
@@ -32,9 +32,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use apportion::apportion;
 pub use budget::Budget;
 use classes::Roster;
-pub use deal::deal;
 pub use dispatcher::Dispatcher;
 pub use gates::{Clearance, Question};
 use millrace_api::{Offset, SubscriptionId, Time};
@@ -42,7 +42,7 @@ pub use pick::{Offer, Picks, Worker};
 pub use review::{Review, Reviewed};
 use rules::Unfit;
 pub use scan::{Scan, Scanned};
-pub use throttle::Claim;
+pub use throttle::TenantUsage;
 
 use crate::{
     history::Lineage,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use millrace_api::{MemberId, Offset, SubscriptionId, limits, proto::admin::Delivery};
 
 use super::{
-    Claim, Dispatcher, Now, backlog::Item, classes::Class, dispatcher::Whereabouts, head::Obstacle,
+    Dispatcher, Now, TenantUsage, backlog::Item, classes::Class, dispatcher::Whereabouts, head::Obstacle,
     tenants::TenantId,
 };
 use crate::partition::{Command, Progress, Revision};
@@ -40,7 +40,7 @@ pub struct Picks {
     revision: Revision,
     items: Vec<Item>,
     /// By tenant, where the subscription has limits.
-    pub claims: Vec<Claim>,
+    pub usages: Vec<TenantUsage>,
 }
 
 impl Picks {
@@ -102,7 +102,7 @@ impl Dispatcher {
             self.turns.pass(item.lane.0);
             items.push(item);
         }
-        Picks { revision: self.rules.revision, claims: self.claims(&items), items }
+        Picks { revision: self.rules.revision, usages: self.usages(&items), items }
     }
 
     /// Whether the picks must wait until what the filter has refused before them is settled. An edit of the
@@ -115,24 +115,24 @@ impl Dispatcher {
     }
 
     /// Puts back the picks that are over `inFlightPerTenant`, given what the other partitions hold of
-    /// each claim's tenant. `chance` is any number from 0 to 1.
+    /// each tenant in the picks. `chance` is any number from 0 to 1.
     pub fn cut(&mut self, picks: &mut Picks, elsewhere: &[u32], chance: f64, progress: &Progress, now: Now) {
         // What is no longer out has been removed, or belongs to an earlier schedule.
         let current = picks.revision == self.rules.revision;
         picks.items.retain(|item| {
             current && matches!(self.followed.get(&item.offset), Some((_, Whereabouts::Out(_))))
         });
-        let claim_of = |tenant| picks.claims.iter().position(|claim| claim.tenant == tenant);
-        let (mut kept, mut halted) = (vec![0; picks.claims.len()], false);
+        let usage_of = |tenant| picks.usages.iter().position(|usage| usage.tenant == tenant);
+        let (mut kept, mut halted) = (vec![0; picks.usages.len()], false);
         picks.items.retain(|item| {
             let tenant = self.backlog.tenants[item.tenant].hash;
             let Some((index, held)) =
-                claim_of(tenant).and_then(|index| Some((index, *elsewhere.get(index)?)))
+                usage_of(tenant).and_then(|index| Some((index, *elsewhere.get(index)?)))
             else {
                 return true;
             };
             let fits = !halted
-                && picks.claims[index].held + kept[index] < self.throttle.room(tenant, held, now.steady);
+                && picks.usages[index].held + kept[index] < self.throttle.room(tenant, held, now.steady);
             kept[index] += u32::from(fits);
             if !fits {
                 halted = self.head.is_some();
@@ -141,37 +141,37 @@ impl Dispatcher {
             }
             fits
         });
-        picks.claims.iter_mut().zip(kept).for_each(|(claim, kept)| claim.picked = kept);
+        picks.usages.iter_mut().zip(kept).for_each(|(usage, kept)| usage.picked = kept);
     }
 
-    /// Adds what this partition holds of each of another's claims.
-    pub fn answer(&mut self, claims: &[Claim], held: &mut [u32], now: Instant) {
+    /// Adds what this partition holds of each of another's picks.
+    pub fn answer(&mut self, usages: &[TenantUsage], held: &mut [u32], now: Instant) {
         // A new leader does not know whose its inherited leases are until the scan has reached them.
         let unknown = self.deadlines.count_from(self.scanned) as u32;
-        for (claim, held) in claims.iter().zip(held) {
-            let own = self.backlog.tenants.find(claim.tenant).map_or(0, |id| self.backlog.tenants[id].out);
-            self.throttle.hear(claim, own, now);
+        for (usage, held) in usages.iter().zip(held) {
+            let own = self.backlog.tenants.find(usage.tenant).map_or(0, |id| self.backlog.tenants[id].out);
+            self.throttle.hear(usage, own, now);
             *held += own + unknown;
         }
     }
 
     /// Counts what another partition has handed out against the rates.
-    pub fn spend(&mut self, claims: &[Claim], now: Instant) {
-        claims.iter().for_each(|claim| self.throttle.spend(claim.tenant, claim.picked, now));
+    pub fn spend(&mut self, usages: &[TenantUsage], now: Instant) {
+        usages.iter().for_each(|usage| self.throttle.spend(usage.tenant, usage.picked, now));
     }
 
-    fn claims(&mut self, items: &[Item]) -> Vec<Claim> {
+    fn usages(&mut self, items: &[Item]) -> Vec<TenantUsage> {
         if !self.throttle.limits_rate() && !self.throttle.limits_flight() {
             return Vec::new();
         }
         let mut tenants: Vec<_> = items.iter().map(|item| item.tenant).collect();
         tenants.sort_unstable();
-        let claim = |same: &[TenantId]| {
+        let usage = |same: &[TenantId]| {
             let (tenant, picked) = (&self.backlog.tenants[same[0]], same.len() as u32);
             let waiting = self.throttle.take_waiting(tenant.hash);
-            Claim { tenant: tenant.hash, picked, held: tenant.out - picked, waiting }
+            TenantUsage { tenant: tenant.hash, picked, held: tenant.out - picked, waiting }
         };
-        tenants.chunk_by(PartialEq::eq).map(claim).collect()
+        tenants.chunk_by(PartialEq::eq).map(usage).collect()
     }
 
     /// The offset below which messages may go to `member`.

@@ -43,14 +43,14 @@ pub enum Unfit {
 
 impl Rules {
     pub fn new(id: SubscriptionId, config: &Config, progress: &Progress) -> Self {
-        let terms = &config.subscriptions[&id].config;
+        let settings = &config.subscriptions[&id].config;
         let former = |former| Former::new(former, config.topic.unmatched_for());
         Self {
             subscription: id,
             revision: progress.revision(),
             topic: config.topic.clone(),
-            delivery: terms.delivery(),
-            filter: Filter::new(terms).map_err(|error| error.message),
+            delivery: settings.delivery(),
+            filter: Filter::new(settings).map_err(|error| error.message),
             formers: progress.former_filters().iter().filter_map(former).collect(),
             not_before: progress.not_before(),
         }

@@ -2,7 +2,7 @@
 //!
 //! No partition is given a share. Each keeps the whole subscription's rates, and is told what the
 //! others spend, so a limit is reached however the work is spread. What is in flight must never be
-//! over its limit, so a partition counts its picks first and then [asks](Claim) what the others hold:
+//! over its limit, so a partition counts its picks first and then [asks](TenantUsage) what the others hold:
 //! of two that do so at once, at least one sees the other.
 
 use std::{
@@ -24,12 +24,12 @@ const YIELD_FOR: Duration = Duration::from_millis(150);
 
 /// What a partition has picked of one tenant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct TenantUsage {
     pub tenant: TenantHash,
     pub picked: u32,
     /// What it had out before.
     pub held: u32,
-    /// Whether its last claim was cut.
+    /// Whether its last picks were cut.
     pub waiting: bool,
 }
 
@@ -47,7 +47,7 @@ pub struct Throttle {
 #[derive(Clone, Copy, Debug, Default)]
 struct Tab {
     paid_at: Option<Instant>,
-    /// What the other partitions had out when this one's claim was cut, and until when that is believed.
+    /// What the other partitions had out when this one's picks were cut, and until when that is believed.
     elsewhere: Option<(u32, Instant)>,
     yield_until: Option<Instant>,
 }
@@ -100,7 +100,7 @@ impl Throttle {
     }
 
     /// Takes back a pick that the other partitions left no room for. `pause` differs from one partition
-    /// to the next, so that two which cut each other's claims do not do so again.
+    /// to the next, so that two which cut each other's picks do not do so again.
     pub fn refuse(&mut self, tenant: TenantHash, elsewhere: u32, pause: f64, now: Instant) {
         let refund = |paid_at: Option<Instant>, interval: Option<Duration>| paid_at?.checked_sub(interval?);
         self.paid_at = refund(self.paid_at, self.interval);
@@ -109,16 +109,16 @@ impl Throttle {
         tab.elsewhere = Some((elsewhere, now + ASK_AGAIN_AFTER.mul_f64(0.5 + pause)));
     }
 
-    /// Whether the tenant's last claim was cut. Asking forgets it.
+    /// Whether the tenant's last picks were cut. Asking forgets it.
     pub fn take_waiting(&mut self, tenant: TenantHash) -> bool {
         self.tenants.get_mut(&tenant).and_then(|tab| tab.elsewhere.take()).is_some()
     }
 
     /// A partition that takes each place again as it frees it would starve the others.
-    pub fn hear(&mut self, claim: &Claim, own: u32, now: Instant) {
-        let yields = claim.waiting && claim.held < own;
-        if yields || self.tenants.contains_key(&claim.tenant) {
-            self.tab(claim.tenant, now).yield_until = yields.then(|| now + YIELD_FOR);
+    pub fn hear(&mut self, usage: &TenantUsage, own: u32, now: Instant) {
+        let yields = usage.waiting && usage.held < own;
+        if yields || self.tenants.contains_key(&usage.tenant) {
+            self.tab(usage.tenant, now).yield_until = yields.then(|| now + YIELD_FOR);
         }
     }
 

@@ -106,8 +106,8 @@ impl Search<'_> {
     fn find<'a>(&self, part: &'a IdedExpr) -> Option<Fault<'a>> {
         let cause = self.why_never_true(part)?;
         let is_conjunction = syntax::function(part) == operators::LOGICAL_AND;
-        let terms = if is_conjunction { syntax::children(part) } else { Vec::new() };
-        terms.into_iter().find_map(|term| self.find(term)).or(Some(Fault { part, cause }))
+        let settings = if is_conjunction { syntax::children(part) } else { Vec::new() };
+        settings.into_iter().find_map(|term| self.find(term)).or(Some(Fault { part, cause }))
     }
 
     fn why_never_true(&self, condition: &IdedExpr) -> Option<String> {

@@ -82,9 +82,9 @@ pub enum Command {
         numbers: Vec<u64>,
     },
     Redrive(Redrive),
-    /// Does some of what is due on the agenda.
-    Tend,
-    /// Only for the vault.
+    /// Does some of what is due in the cleanup queue.
+    CleanUp,
+    /// Only for the key store.
     Keys(millrace_api::TopicId, super::KeyChange),
     #[serde(with = "format2::variant")]
     Pass(Pass),
@@ -96,9 +96,9 @@ pub enum Command {
     /// Corrects the stamps that lie in the future.
     #[serde(with = "format2::variant")]
     Rewind(()),
-    /// As `Tend`, but leaves what is not sure to be old enough.
+    /// As `CleanUp`, but leaves what is not sure to be old enough.
     #[serde(with = "format2::variant")]
-    TendUntil(Cutoffs),
+    CleanUpUntil(Cutoffs),
 }
 
 /// Settles messages that a subscription does not get.
@@ -116,8 +116,8 @@ impl Command {
             | Self::Append(_)
             | Self::Remove { .. }
             | Self::Redrive(_)
-            | Self::Tend
-            | Self::TendUntil(_)
+            | Self::CleanUp
+            | Self::CleanUpUntil(_)
             | Self::Keys(..)
             | Self::Kept(_)
             | Self::Sweep(())
@@ -149,7 +149,7 @@ pub struct Config {
     #[serde(with = "protobuf")]
     pub routes: Routes,
     pub retained: bool,
-    pub subscriptions: BTreeMap<SubscriptionId, Terms>,
+    pub subscriptions: BTreeMap<SubscriptionId, SubscriptionSettings>,
     /// The cluster's. What commands do differently in a later format, they do from this step on.
     #[serde(with = "format2::field")]
     pub format: Format,
@@ -176,13 +176,13 @@ impl Config {
             && self
                 .subscriptions
                 .get(&subscription)
-                .is_some_and(|terms| !terms.retained && !terms.config.paused && !terms.seeking)
+                .is_some_and(|settings| !settings.retained && !settings.config.paused && !settings.seeking)
     }
 }
 
 /// A subscription, as a partition sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct SubscriptionSettings {
     #[serde(with = "protobuf")]
     pub config: SubscriptionConfig,
     /// It is deleted, or has lost its grant. It keeps its position.

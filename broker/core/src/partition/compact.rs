@@ -6,14 +6,14 @@
 use millrace_api::{Batch, BatchBuilder, Offset, Row};
 
 use super::{
-    Cause, Chunk, Partition, Standing, Work,
-    agenda::{Chore, Item},
+    Cause, Chunk, DeliveryState, Partition, Work,
+    cleanup::{CleanupKind, Item},
     keys,
 };
 use crate::tables::StorageError;
 
 impl Partition {
-    /// What cannot go yet is put back on the agenda: a message that is out, and a deletion that a
+    /// What cannot go yet is put back in the cleanup queue: a message that is out, and a deletion that a
     /// subscription has not heard of.
     pub(super) fn compact(
         &mut self,
@@ -22,23 +22,23 @@ impl Partition {
         work: &mut Work<'_>,
     ) -> Result<(), StorageError> {
         let mut removed = Vec::new();
-        for (chore, items) in [(Chore::Superseded, superseded), (Chore::Deletions, deletions)] {
+        for (kind, items) in [(CleanupKind::Superseded, superseded), (CleanupKind::Deletions, deletions)] {
             let mut later = Vec::new();
             for item in items {
                 let Item::Message(offset) = *item else { continue };
-                let holds_it = |standing| match standing {
-                    Standing::Settled => false,
-                    Standing::Due(_) => chore == Chore::Deletions,
-                    Standing::Leased { .. } => true,
+                let holds_it = |state| match state {
+                    DeliveryState::Settled => false,
+                    DeliveryState::Due(_) => kind == CleanupKind::Deletions,
+                    DeliveryState::Leased { .. } => true,
                 };
-                if self.subscriptions.values().any(|progress| holds_it(progress.standing(offset))) {
+                if self.subscriptions.values().any(|progress| holds_it(progress.delivery_state(offset))) {
                     later.push(*item);
                 } else if !self.gone.contains(offset) {
                     self.gone.insert(offset..offset.plus(1));
                     removed.push(offset);
                 }
             }
-            self.agenda.add(chore, &later, work.time, &mut work.changes);
+            self.cleanup.add(kind, &later, work.time, &mut work.changes);
         }
         removed.sort_unstable();
 

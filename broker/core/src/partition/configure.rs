@@ -35,13 +35,13 @@ impl Partition {
         if had_none {
             self.unkeep_from(Offset(0));
         }
-        for (&id, terms) in &config.subscriptions {
+        for (&id, settings) in &config.subscriptions {
             let earlier = self.config.as_ref().and_then(|earlier| earlier.subscriptions.get(&id));
-            let edited = earlier.filter(|earlier| !earlier.config.has_filter_of(&terms.config));
-            let sought = terms
+            let edited = earlier.filter(|earlier| !earlier.config.has_filter_of(&settings.config));
+            let sought = settings
                 .position
                 .as_ref()
-                .filter(|_| earlier.is_none_or(|earlier| earlier.generation != terms.generation));
+                .filter(|_| earlier.is_none_or(|earlier| earlier.generation != settings.generation));
             if earlier.is_some() && edited.is_none() && sought.is_none() {
                 continue;
             }

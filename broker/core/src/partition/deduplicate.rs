@@ -3,7 +3,7 @@
 use millrace_api::{Digest, Offset, PartitionId, Time, proto::admin::TopicConfig};
 use serde::{Deserialize, Serialize};
 
-use super::{Log, Work, agenda::Item, keys};
+use super::{Log, Work, cleanup::Item, keys};
 use crate::tables::StorageError;
 
 /// Where and when a message was first stored.

@@ -4,7 +4,7 @@ use millrace_api::{Offset, SubscriptionId};
 use millrace_specimens::{assert_frozen, lines};
 
 use super::{
-    Agenda, Chunk, Config, DataKey, Head, Markers, Note, Original, agenda,
+    Chunk, CleanupQueue, Config, DataKey, Head, Markers, Note, Original, cleanup,
     dead_letters::DeadLetter,
     producers::LastBatch,
     progress::{Tally, Tries},
@@ -24,8 +24,8 @@ fn rows_are_stored_as_in_format_1() {
         lines::<Vec<(Offset, Tries)>, _>("tries", encode),
         lines::<DeadLetter, _>("dead-letter", encode),
         lines::<(Offset, SubscriptionId), _>("copies", encode),
-        lines::<Agenda, _>("agenda", encode),
-        lines::<agenda::Row, _>("chore", encode),
+        lines::<CleanupQueue, _>("cleanup-queue", encode),
+        lines::<cleanup::Row, _>("cleanup-row", encode),
         lines::<Original, _>("identity", encode),
         lines::<DataKey, _>("data-key", encode),
     ];

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Append, Config, Original, Partition, Work,
-    agenda::{Chore, Item},
+    cleanup::{CleanupKind, Item},
     keys,
 };
 use crate::tables::{Key, StorageError};
@@ -50,7 +50,7 @@ struct Intake<'a, 'w> {
     originals: HashMap<Digest, Original>,
     /// By the key of its row: a key's last version, or its newest offset.
     latest: HashMap<Key, u64>,
-    chores: [Vec<Item>; 3],
+    cleanups: [Vec<Item>; 3],
 }
 
 impl Partition {
@@ -61,8 +61,8 @@ impl Partition {
         work: &mut Work<'_>,
     ) -> Result<Vec<Note>, StorageError> {
         let rows: Vec<_> = Batch::rows(&append.batch.attributes).collect();
-        let (kept, originals, latest, chores) = Default::default();
-        let mut intake = Intake { config, work, next: self.head.end, kept, originals, latest, chores };
+        let (kept, originals, latest, cleanups) = Default::default();
+        let mut intake = Intake { config, work, next: self.head.end, kept, originals, latest, cleanups };
         let (mut notes, mut expectations) =
             (Vec::with_capacity(rows.len()), append.conditions.expectations.iter().peekable());
         while notes.len() < rows.len() {
@@ -91,13 +91,15 @@ impl Partition {
             }
         }
 
-        let Intake { kept, latest, chores, .. } = intake;
+        let Intake { kept, latest, cleanups, .. } = intake;
         let mut latest = Vec::from_iter(latest);
         latest.sort_unstable();
         latest.into_iter().for_each(|(key, number)| work.changes.save(key, &number));
-        for (chore, items) in [Chore::Superseded, Chore::Deletions, Chore::Identities].into_iter().zip(chores)
+        for (kind, items) in [CleanupKind::Superseded, CleanupKind::Deletions, CleanupKind::Identities]
+            .into_iter()
+            .zip(cleanups)
         {
-            self.agenda.add(chore, &items, work.time, &mut work.changes);
+            self.cleanup.add(kind, &items, work.time, &mut work.changes);
         }
         self.store(&kept.build(), work);
         Ok(notes)
@@ -155,16 +157,17 @@ impl Intake<'_, '_> {
                 None => self.work.log.0.load(&key)?,
                 earlier => earlier,
             };
-            self.chores[Chore::Superseded as usize]
+            self.cleanups[CleanupKind::Superseded as usize]
                 .extend(earlier.map(|earlier| Item::Message(Offset(earlier))));
-            self.chores[Chore::Deletions as usize].extend(data.is_empty().then_some(Item::Message(offset)));
+            self.cleanups[CleanupKind::Deletions as usize]
+                .extend(data.is_empty().then_some(Item::Message(offset)));
         }
         if let Some(identity) = identity {
             let original =
                 Original { partition: self.config.partition, offset, version, time: self.work.time };
             self.originals.insert(identity, original);
             self.work.changes.save(keys::identity(identity), &original);
-            self.chores[Chore::Identities as usize].push(Item::Identity(identity));
+            self.cleanups[CleanupKind::Identities as usize].push(Item::Identity(identity));
         }
         Ok(version)
     }

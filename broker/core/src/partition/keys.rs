@@ -2,7 +2,7 @@
 
 use millrace_api::{Digest, Offset, Owner, PartitionId, ProducerId, SubscriptionId, TopicId};
 
-use super::agenda::Chore;
+use super::cleanup::CleanupKind;
 use crate::tables::Key;
 
 pub fn config() -> Key {
@@ -80,12 +80,12 @@ pub fn notes(id: ProducerId) -> Key {
     Key::new(b'n').bytes(&id.0)
 }
 
-pub fn agenda() -> Key {
+pub fn cleanup_queue() -> Key {
     Key::new(b'a')
 }
 
-pub fn chore(chore: Chore, number: u64) -> Key {
-    Key::new(b'b').bytes(&[chore as u8]).number(number)
+pub fn cleanup_row(kind: CleanupKind, number: u64) -> Key {
+    Key::new(b'b').bytes(&[kind as u8]).number(number)
 }
 
 /// For deduplication.
@@ -108,7 +108,7 @@ pub fn newest(owner: Owner<'_>) -> Key {
     of_owner(b'w', owner)
 }
 
-/// The vault's.
+/// The key store's.
 pub fn data_keys() -> Key {
     Key::new(b'k')
 }

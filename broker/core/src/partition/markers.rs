@@ -12,7 +12,7 @@ pub struct Markers(Vec<(Epoch, Offset)>);
 
 /// What is left in a partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vestige {
+pub struct PartitionSummary {
     /// The epoch of its oldest message, or else of its next.
     pub oldest: Epoch,
     /// It has neither messages nor dead letters.
@@ -47,9 +47,9 @@ impl Partition {
         &self.markers
     }
 
-    pub fn vestige(&self) -> Vestige {
+    pub fn summary(&self) -> PartitionSummary {
         let progress = || self.subscriptions.iter();
-        Vestige {
+        PartitionSummary {
             oldest: self.markers.epoch_at(self.first_held()),
             empty: self.first_held() == self.head.end
                 && progress().all(|(_, progress)| progress.dead_letters() == 0),

@@ -3,8 +3,8 @@
 //! Every replica applies the same commands and must reach the same rows, so nothing here may depend
 //! on anything but the command, the time that it carries, and what is stored.
 
-mod agenda;
 mod append;
+mod cleanup;
 mod command;
 mod compact;
 mod configure;
@@ -16,6 +16,7 @@ mod forget;
 mod frozen;
 mod index;
 mod kept;
+mod key_store;
 mod keys;
 mod log;
 mod markers;
@@ -28,34 +29,33 @@ mod redrive;
 mod removed;
 mod rewind;
 mod settle;
-mod vault;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-pub use agenda::{Agenda, Cutoffs, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
+pub use cleanup::{CleanupQueue, Cutoffs, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
 pub use command::{
     Append, Command, Config, Generation, Grant, Lease, Outcome, Pass, Redrive, Refusal, Revision, Step,
-    Terms, Verdict,
+    SubscriptionSettings, Verdict,
 };
 pub use deduplicate::Original;
 use forget::Extents;
 pub use index::{Conditions, Expectation, Note};
 use kept::Kept;
 pub use kept::{KeptAge, KeptChange};
+pub use key_store::{DataKey, KeyChange, KeyStore};
 pub use log::{Chunk, Log};
-pub use markers::{Markers, Vestige};
+pub use markers::{Markers, PartitionSummary};
 use millrace_api::{Format, Offset, ProducerId, SubscriptionId, Time};
 pub use open_chunk::{KEPT_BYTES, OpenChunk, detach, gather};
 pub use passed::{FormerFilter, Miss};
 pub use position::Position;
 use producers::Producers;
-pub use progress::{Progress, Standing};
+pub use progress::{DeliveryState, Progress};
 use redrive::Copies;
 use removed::Cause;
 pub use removed::Causes;
 pub use rewind::Ceilings;
 use serde::{Deserialize, Serialize};
-pub use vault::{DataKey, KeyChange, Vault};
 
 use crate::{
     codec::format2,
@@ -72,7 +72,7 @@ pub struct Partition {
     gone: OffsetSet,
     extents: Extents,
     markers: Markers,
-    agenda: Agenda,
+    cleanup: CleanupQueue,
     copies: Copies,
     kept: Kept,
     producers: Producers,
@@ -101,7 +101,7 @@ pub struct Applied {
     pub outcome: Outcome,
     /// For storage.
     pub changes: Changes,
-    /// For the leader's schedule: the messages whose [`Standing`] it must look at again.
+    /// For the leader's schedule: the messages whose [`DeliveryState`] it must look at again.
     pub touched: Option<(SubscriptionId, Vec<Offset>)>,
 }
 
@@ -127,7 +127,7 @@ impl Partition {
             gone: OffsetSet::load(keys::gone(), tables)?,
             extents: Extents::default(),
             markers: tables.load(&keys::markers())?.unwrap_or_default(),
-            agenda: tables.load(&keys::agenda())?.unwrap_or_default(),
+            cleanup: tables.load(&keys::cleanup_queue())?.unwrap_or_default(),
             copies: Copies::load(tables)?,
             kept: Kept::load(tables)?,
             producers: Producers::load(tables)?,
@@ -140,7 +140,7 @@ impl Partition {
         command: Command,
         tables: &dyn Tables,
     ) -> Result<Applied, StorageError> {
-        let (head, agenda) = (self.head, self.agenda);
+        let (head, cleanup) = (self.head, self.cleanup);
         let subscription = command.subscription();
         let judge = subscription.filter(|_| matches!(command, Command::Pass(_)));
         let mut work = Work {
@@ -155,9 +155,9 @@ impl Partition {
         let outcome = match command {
             Command::Configure(config) => self.configure(*config, &mut work)?,
             Command::Append(append) => self.append(&append, &mut work)?,
-            Command::Tend => self.tend(Cutoffs::NONE, &mut work)?,
-            Command::TendUntil(cutoffs) => self.tend(cutoffs, &mut work)?,
-            Command::Keys(topic, change) => vault::change(topic, change, &mut work)?,
+            Command::CleanUp => self.clean_up(Cutoffs::NONE, &mut work)?,
+            Command::CleanUpUntil(cutoffs) => self.clean_up(cutoffs, &mut work)?,
+            Command::Keys(topic, change) => key_store::change(topic, change, &mut work)?,
             Command::Lease { subscription, revision, offsets } => {
                 self.lease(subscription, revision, offsets, &mut work)
             }
@@ -191,8 +191,8 @@ impl Partition {
         if self.head != head {
             changes.save(keys::head(), &self.head);
         }
-        if self.agenda != agenda {
-            changes.save(keys::agenda(), &self.agenda);
+        if self.cleanup != cleanup {
+            changes.save(keys::cleanup_queue(), &self.cleanup);
         }
         self.gone.save(keys::gone, &mut changes);
         self.kept.save(&mut changes);

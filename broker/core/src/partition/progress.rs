@@ -43,7 +43,7 @@ pub struct Progress {
 
 /// Where a message stands with a subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum DeliveryState {
     Settled,
     Leased {
         handout: u32,
@@ -85,17 +85,17 @@ pub(super) struct Tally {
 }
 
 impl Progress {
-    pub fn standing(&self, offset: Offset) -> Standing {
+    pub fn delivery_state(&self, offset: Offset) -> DeliveryState {
         match self.tries.get(&offset) {
             Some(tries) if tries.leased => {
-                Standing::Leased { handout: tries.handouts, recalled: tries.recalled }
+                DeliveryState::Leased { handout: tries.handouts, recalled: tries.recalled }
             }
-            Some(tries) => Standing::Due(tries.due),
+            Some(tries) => DeliveryState::Due(tries.due),
             None if self.first_leases.contains(offset) => {
-                Standing::Leased { handout: self.first_handout(), recalled: false }
+                DeliveryState::Leased { handout: self.first_handout(), recalled: false }
             }
-            None if self.settled.contains(offset) => Standing::Settled,
-            None => Standing::Due(Time(0)),
+            None if self.settled.contains(offset) => DeliveryState::Settled,
+            None => DeliveryState::Due(Time(0)),
         }
     }
 
@@ -257,7 +257,7 @@ impl Progress {
     /// Settles all of `range` that is not out, and counts it as removed.
     pub(super) fn remove(&mut self, mut range: Range<Offset>, cause: Cause, format: Format) {
         let before = self.settled.len();
-        let is_out = |offset: &Offset| matches!(self.standing(*offset), Standing::Leased { .. });
+        let is_out = |offset: &Offset| matches!(self.delivery_state(*offset), DeliveryState::Leased { .. });
         for offset in self.tried_within(range.clone()).filter(is_out).collect::<BTreeSet<_>>() {
             self.settle(range.start..offset);
             range.start = offset.plus(1);

@@ -6,7 +6,7 @@ use millrace_api::{Offset, SubscriptionId, proto::admin::SubscriptionConfig};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    Cause, Lease, Outcome, Partition, Progress, Refusal, Revision, Standing, Verdict, Work, dead_letters,
+    Cause, DeliveryState, Lease, Outcome, Partition, Progress, Refusal, Revision, Verdict, Work, dead_letters,
 };
 use crate::tables::StorageError;
 
@@ -24,7 +24,7 @@ impl Partition {
             self.subscriber(id).filter(|s| s.progress.revision() == revision)
         {
             for &offset in &offsets {
-                if delivers && matches!(progress.standing(offset), Standing::Due(_)) {
+                if delivers && matches!(progress.delivery_state(offset), DeliveryState::Due(_)) {
                     grants.push(progress.lease(offset));
                 }
             }
@@ -94,7 +94,7 @@ impl Partition {
         work: &mut Work<'_>,
     ) -> Result<Outcome, StorageError> {
         if let Some(mut subscriber) = self.subscriber(id).filter(|s| s.progress.revision() == revision)
-            && matches!(subscriber.progress.standing(offset), Standing::Due(_))
+            && matches!(subscriber.progress.delivery_state(offset), DeliveryState::Due(_))
         {
             subscriber.fail(offset, reason, Retry::No, work)?;
         }
@@ -114,9 +114,9 @@ impl Partition {
         for &offset in offsets {
             if subscriber.progress.failure(offset).is_some() && dead_letters::has_room(subscriber.progress) {
                 count += 1;
-                match subscriber.progress.standing(offset) {
+                match subscriber.progress.delivery_state(offset) {
                     // Its key must not go on while a worker has it.
-                    Standing::Leased { .. } => subscriber.progress.tries_mut(offset).given_up = true,
+                    DeliveryState::Leased { .. } => subscriber.progress.tries_mut(offset).given_up = true,
                     _ => subscriber.dead_letter(offset, work)?,
                 }
             }
@@ -127,15 +127,15 @@ impl Partition {
     /// Whether ending the message's lease with `verdict` may copy it to the dead letters.
     pub fn may_dead_letter(&self, id: SubscriptionId, offset: Offset, verdict: &Verdict) -> bool {
         let config = self.config.as_ref().and_then(|config| config.subscriptions.get(&id));
-        let Some((terms, progress)) = config.zip(self.progress(id)) else { return false };
+        let Some((settings, progress)) = config.zip(self.progress(id)) else { return false };
         let exhausted = match verdict {
             Verdict::Ack | Verdict::Remove => return false,
             Verdict::Reject { .. } => true,
-            Verdict::Nack { .. } => progress.next_grant(offset).attempt >= terms.config.max_attempts,
+            Verdict::Nack { .. } => progress.next_grant(offset).attempt >= settings.config.max_attempts,
             Verdict::Release { .. } => false,
         };
         !progress.is_settled(offset)
-            && ((exhausted && !terms.config.keep_retrying) || progress.is_given_up(offset))
+            && ((exhausted && !settings.config.keep_retrying) || progress.is_given_up(offset))
     }
 
     fn subscriber(&mut self, id: SubscriptionId) -> Option<Subscriber<'_>> {
@@ -165,21 +165,22 @@ impl Subscriber<'_> {
         verdict: &Verdict,
         work: &mut Work<'_>,
     ) -> Result<(), StorageError> {
-        match (self.progress.standing(offset), verdict) {
-            (Standing::Settled, _) | (Standing::Due(_), Verdict::Nack { .. } | Verdict::Release { .. }) => {}
+        match (self.progress.delivery_state(offset), verdict) {
+            (DeliveryState::Settled, _)
+            | (DeliveryState::Due(_), Verdict::Nack { .. } | Verdict::Release { .. }) => {}
             (_, Verdict::Remove) => {
                 self.progress.count_removed(Cause::Erasure, 1, work.format);
                 self.mark_settled(offset, work);
             }
             (_, Verdict::Ack) => self.mark_settled(offset, work),
-            (Standing::Due(_), Verdict::Reject { reason }) => {
+            (DeliveryState::Due(_), Verdict::Reject { reason }) => {
                 if self.may_dead_letter() {
                     self.progress.set_reason(offset, reason);
                     self.dead_letter(offset, work)?;
                 }
             }
             (_, Verdict::Reject { reason }) => self.fail(offset, reason, Retry::No, work)?,
-            (Standing::Leased { recalled: true, .. }, Verdict::Nack { .. }) => {
+            (DeliveryState::Leased { recalled: true, .. }, Verdict::Nack { .. }) => {
                 self.give_back(offset, Duration::ZERO, work)?
             }
             (_, Verdict::Nack { delay, reason }) => self.fail(offset, reason, Retry::After(*delay), work)?,

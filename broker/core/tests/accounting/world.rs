@@ -15,8 +15,8 @@ use millrace_api::{
 use millrace_core::{
     dispatch::{Budget, Now, Reviewed, Schedule, Worker},
     partition::{
-        Append, Command, Config, KeptChange, Lease, Log, Outcome, Partition, Position, Redrive, Terms,
-        Verdict,
+        Append, Command, Config, KeptChange, Lease, Log, Outcome, Partition, Position, Redrive,
+        SubscriptionSettings, Verdict,
     },
     tables::{MemoryTables, Table},
 };
@@ -223,9 +223,12 @@ impl World {
             ack_deadline_ms: 1000,
             ..Default::default()
         };
-        let terms =
-            self.config.subscriptions.entry(id).or_insert(Terms { config: new, ..Default::default() });
-        terms.config.filter_types = filter_types;
+        let settings = self
+            .config
+            .subscriptions
+            .entry(id)
+            .or_insert(SubscriptionSettings { config: new, ..Default::default() });
+        settings.config.filter_types = filter_types;
         self.configure();
         // Whatever is unsettled and matches is in the backlog from now on.
         let progress = self.partition.progress(id).expect("it is configured");
@@ -240,11 +243,11 @@ impl World {
 
     /// Only forward, and once no lease is out.
     fn seek(&mut self, id: SubscriptionId, to: Offset) {
-        let Some(terms) = self.config.subscriptions.get_mut(&id) else { return };
+        let Some(settings) = self.config.subscriptions.get_mut(&id) else { return };
         if self.out.iter().all(|(holder, ..)| *holder != id) {
             let to = if self.setup.queue { to } else { self.partition.end() };
-            (terms.position, terms.generation.0) =
-                (Some(Position::One(PartitionId(0), to)), terms.generation.0 + 1);
+            (settings.position, settings.generation.0) =
+                (Some(Position::One(PartitionId(0), to)), settings.generation.0 + 1);
             self.configure();
         }
     }

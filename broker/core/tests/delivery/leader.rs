@@ -27,7 +27,7 @@ pub const MAX_ATTEMPTS: u32 = 3;
 const SUBSCRIPTION: SubscriptionId = SubscriptionId(1);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct SubscriptionSettings {
     pub delivery: Delivery,
     pub queue: bool,
     pub keep_retrying: bool,
@@ -67,7 +67,7 @@ pub enum Action {
 }
 
 pub struct Leader {
-    terms: Terms,
+    settings: SubscriptionSettings,
     tables: MemoryTables,
     partition: Partition,
     budget: Budget,
@@ -80,10 +80,10 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(terms: Terms) -> Self {
-        let (budget, now) = (Budget::new(terms.memory), Now { wall: Time(1), steady: Instant::now() });
+    pub fn new(settings: SubscriptionSettings) -> Self {
+        let (budget, now) = (Budget::new(settings.memory), Now { wall: Time(1), steady: Instant::now() });
         let mut leader = Self {
-            terms,
+            settings,
             tables: MemoryTables::default(),
             partition: Partition::default(),
             schedule: Schedule::new(&Partition::default(), budget.clone(), now),
@@ -92,9 +92,9 @@ impl Leader {
             now,
             leases: Vec::new(),
             batches: 0,
-            model: Model::new(terms),
+            model: Model::new(settings),
         };
-        leader.apply(Command::Configure(config(terms).into()));
+        leader.apply(Command::Configure(config(settings).into()));
         leader
     }
 
@@ -163,7 +163,7 @@ impl Leader {
         }
         assert_eq!(self.model.count(|entry| entry.is_open()), 0, "{:#?}", self.model.entries);
         assert_eq!(self.budget.used(), 0, "a line has kept its memory");
-        if self.terms.queue {
+        if self.settings.queue {
             assert_eq!((self.partition.messages(), self.partition.bytes()), (0, 0));
             assert_eq!(self.tables.rows(Table::Data), self.model.dead_letters.len());
         }
@@ -193,9 +193,9 @@ impl Leader {
         let deliverable = self.model.deliverable(self.now.wall).count();
         if self.partition.config().is_some_and(|config| !config.delivers_to(SUBSCRIPTION)) {
             assert_eq!(ready, 0);
-        } else if !self.terms.delivery.follows_log() && self.terms.memory >= 1 << 30 {
+        } else if !self.settings.delivery.follows_log() && self.settings.memory >= 1 << 30 {
             assert_eq!(ready, deliverable);
-        } else if !self.terms.delivery.follows_log() || out == 0 {
+        } else if !self.settings.delivery.follows_log() || out == 0 {
             assert_eq!(ready > 0, deliverable > 0);
         }
     }
@@ -206,21 +206,21 @@ impl Leader {
 
     /// As the catalog does it: a pause, a wait for the leases to end, and a new generation.
     fn seek(&mut self, to: Offset) {
-        self.reconfigure(|terms| terms.seeking = true);
+        self.reconfigure(|settings| settings.seeking = true);
         while self.commit() {}
         self.act(Action::Wait(5000));
         self.quiesce();
         self.act(Action::Wait(5000));
         self.quiesce();
         assert_eq!(self.partition.progress(SUBSCRIPTION).expect("it is configured").leases(), 0);
-        self.reconfigure(|terms| {
-            (terms.seeking, terms.position) = (false, Some(Position::One(PartitionId(0), to)));
-            terms.generation.0 += 1;
+        self.reconfigure(|settings| {
+            (settings.seeking, settings.position) = (false, Some(Position::One(PartitionId(0), to)));
+            settings.generation.0 += 1;
         });
         self.model.seek(to.0 as usize);
     }
 
-    fn reconfigure(&mut self, change: impl FnOnce(&mut partition::Terms)) {
+    fn reconfigure(&mut self, change: impl FnOnce(&mut partition::SubscriptionSettings)) {
         let mut config = Config::clone(self.partition.config().expect("it is configured"));
         config.step.0 += 1;
         change(config.subscriptions.get_mut(&SUBSCRIPTION).expect("it is configured"));
@@ -317,21 +317,21 @@ fn settle(lease: Lease, verdict: u8) -> Command {
     Command::Settle { subscription: SUBSCRIPTION, verdict, leases: vec![lease] }
 }
 
-fn config(terms: Terms) -> Config {
+fn config(settings: SubscriptionSettings) -> Config {
     let topic = TopicConfig {
-        r#type: if terms.queue { TopicType::Queue } else { TopicType::Stream }.into(),
+        r#type: if settings.queue { TopicType::Queue } else { TopicType::Stream }.into(),
         key_attribute: "partitionkey".into(),
         tenant_attribute: "tenant".into(),
         ..Default::default()
     };
     let config = SubscriptionConfig {
-        delivery: terms.delivery.into(),
+        delivery: settings.delivery.into(),
         filter_types: vec!["wanted".into()],
         ack_deadline_ms: 2000,
         max_attempts: MAX_ATTEMPTS,
         // Jitter would hide from the model when a retry is due.
         backoff_ms: 0,
-        keep_retrying: terms.keep_retrying,
+        keep_retrying: settings.keep_retrying,
         ..Default::default()
     };
     Config {
@@ -339,7 +339,10 @@ fn config(terms: Terms) -> Config {
         topic,
         routes: Routes { epoch: 1, shared: vec![0], ..Default::default() },
 
-        subscriptions: BTreeMap::from([(SUBSCRIPTION, partition::Terms { config, ..Default::default() })]),
+        subscriptions: BTreeMap::from([(
+            SUBSCRIPTION,
+            partition::SubscriptionSettings { config, ..Default::default() },
+        )]),
         ..Default::default()
     }
 }

@@ -3,7 +3,7 @@
 mod leader;
 mod model;
 
-use leader::{Action, Leader, Terms};
+use leader::{Action, Leader, SubscriptionSettings};
 use millrace_api::proto::admin::Delivery;
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -29,12 +29,18 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn terms() -> impl Strategy<Value = Terms> {
+fn settings() -> impl Strategy<Value = SubscriptionSettings> {
     let deliveries = vec![Delivery::Keyed, Delivery::Competing, Delivery::Partitioned, Delivery::Exclusive];
     // With no memory at all, every line spills after a few messages, and the third tenant has no lane.
     let memory = proptest::sample::select(vec![0, 5000, 1 << 30]);
-    (proptest::sample::select(deliveries), any::<bool>(), any::<bool>(), memory)
-        .prop_map(|(delivery, queue, keep_retrying, memory)| Terms { delivery, queue, keep_retrying, memory })
+    (proptest::sample::select(deliveries), any::<bool>(), any::<bool>(), memory).prop_map(
+        |(delivery, queue, keep_retrying, memory)| SubscriptionSettings {
+            delivery,
+            queue,
+            keep_retrying,
+            memory,
+        },
+    )
 }
 
 proptest! {
@@ -42,10 +48,10 @@ proptest! {
 
     #[test]
     fn every_delivery_keeps_its_promises_and_then_drains(
-        terms in terms(),
+        settings in settings(),
         actions in proptest::collection::vec(action(), 1..120),
     ) {
-        let mut leader = Leader::new(terms);
+        let mut leader = Leader::new(settings);
         actions.into_iter().for_each(|action| leader.act(action));
         leader.drain();
     }

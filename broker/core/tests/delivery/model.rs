@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_api::{Offset, Time, proto::admin::Delivery};
 use millrace_core::partition::{Grant, Lease, Verdict};
 
-use crate::leader::{MAX_ATTEMPTS, Terms};
+use crate::leader::{MAX_ATTEMPTS, SubscriptionSettings};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sent {
@@ -34,7 +34,7 @@ pub struct Entry {
 }
 
 pub struct Model {
-    terms: Terms,
+    settings: SubscriptionSettings,
     pub entries: Vec<Entry>,
     pub dead_letters: Vec<Sent>,
     /// What retention has removed lies before this.
@@ -51,8 +51,8 @@ impl Entry {
 }
 
 impl Model {
-    pub fn new(terms: Terms) -> Self {
-        Self { terms, entries: Vec::new(), dead_letters: Vec::new(), floor: 0, stale: 0, removed: 0 }
+    pub fn new(settings: SubscriptionSettings) -> Self {
+        Self { settings, entries: Vec::new(), dead_letters: Vec::new(), floor: 0, stale: 0, removed: 0 }
     }
 
     pub fn publish(&mut self, sent: Sent, copy: bool) {
@@ -61,13 +61,13 @@ impl Model {
     }
 
     pub fn seek(&mut self, to: usize) {
-        if !self.terms.queue {
+        if !self.settings.queue {
             self.stale = self.entries.iter().map(|entry| entry.handouts).fold(self.stale, u32::max);
         }
         for (index, entry) in self.entries.iter_mut().enumerate() {
             if index < to.max(self.floor) {
                 entry.state = State::Settled;
-            } else if !self.terms.queue && entry.sent.matches && (entry.is_open() || !entry.copy) {
+            } else if !self.settings.queue && entry.sent.matches && (entry.is_open() || !entry.copy) {
                 *entry = Entry { state: State::Due(Time(0)), handouts: 0, failures: 0, ..*entry };
             }
         }
@@ -100,7 +100,7 @@ impl Model {
     fn has_its_turn(&self, index: usize) -> bool {
         let sent = self.entries[index].sent;
         let mut earlier = self.entries[..index].iter().filter(|earlier| earlier.is_open());
-        match self.terms.delivery {
+        match self.settings.delivery {
             Delivery::Competing => true,
             Delivery::Keyed => {
                 sent.key.is_none() || earlier.all(|e| (e.sent.tenant, e.sent.key) != (sent.tenant, sent.key))
@@ -130,12 +130,12 @@ impl Model {
     }
 
     pub fn settle(&mut self, lease: Lease, verdict: &Verdict, now: Time) {
-        let follows_log = self.terms.delivery.follows_log();
+        let follows_log = self.settings.delivery.follows_log();
         let entry = &mut self.entries[lease.offset.0 as usize];
         if entry.handouts != lease.handout || !entry.is_open() {
             return;
         }
-        let may_die = !self.terms.keep_retrying;
+        let may_die = !self.settings.keep_retrying;
         // `None` for a dead letter.
         let (state, recalls) = match (entry.state, verdict) {
             (_, Verdict::Ack | Verdict::Remove) => (Some(State::Settled), false),

@@ -40,7 +40,7 @@ impl World {
             return Some(Apply { resources: vec![Declared::Subscription(subscription_name, config)], away });
         };
         let (placement, step) = (dice.pick(&topic.partitions)?, topic.step);
-        let (partition, shape) = (placement.id, placement.shape);
+        let (partition, version) = (placement.id, placement.version);
         Some(match dice.below(24) {
             0 => Register(record(node, dice)),
             1 => Apply {
@@ -60,10 +60,10 @@ impl World {
             4 => catalog::Command::Move(vec![self::Move {
                 topic: topic.id,
                 partition,
-                shape,
+                version,
                 nodes: vec![node],
             }]),
-            5 => Moved { topic: topic.id, partition, shape },
+            5 => Moved { topic: topic.id, partition, version },
             6 => Drain { node, drain: dice.one_in(3) },
             7 => Forget(node),
             8 => {
@@ -101,8 +101,8 @@ impl World {
             12 => ForgetPool("default".into()),
             13 => TrustTokenKeys("{}".into()),
             14 | 15 => {
-                let vestige = |id| (id, self.replicas[&(topic.id, id)].partition.vestige());
-                topic.plan_tidy(topic.in_use().map(|placement| vestige(placement.id)).collect(), self.now)?
+                let summary = |id| (id, self.replicas[&(topic.id, id)].partition.summary());
+                topic.plan_tidy(topic.in_use().map(|placement| summary(placement.id)).collect(), self.now)?
             }
             _ if topic.is_changing() => Advance { topic: topic.id, step },
             _ if topic.confirmed < step => Confirm { topic: topic.id, step },
@@ -118,7 +118,7 @@ impl World {
         let (&place, replica) = if dice.one_in(4) { dice.pick(&self.replicas) } else { dice.pick(few) }?;
         let (config, end) = (replica.partition.config()?, replica.partition.end());
         let epoch = Epoch(config.routes.epoch);
-        if place.0 == catalog::VAULT {
+        if place.0 == catalog::KEY_STORE {
             let subject = Digest::of_subject("", &dice.below(3).to_string());
             let issue =
                 KeyChange::Issue(vec![(subject, DataKey { id: dice.below(99) as u32, secret: [7; 32] })]);
@@ -175,7 +175,7 @@ impl World {
                     batch: batch(dice),
                 })
             }
-            _ => Tend,
+            _ => CleanUp,
         };
         Some((place, command))
     }

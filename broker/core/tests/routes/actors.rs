@@ -123,15 +123,15 @@ impl World {
     /// A partition that a client still asks is not removed: the real one waits out the clients' patience.
     pub fn tidy(&mut self) {
         let topic = self.topic();
-        let vestige = |id| {
+        let summary = |id| {
             let partition = &self.replicas[&id].partition;
-            (partition.config()?.routes.epoch == topic.routes.epoch).then(|| (id, partition.vestige()))
+            (partition.config()?.routes.epoch == topic.routes.epoch).then(|| (id, partition.summary()))
         };
-        let vestiges = topic.in_use().map(|placement| vestige(placement.id)).collect::<Option<Vec<_>>>();
+        let summaries = topic.in_use().map(|placement| summary(placement.id)).collect::<Option<Vec<_>>>();
         if self.redrive.is_none() && self.producers.iter().all(|producer| producer.out.is_empty()) {
             let view = self.views.last().expect("there is a topic");
             self.producers.iter_mut().for_each(|producer| producer.outbox.handle_view(view.clone()));
-            vestiges
+            summaries
                 .and_then(|all| topic.plan_tidy(all, self.now.wall))
                 .into_iter()
                 .for_each(|tidy| self.command(tidy));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use millrace_api::{Attributes, Offset, PartitionId, SubscriptionId};
-use millrace_core::partition::Standing;
+use millrace_core::partition::DeliveryState;
 
 use crate::replica::Replica;
 
@@ -65,8 +65,8 @@ impl Ledger {
         replicas: &Replicas,
     ) -> Check {
         self.handed_out.insert((id, place));
-        let terms = |replica: &Replica| replica.partition.config()?.subscriptions.get(&id).cloned();
-        let own = terms(&replicas[&place.0]).expect("it has the subscription");
+        let settings = |replica: &Replica| replica.partition.config()?.subscriptions.get(&id).cloned();
+        let own = settings(&replicas[&place.0]).expect("it has the subscription");
         let index = self.entries.iter().position(|entry| entry.place == place).expect("it was stored");
         let entry = &self.entries[index];
         for (other_index, other) in
@@ -76,18 +76,23 @@ impl Ledger {
             let holds = |replica: &&Replica| replica.partition.held(offset..offset.plus(1)).next().is_some();
             let Some(replica) = replicas.get(&partition).filter(holds) else { continue };
             // What a partition has settled before it has heard of a seek, it may soon hand out again.
-            let current = terms(replica).is_some_and(|terms| terms.generation == own.generation);
-            let standing =
-                replica.partition.progress(id).filter(|_| current).map(|progress| progress.standing(offset));
+            let current = settings(replica).is_some_and(|settings| settings.generation == own.generation);
+            let state = replica
+                .partition
+                .progress(id)
+                .filter(|_| current)
+                .map(|progress| progress.delivery_state(offset));
             let in_same_batch = own.config.delivery().follows_log() && partition == place.0;
-            match standing {
+            match state {
                 _ if other_index == index => {}
-                Some(Standing::Leased { .. }) if in_same_batch => {}
-                Some(Standing::Settled) => {}
+                Some(DeliveryState::Leased { .. }) if in_same_batch => {}
+                Some(DeliveryState::Settled) => {}
                 _ if other_index < index => {
-                    return Err(format!("{entry:?} overtook {other:?}, which is {standing:?}"));
+                    return Err(format!("{entry:?} overtook {other:?}, which is {state:?}"));
                 }
-                Some(Standing::Leased { .. }) => return Err(format!("{entry:?} went out beside {other:?}")),
+                Some(DeliveryState::Leased { .. }) => {
+                    return Err(format!("{entry:?} went out beside {other:?}"));
+                }
                 _ => {}
             }
         }

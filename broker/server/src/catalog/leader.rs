@@ -11,16 +11,16 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_api::{ErrorKind, Result, TopicId};
 use millrace_core::catalog::{Catalog, ChangeProgress, Command, Topic};
 
-use super::{CatalogReplica, Office};
-use crate::{node::Node, peer::Request, raft::Term, store::GroupId};
+use super::{CatalogReplica, LeaderState};
+use crate::{node::Node, peer::Request, raft::Leadership, store::GroupId};
 
 const TOPICS_AT_ONCE: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 
 /// Runs for one term.
-pub async fn lead(node: &Node, term: Term) {
-    let _office = InOffice::take(&node.catalog, term);
+pub async fn lead(node: &Node, term: Leadership) {
+    let _guard = LeaderGuard::take(&node.catalog, term);
     tokio::join!(
         take_steps(node),
         node.catalog.look_after_nodes(),
@@ -95,8 +95,8 @@ async fn carry(node: &Node, catalog: &Catalog, topic: &Topic) -> Result<()> {
 }
 
 async fn expire(replica: &CatalogReplica, catalog: &Catalog) {
-    if let Some(office) = replica.office.lock().as_mut() {
-        office.members.retain(|&id, _| catalog.subscription_by_id(id).is_some());
+    if let Some(leader) = replica.leader.lock().as_mut() {
+        leader.members.retain(|&id, _| catalog.subscription_by_id(id).is_some());
     }
     let clock = replica.raft.clock();
     if catalog.is_expiry_due(clock.time(), |age| clock.cutoff(age))
@@ -107,17 +107,17 @@ async fn expire(replica: &CatalogReplica, catalog: &Catalog) {
 }
 
 /// Vacates the office when the term's future is dropped.
-struct InOffice<'a>(&'a CatalogReplica);
+struct LeaderGuard<'a>(&'a CatalogReplica);
 
-impl<'a> InOffice<'a> {
-    fn take(replica: &'a CatalogReplica, term: Term) -> Self {
-        *replica.office.lock() = Some(Office { term, since: Instant::now(), members: HashMap::new() });
+impl<'a> LeaderGuard<'a> {
+    fn take(replica: &'a CatalogReplica, term: Leadership) -> Self {
+        *replica.leader.lock() = Some(LeaderState { term, since: Instant::now(), members: HashMap::new() });
         Self(replica)
     }
 }
 
-impl Drop for InOffice<'_> {
+impl Drop for LeaderGuard<'_> {
     fn drop(&mut self) {
-        *self.0.office.lock() = None;
+        *self.0.leader.lock() = None;
     }
 }

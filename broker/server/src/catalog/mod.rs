@@ -1,8 +1,8 @@
 //! This node's replica of the catalog.
 
 mod leader;
+mod reconciler;
 mod seeks;
-mod steward;
 mod tidy;
 
 use std::{
@@ -23,7 +23,7 @@ use tokio::sync::watch;
 
 use crate::{
     peer::{Peers, Request, Response},
-    raft::{self, Host, Machine, Proposal, Raft, Reply, Term},
+    raft::{self, Host, Leadership, Machine, Proposal, Raft, Reply},
     store::GroupId,
 };
 
@@ -35,14 +35,14 @@ pub struct CatalogReplica {
     pub peers: Arc<Peers>,
     machine: Arc<CatalogMachine>,
     /// Set while this node leads the catalog.
-    office: Mutex<Option<Office>>,
+    leader: Mutex<Option<LeaderState>>,
     /// Held from choosing nodes until that is applied, so that the next choice counts those replicas.
     placing: tokio::sync::Mutex<()>,
 }
 
 /// What the catalog's leader keeps in memory only.
-struct Office {
-    term: Term,
+struct LeaderState {
+    term: Leadership,
     since: Instant,
     /// For the open partitions and for the sealed ones, so that no member is left with only the latter.
     members: HashMap<SubscriptionId, [Members; 2]>,
@@ -60,7 +60,7 @@ impl CatalogReplica {
         let (machine, peers) = (Arc::<CatalogMachine>::default(), host.peers.clone());
         // A node never erases its copy, so its own id serves as the replica's.
         let raft = Raft::start(host, GroupId::CATALOG, ReplicaId(peers.own.0), &[], machine.clone()).await?;
-        Ok(Arc::new(Self { raft, peers, machine, office: Mutex::new(None), placing: Default::default() }))
+        Ok(Arc::new(Self { raft, peers, machine, leader: Mutex::new(None), placing: Default::default() }))
     }
 
     pub fn current(&self) -> Arc<Catalog> {
@@ -125,10 +125,10 @@ impl CatalogReplica {
 
     async fn commit(&self, entry: Entry) -> Result<Vec<Change>> {
         let term = self
-            .office
+            .leader
             .lock()
             .as_ref()
-            .map(|office| office.term.clone())
+            .map(|leader| leader.term.clone())
             .ok_or_else(|| self.raft.not_leader())?;
         match self.raft.propose(&term, raft::Command::Catalog(entry)).await? {
             Reply::Catalog(changes) => changes,
@@ -142,9 +142,9 @@ impl CatalogReplica {
         subscription: SubscriptionId,
         work: impl FnOnce(&mut [Members; 2], Duration) -> Result<T>,
     ) -> Result<T> {
-        let mut office = self.office.lock();
-        let office = office.as_mut().ok_or_else(|| self.raft.not_leader())?;
-        work(office.members.entry(subscription).or_default(), office.since.elapsed())
+        let mut leader = self.leader.lock();
+        let leader = leader.as_mut().ok_or_else(|| self.raft.not_leader())?;
+        work(leader.members.entry(subscription).or_default(), leader.since.elapsed())
     }
 }
 

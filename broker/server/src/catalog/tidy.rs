@@ -33,14 +33,17 @@ pub async fn keep_tidy(node: &Node) {
 async fn tidy(node: &Node, topic: &Topic) -> Result<()> {
     let ask = async |partition| {
         let group = GroupId { topic: topic.id, partition };
-        match node.ask_leader(group, Request::Vestige { group, epoch: Epoch(topic.routes.epoch) }).await? {
-            Response::Vestige(vestige) => Ok((partition, vestige)),
+        match node
+            .ask_leader(group, Request::PartitionSummary { group, epoch: Epoch(topic.routes.epoch) })
+            .await?
+        {
+            Response::PartitionSummary(summary) => Ok((partition, summary)),
             _ => Err(Response::unexpected()),
         }
     };
-    let vestiges =
+    let summaries =
         try_join_all(topic.in_use().map(|placement| ask(placement.id)).collect::<Vec<_>>()).await?;
-    match topic.plan_tidy(vestiges, node.clock().time()) {
+    match topic.plan_tidy(summaries, node.clock().time()) {
         Some(command) => node.catalog.propose(command).await.map(drop),
         None => Ok(()),
     }

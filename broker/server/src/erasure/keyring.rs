@@ -1,6 +1,6 @@
 //! The keys that this node has in memory.
 //!
-//! They are used only while the vault's leader has said, within the last second, that no key has been
+//! They are used only while the key store's leader has said, within the last second, that no key has been
 //! dropped since they were fetched. A forget waits that second out, so once it has returned no node reads
 //! or writes with the old key.
 
@@ -13,7 +13,7 @@ use millrace_api::{Digest, Result, TopicId};
 use millrace_core::partition::DataKey;
 use parking_lot::Mutex;
 
-use super::vault::{Fetch, Fetched};
+use super::key_store::{Fetch, Fetched};
 use crate::{
     node::Node,
     peer::{Request, Response},
@@ -44,7 +44,7 @@ pub struct Keyring {
 #[derive(Default)]
 struct Cache {
     keys: HashMap<(TopicId, Digest), DataKey>,
-    /// The vault's count, and when that was last asked for.
+    /// The key store's count, and when that was last asked for.
     erasures: Option<(u64, Instant)>,
 }
 
@@ -90,7 +90,7 @@ impl Need {
     }
 }
 
-/// One for each need. Only the vault itself can say that a key is gone.
+/// One for each need. Only the key store itself can say that a key is gone.
 pub async fn keys(node: &Node, topic: TopicId, needs: &[Need]) -> Result<Vec<Option<DataKey>>> {
     let (mut keys, erasures) = {
         let cache = node.keyring.cache.lock();
@@ -133,7 +133,7 @@ pub async fn forget(node: &Node, topic: TopicId, subject: Digest) -> Result<bool
 
 /// Whatever became of the request, no message was stored by it.
 async fn ask(node: &Node, request: Request) -> Result<Response> {
-    let answer = node.ask_leader(GroupId::VAULT, request).await;
+    let answer = node.ask_leader(GroupId::KEY_STORE, request).await;
     answer.map_err(|error| {
         millrace_api::ErrorKind::Unavailable.because(format!("the keys of erasure: {error}"))
     })

@@ -2,13 +2,13 @@
 //! caller, so plain text is in no file. Forgetting a subject drops its key.
 //!
 //! ```text
-//!  seal, open ─▶ keyring (a cache on every node) ─▶ vault (the leader of the keys' partition)
+//!  seal, open ─▶ keyring (a cache on every node) ─▶ key store (the leader of the keys' partition)
 //!                                                   scrub (every replica of it: out of the files)
 //! ```
 
+pub mod key_store;
 mod keyring;
 pub mod scrub;
-pub mod vault;
 
 use aws_lc_rs::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},

@@ -1,11 +1,11 @@
 //! Taking dropped keys out of this node's files.
 //!
-//! A key is in the vault's rows, and in the entry of its Raft log that issued it. So the rows are flushed,
-//! the log is purged as far as that, and then the vault's store is written anew without what was deleted.
+//! A key is in the key store's rows, and in the entry of its Raft log that issued it. So the rows are flushed,
+//! the log is purged as far as that, and then the key store's store is written anew without what was deleted.
 
 use std::{sync::Arc, time::Duration};
 
-use millrace_core::{partition::Vault, tables::StorageError};
+use millrace_core::{partition::KeyStore, tables::StorageError};
 use tokio::time::sleep;
 
 use crate::{
@@ -23,13 +23,13 @@ pub async fn keep_scrubbed(node: Arc<Node>) -> Result<(), StorageError> {
     loop {
         sleep(LOOK_EVERY).await;
         node.keyring.drop_if_idle(CACHE_IDLE_FOR);
-        let Some(store) = node.vault.get() else { continue };
+        let Some(store) = node.key_store.get() else { continue };
         if let Some(fault) = store.fault() {
             return Err(fault);
         }
         // Taking a replica away drops keys too.
-        let replica = node.partition(GroupId::VAULT).ok();
-        let erasures = replica.as_ref().map(|replica| Vault(&replica.tables).erasures()).transpose()?;
+        let replica = node.partition(GroupId::KEY_STORE).ok();
+        let erasures = replica.as_ref().map(|replica| KeyStore(&replica.tables).erasures()).transpose()?;
         let state =
             Some((replica.as_ref().map(|replica| replica.raft.id), erasures, store.replicas()?.len()));
         if state == scrubbed {

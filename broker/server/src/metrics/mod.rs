@@ -1,8 +1,8 @@
 //! The broker's metrics. Labels name declared resources only, and go with them.
 //!
-//! What happens is counted as it does. How things stand is [looked up](standing) for each scrape.
+//! What happens is counted as it does. How things stand is [looked up](gauges) for each scrape.
 
-mod standing;
+mod gauges;
 
 use std::{collections::HashMap, hash::Hash, time::Duration};
 
@@ -82,13 +82,13 @@ impl Metrics {
         let delivered = counter("delivered_messages", "Messages that were handed out");
         let settled = counter("settled_messages", "Verdicts that workers gave");
         for topic in catalog.declared_topics() {
-            let labels = standing::labels("topic", &topic.name);
+            let labels = gauges::labels("topic", &topic.name);
             let counts = self.published.lock().get(&topic.id).copied().unwrap_or_default();
             messages(&labels, counts[0]);
             bytes(&labels, counts[1]);
         }
         for subscription in catalog.subscriptions.values() {
-            let labels = standing::labels("subscription", &subscription.name);
+            let labels = gauges::labels("subscription", &subscription.name);
             delivered(&labels, self.delivered.lock().get(&subscription.id).copied().unwrap_or(0));
             for (action, verdict) in VERDICTS {
                 let count = self.settled.lock().get(&(subscription.id, action)).copied().unwrap_or(0);
@@ -104,7 +104,7 @@ pub async fn scrape(node: &Node) -> Registry {
     let (catalog, mut registry) = (node.catalog.current(), Registry::with_prefix("millrace"));
     node.metrics.register(&catalog, &mut registry);
     registry.register("sync_duration_seconds", "Writing and syncing one commit", node.store.syncs().clone());
-    standing::register(node, &catalog, &mut registry).await;
+    gauges::register(node, &catalog, &mut registry).await;
     registry
 }
 

@@ -11,7 +11,7 @@ use millrace_core::{
 
 use super::Node;
 use crate::{
-    erasure::vault,
+    erasure::key_store,
     peer::{Request, Response},
     raft::{Call, Raft},
     store::{GroupId, blocking},
@@ -70,8 +70,8 @@ impl Node {
                 let replica = self.partition(GroupId { topic, partition: question.close.partition })?;
                 return replica.clearance(question).map(Response::Clearance);
             }
-            Request::Vestige { group, epoch } => {
-                return self.partition(group)?.vestige(epoch).map(Response::Vestige);
+            Request::PartitionSummary { group, epoch } => {
+                return self.partition(group)?.summary(epoch).map(Response::PartitionSummary);
             }
             Request::Loads(wanted) => {
                 let loads = |(topic, subscription, tier): (_, _, String)| {
@@ -86,11 +86,13 @@ impl Node {
                 return self.partition(group)?.originals(epoch, identities).await.map(Response::Originals);
             }
             Request::FetchKeys(fetch) => {
-                return vault::fetch(&*self.partition(GroupId::VAULT)?, fetch).await.map(Response::Keys);
+                return key_store::fetch(&*self.partition(GroupId::KEY_STORE)?, fetch)
+                    .await
+                    .map(Response::Keys);
             }
             Request::ForgetKey(topic, subject) => {
                 let outcome = self
-                    .partition(GroupId::VAULT)?
+                    .partition(GroupId::KEY_STORE)?
                     .propose(Command::Keys(topic, KeyChange::Forget(subject)))
                     .await?;
                 return Ok(Response::Forgotten(outcome == Outcome::Counted(1)));

@@ -18,8 +18,8 @@ use crate::{
 
 /// Replicas that start together share their syncs.
 const STARTS_AT_ONCE: usize = 32;
-const VAULT_DIR: &str = "keys";
-const HAS_VAULT: &[u8] = b"vault";
+const KEY_STORE_DIR: &str = "keys";
+const HAS_KEY_STORE: &[u8] = b"vault";
 
 impl Node {
     /// The replicas that `catalog` puts on this node.
@@ -36,14 +36,14 @@ impl Node {
         let mut catalogs = self.catalog.watch();
         let mut stored = self.store.replicas()?;
         stored.remove(&GroupId::CATALOG);
-        if self.store.get(Column::Node, HAS_VAULT)?.is_some() {
+        if self.store.get(Column::Node, HAS_KEY_STORE)?.is_some() {
             // An empty one in its place would vote again under the same id.
-            if !self.options.data_dir.join(VAULT_DIR).join("CURRENT").exists() {
+            if !self.options.data_dir.join(KEY_STORE_DIR).join("CURRENT").exists() {
                 return Err(StorageError::Damaged(format!(
-                    "the store of erasure keys in {VAULT_DIR}/ is missing"
+                    "the store of erasure keys in {KEY_STORE_DIR}/ is missing"
                 )));
             }
-            stored.extend(self.host_of(GroupId::VAULT).await?.store.replicas()?);
+            stored.extend(self.host_of(GroupId::KEY_STORE).await?.store.replicas()?);
         }
         loop {
             let catalog = catalogs.borrow_and_update().clone();
@@ -106,11 +106,11 @@ impl Node {
 
     /// What the group's replica runs on.
     pub async fn host_of(&self, group: GroupId) -> Result<Host, StorageError> {
-        if group != GroupId::VAULT {
+        if group != GroupId::KEY_STORE {
             return Ok(self.host.clone());
         }
-        let (dir, memory) = (self.options.data_dir.join(VAULT_DIR), self.options.memory / 4);
-        let store = match self.vault.get() {
+        let (dir, memory) = (self.options.data_dir.join(KEY_STORE_DIR), self.options.memory / 4);
+        let store = match self.key_store.get() {
             Some(store) => store.clone(),
             None => {
                 let main = self.store.clone();
@@ -119,13 +119,13 @@ impl Node {
                 self.store
                     .commit(vec![Write::Put(
                         Column::Node,
-                        HAS_VAULT.into(),
+                        HAS_KEY_STORE.into(),
                         millrace_core::codec::encode(&()),
                     )])
                     .await?;
                 store
             }
         };
-        Ok(Host { store: self.vault.get_or_init(|| store).clone(), ..self.host.clone() })
+        Ok(Host { store: self.key_store.get_or_init(|| store).clone(), ..self.host.clone() })
     }
 }

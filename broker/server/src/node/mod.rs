@@ -29,7 +29,7 @@ use crate::{
     clock::NodeClock,
     erasure::Keyring,
     metrics::Metrics,
-    partition::{PartitionReplica, Shelf},
+    partition::{ChunkCache, PartitionReplica},
     peer::{self, Peers},
     raft::{Copier, Host, Raft},
     store::{GroupId, Store, WITNESS_FILE, blocking},
@@ -46,13 +46,13 @@ pub struct Node {
     pub catalog: Arc<CatalogReplica>,
     pub host: Host,
     pub budget: Budget,
-    pub shelf: Arc<Shelf>,
+    pub cache: Arc<ChunkCache>,
     /// A turn for each entry that copies much to the dead letters.
     pub copying: Arc<Semaphore>,
     pub metrics: Metrics,
     pub keyring: Keyring,
     /// The store of erasure keys, once this node has had a replica of them.
-    pub vault: std::sync::OnceLock<Store>,
+    pub key_store: std::sync::OnceLock<Store>,
     partitions: RwLock<BTreeMap<GroupId, Arc<PartitionReplica>>>,
     replica_started: Notify,
     /// What keeps it from belonging to a cluster.
@@ -77,11 +77,11 @@ impl Node {
         let node = Arc::new(Self {
             run_time: upgrade::RunTime::load(&store, last_registered).await?,
             budget: Budget::new(options.memory as usize / 6),
-            shelf: Shelf::new(options.memory as usize / 32),
+            cache: ChunkCache::new(options.memory as usize / 32),
             copying: Arc::new(Semaphore::new((options.memory >> 27).clamp(1, 8) as usize)),
             metrics: Metrics::new(),
             keyring: Keyring::new(options.memory / 16),
-            vault: Default::default(),
+            key_store: Default::default(),
             options,
             store,
             peers,

@@ -35,7 +35,7 @@ impl Node {
     }
 
     fn stores(&self) -> impl Iterator<Item = &Store> {
-        [&self.store].into_iter().chain(self.vault.get())
+        [&self.store].into_iter().chain(self.key_store.get())
     }
 
     /// What keeps a node that has lost synced writes from counting on its replicas again.

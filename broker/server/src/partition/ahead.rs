@@ -26,11 +26,11 @@ pub async fn correct(replica: &PartitionReplica) {
 /// An earlier leader has `corrected` stamps up to that time. This one has `mended` the retries up to that one.
 async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -> Result<()> {
     let (clock, now) = (replica.raft.clock(), replica.now());
-    let rewinds = replica.as_leader(|partition, office, _| {
+    let rewinds = replica.as_leader(|partition, leader, _| {
         let ahead = partition.last_stored_at().max(corrected).max(clock.highest());
         if ahead > (now.wall + SLACK).max(*mended) {
             *mended = ahead;
-            office.schedule.mend_retries(partition, ahead, now);
+            leader.schedule.mend_retries(partition, ahead, now);
             replica.machine.news.notify_waiters();
         }
         partition.format() >= Format::V2 && partition.last_stored_at() > now.wall + SLACK
@@ -46,7 +46,7 @@ async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -
 /// A seek to the end goes by time, and would stop short of messages whose stamps lie in the future.
 pub fn seek_to_the_true_end(partition: &Partition, config: &mut Config, now: Time) {
     if partition.last_stored_at() > now + TOLERANCE {
-        let positions = config.subscriptions.values_mut().filter_map(|terms| terms.position.as_mut());
+        let positions = config.subscriptions.values_mut().filter_map(|settings| settings.position.as_mut());
         positions.filter(|to| matches!(to, Position::LatestAsOf(_))).for_each(|to| *to = Position::Latest);
     }
 }

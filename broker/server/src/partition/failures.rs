@@ -69,9 +69,9 @@ impl PartitionReplica {
         if !failing {
             return Ok(Log(&self.tables).has_dead_letter(id, number)?.then_some(0));
         }
-        self.as_leader(|partition, office, _| {
+        self.as_leader(|partition, leader, _| {
             partition.progress(id)?.failure(Offset(number))?;
-            Some(office.schedule.dispatcher(id)?.size_of(Offset(number)).unwrap_or(limits::DATA_BYTES))
+            Some(leader.schedule.dispatcher(id)?.size_of(Offset(number)).unwrap_or(limits::DATA_BYTES))
         })
     }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use millrace_core::partition::{Command, Outcome};
 
 use super::PartitionReplica;
-use crate::raft::Term;
+use crate::raft::Leadership;
 
 /// Under `early-lease`, answers a lease without waiting for it to be committed.
-pub fn lease_early(replica: &Arc<PartitionReplica>, term: &Term, command: &Command) -> Option<Outcome> {
+pub fn lease_early(replica: &Arc<PartitionReplica>, term: &Leadership, command: &Command) -> Option<Outcome> {
     let (true, Command::Lease { subscription, offsets, .. }) = (crate::faults::is("early-lease"), command)
     else {
         return None;

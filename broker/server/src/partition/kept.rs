@@ -120,10 +120,10 @@ async fn review(
     subscription: SubscriptionId,
 ) -> Result<()> {
     let horizon = first_owed_elsewhere(replica, node, config, subscription).await?;
-    let review = replica.as_leader(|partition, office, end| {
+    let review = replica.as_leader(|partition, leader, end| {
         let end = horizon.and_then(|epoch| partition.markers().beginning(Epoch(epoch.0 + 1))).unwrap_or(end);
         let end = end.min(partition.swept_until());
-        Some(office.schedule.dispatcher(subscription)?.review(partition.progress(subscription)?, end))
+        Some(leader.schedule.dispatcher(subscription)?.review(partition.progress(subscription)?, end))
     })?;
     let review = review.ok_or(Refusal::NoSubscription)?;
     let Reviewed { revision, refused, matched } =
@@ -205,7 +205,7 @@ impl PartitionReplica {
 
     /// Gives the bytes that are freed, unless nothing is kept. A chunk that also holds backlog frees none.
     async fn shed(&self, bytes: u64) -> Result<Option<u64>> {
-        self.as_leader(|_, office, _| office.schedule.release_misses())?;
+        self.as_leader(|_, leader, _| leader.schedule.release_misses())?;
         self.machine.work.notify_one();
         let walk = || {
             let (mut before, mut held) = (Offset(0), 0);
@@ -232,8 +232,8 @@ impl PartitionReplica {
 
     fn count_taken_out(&self, id: SubscriptionId, edited: &SubscriptionConfig) -> Result<KeptAnswer> {
         let (config, log, start) = (self.config()?, Log(&self.tables), Instant::now());
-        let terms = config.subscriptions.get(&id).ok_or(Refusal::NoSubscription)?;
-        let (old, new) = (Filter::new(&terms.config)?, Filter::new(edited)?);
+        let settings = config.subscriptions.get(&id).ok_or(Refusal::NoSubscription)?;
+        let (old, new) = (Filter::new(&settings.config)?, Filter::new(edited)?);
         let (mut from, mut count) = (Offset(0), 0);
         while let Some(first) =
             self.as_leader(|partition, _, end| partition.progress(id)?.unsettled(from..end).next())?

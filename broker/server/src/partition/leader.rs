@@ -14,11 +14,11 @@ use millrace_core::{
     tables::StorageError,
 };
 
-use super::{Office, PartitionReplica, retention, steward};
+use super::{LeaderState, PartitionReplica, reconciler, retention};
 use crate::{
     node::Node,
     peer::{Request, Response},
-    raft::Term,
+    raft::Leadership,
 };
 
 /// How long the scan goes on before the leader's other duties have their turn.
@@ -29,20 +29,20 @@ const PROPOSALS: usize = 64;
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 /// Runs for one term.
-pub async fn lead(replica: &Arc<PartitionReplica>, node: &Node, term: Term) {
-    let _office = InOffice::take(replica, node, term.clone());
+pub async fn lead(replica: &Arc<PartitionReplica>, node: &Node, term: Leadership) {
+    let _guard = LeaderGuard::take(replica, node, term.clone());
     tokio::select! {
         ended = run(replica, node, term) => tracing::debug!(?ended, "stopped leading {}", replica.group()),
-        () = steward::look_after(replica, &node.catalog) => {}
+        () = reconciler::look_after(replica, &node.catalog) => {}
         () = retention::apply(replica, &node.peers) => {}
         () = super::kept::look_after(replica, node) => {}
         () = super::ahead::correct(replica) => {}
-        () = super::upkeep::keep_up(replica) => {}
-        () = crate::erasure::vault::follow_topics(replica, &node.catalog), if replica.group() == crate::store::GroupId::VAULT => {}
+        () = super::cleanup::keep_up(replica) => {}
+        () = crate::erasure::key_store::follow_topics(replica, &node.catalog), if replica.group() == crate::store::GroupId::KEY_STORE => {}
     }
 }
 
-async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Term) -> Result<()> {
+async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Leadership) -> Result<()> {
     let (mut proposals, mut answers) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         let scans = if proposals.len() < PROPOSALS { poll_scans(replica) } else { Vec::new() };
@@ -52,7 +52,7 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Term) -> Result
             store.work(|| scan(replica, scans)).await.map_err(|error| store.fail(error))?;
         }
         let (commands, questions, timeout, retry_fell_due) =
-            replica.as_leader(|partition, Office { schedule, .. }, _| {
+            replica.as_leader(|partition, LeaderState { schedule, .. }, _| {
                 let now = replica.now();
                 let due = schedule.poll_timeout(now) == Some(Duration::ZERO);
                 (
@@ -76,7 +76,7 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Term) -> Result
             // A command fails only when the term has ended or its subscription has gone.
             Some(_) = proposals.next() => {}
             Some((question, clearance)) = answers.next() => {
-                replica.as_leader(|partition, office, _| office.schedule.handle_clearance(partition, question, clearance, replica.now()))?;
+                replica.as_leader(|partition, leader, _| leader.schedule.handle_clearance(partition, question, clearance, replica.now()))?;
                 replica.machine.news.notify_waiters();
             }
             () = std::future::ready(()), if scanning => {}
@@ -96,7 +96,7 @@ async fn ask(replica: &PartitionReplica, node: &Node, question: Question) -> (Qu
 }
 
 fn poll_scans(replica: &PartitionReplica) -> Vec<Scan> {
-    replica.as_leader(|partition, office, end| office.schedule.poll_scans(partition, end)).unwrap_or_default()
+    replica.as_leader(|partition, leader, end| leader.schedule.poll_scans(partition, end)).unwrap_or_default()
 }
 
 fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageError> {
@@ -105,8 +105,8 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageE
         for scan in scans {
             if let Some(scanned) = scan.run(Log(&replica.tables))? {
                 // If the term has ended, there is no schedule left to add to.
-                let _ = replica.as_leader(|partition, office, _| {
-                    office.schedule.handle_scanned(partition, scanned, replica.now())
+                let _ = replica.as_leader(|partition, leader, _| {
+                    leader.schedule.handle_scanned(partition, scanned, replica.now())
                 });
             }
         }
@@ -116,25 +116,25 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageE
 }
 
 /// Drops the schedule when the term's future is dropped.
-struct InOffice<'a>(&'a PartitionReplica);
+struct LeaderGuard<'a>(&'a PartitionReplica);
 
-impl<'a> InOffice<'a> {
-    fn take(replica: &'a PartitionReplica, node: &Node, term: Term) -> Self {
+impl<'a> LeaderGuard<'a> {
+    fn take(replica: &'a PartitionReplica, node: &Node, term: Leadership) -> Self {
         let mut state = replica.machine.state.lock();
         let schedule = Schedule::new(&state.partition, node.budget.clone(), replica.now());
-        state.office = Some(Office {
+        state.leader = Some(LeaderState {
             term,
             schedule,
-            shelved: Arc::new(node.shelf.section()),
+            cached: Arc::new(node.cache.section()),
             unmissed: Default::default(),
         });
         Self(replica)
     }
 }
 
-impl Drop for InOffice<'_> {
+impl Drop for LeaderGuard<'_> {
     fn drop(&mut self) {
-        self.0.machine.state.lock().office = None;
+        self.0.machine.state.lock().leader = None;
         self.0.machine.news.notify_waiters();
     }
 }

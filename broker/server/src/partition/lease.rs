@@ -11,13 +11,13 @@ use millrace_api::{
     proto::broker::{LeaseResponse, Record},
 };
 use millrace_core::{
-    dispatch::{Offer, Picks, Worker, deal},
+    dispatch::{Offer, Picks, Worker, apportion},
     partition::{Command, Grant, KEPT_BYTES, Lease, Log, Outcome, Refusal, Verdict, gather},
 };
 use tokio::sync::oneshot;
 
 use super::PartitionReplica;
-use crate::{node::Node, raft::Term};
+use crate::{node::Node, raft::Leadership};
 
 #[derive(Clone, Copy, Debug)]
 pub struct LeaseQuery<'a> {
@@ -34,7 +34,7 @@ pub struct LeaseQuery<'a> {
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-type Picked = (Arc<PartitionReplica>, Term, Picks);
+type Picked = (Arc<PartitionReplica>, Leadership, Picks);
 
 pub async fn lease(
     node: &Arc<Node>,
@@ -56,7 +56,7 @@ pub async fn lease(
         // Partitions learn of each other's picks only afterwards, so under limits one picks at a time.
         let limited = replicas.iter().any(|replica| replica.is_limited(query.subscription));
         let mut shares =
-            deal(if limited { query.max.min(1) } else { query.max }, &offers, || fastrand::u64(..));
+            apportion(if limited { query.max.min(1) } else { query.max }, &offers, || fastrand::u64(..));
         shares.iter_mut().filter(|_| limited).for_each(|share| *share *= query.max);
         let mut shares: Vec<_> = replicas.iter().zip(shares).filter(|(_, share)| *share > 0).collect();
         // No partition is always the last, for which the answer may have no room.
@@ -125,8 +125,8 @@ const RELEASE: Verdict = Verdict::Release { delay: Duration::ZERO };
 impl PartitionReplica {
     /// Gives each running lease one more deadline, and the indexes of the others.
     pub async fn extend(&self, subscription: SubscriptionId, leases: &[Lease]) -> Result<Vec<u32>> {
-        let stale = self.as_leader(|_, office, _| {
-            let (dispatcher, now) = (office.schedule.dispatcher(subscription)?, Instant::now());
+        let stale = self.as_leader(|_, leader, _| {
+            let (dispatcher, now) = (leader.schedule.dispatcher(subscription)?, Instant::now());
             Some(
                 (0..)
                     .zip(leases)
@@ -142,13 +142,13 @@ impl PartitionReplica {
 
     /// `None` if this node does not lead it, or it does not deliver.
     fn offer(&self, query: LeaseQuery<'_>) -> Option<Offer> {
-        let offer = self.as_leader(|partition, office, _| {
+        let offer = self.as_leader(|partition, leader, _| {
             let config = partition.config()?;
             config
                 .subscriptions
                 .get(&query.subscription)
-                .filter(|terms| !terms.retained && !config.retained)?;
-            let dispatcher = office.schedule.dispatcher(query.subscription)?;
+                .filter(|settings| !settings.retained && !config.retained)?;
+            let dispatcher = leader.schedule.dispatcher(query.subscription)?;
             let offer = dispatcher.offer(query.worker, Instant::now());
             Some(Offer { ready: offer.ready.min(query.most(dispatcher.follows_log())), ..offer })
         });
@@ -158,13 +158,15 @@ impl PartitionReplica {
     fn is_limited(&self, subscription: SubscriptionId) -> bool {
         let config = self.config().ok();
         config.is_some_and(|c| {
-            c.subscriptions.get(&subscription).is_some_and(|terms| super::limits::has_limits(&terms.config))
+            c.subscriptions
+                .get(&subscription)
+                .is_some_and(|settings| super::limits::has_limits(&settings.config))
         })
     }
 
     fn pick(self: &Arc<Self>, query: LeaseQuery<'_>, max: usize, budget: &mut usize) -> Option<Picked> {
-        let picked = self.as_leader(|partition, office, _| {
-            let dispatcher = office.schedule.dispatcher(query.subscription)?;
+        let picked = self.as_leader(|partition, leader, _| {
+            let dispatcher = leader.schedule.dispatcher(query.subscription)?;
             let max = max.min(query.most(dispatcher.follows_log()));
             let picks = dispatcher.pick(
                 query.worker,
@@ -173,7 +175,7 @@ impl PartitionReplica {
                 partition.progress(query.subscription)?,
                 self.now(),
             );
-            (!picks.is_empty()).then(|| (self.clone(), office.term.clone(), picks))
+            (!picks.is_empty()).then(|| (self.clone(), leader.term.clone(), picks))
         });
         picked.ok()?
     }
@@ -182,8 +184,8 @@ impl PartitionReplica {
     async fn await_misses(&self, subscription: SubscriptionId, picks: &Picks) {
         loop {
             let changed = self.news().notified();
-            let waits = self.as_leader(|partition, office, _| {
-                let dispatcher = office.schedule.dispatcher(subscription)?;
+            let waits = self.as_leader(|partition, leader, _| {
+                let dispatcher = leader.schedule.dispatcher(subscription)?;
                 Some(dispatcher.awaits_misses(picks, partition.progress(subscription)?))
             });
             if !matches!(waits, Ok(Some(true))) {
@@ -227,7 +229,7 @@ impl PartitionReplica {
         Ok(())
     }
 
-    async fn commit_lease(self: &Arc<Self>, term: Term, command: Command) -> Result<Outcome> {
+    async fn commit_lease(self: &Arc<Self>, term: Leadership, command: Command) -> Result<Outcome> {
         #[cfg(feature = "faults")]
         if let Some(outcome) = super::faults::lease_early(self, &term, &command) {
             return Ok(outcome);
@@ -237,7 +239,7 @@ impl PartitionReplica {
 
     async fn grant(
         self: &Arc<Self>,
-        term: Term,
+        term: Leadership,
         subscription: SubscriptionId,
         picks: Picks,
         allowance: usize,
@@ -250,13 +252,13 @@ impl PartitionReplica {
         };
         let partition = self.group().partition.0;
         // What was leased before a handover is still handed out after it.
-        let shelved = self.as_leader(|_, office, _| office.shelved.clone());
+        let cached = self.as_leader(|_, leader, _| leader.cached.clone());
         let read = move || {
             let log = Log(&self.tables);
             let mut offsets: Vec<_> = grants.iter().map(|grant| grant.lease.offset).collect();
             offsets.sort_unstable();
-            let mut messages = match shelved {
-                Ok(shelved) => gather(&offsets, allowance, |wanted| shelved.open(log, wanted))?,
+            let mut messages = match cached {
+                Ok(cached) => gather(&offsets, allowance, |wanted| cached.open(log, wanted))?,
                 Err(_) => log.messages(&offsets)?,
             };
             let record = |Grant { lease, attempt }| {

@@ -9,11 +9,11 @@ use futures::future::join_all;
 use millrace_api::{Format, PartitionId, SubscriptionId, TopicId, proto::admin::SubscriptionConfig};
 use millrace_core::{
     catalog::NodeId,
-    dispatch::{Claim, Picks},
+    dispatch::{Picks, TenantUsage},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Office, PartitionReplica};
+use super::{LeaderState, PartitionReplica};
 use crate::{
     node::Node,
     peer::{Report, Request, Response},
@@ -28,12 +28,12 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 pub struct Notice {
     from: GroupId,
     subscription: SubscriptionId,
-    claims: Vec<Claim>,
+    usages: Vec<TenantUsage>,
     /// The messages go out. Otherwise it asks what the others have out.
     spent: bool,
 }
 
-/// What a node's partitions have out, for each claim of a [`Notice`].
+/// What a node's partitions have out, for each tenant of a [`Notice`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Census {
     held: Vec<u32>,
@@ -52,8 +52,8 @@ pub async fn agree(
     subscription: SubscriptionId,
     picks: &mut Picks,
 ) {
-    let config = replica.config().ok().filter(|_| !picks.claims.is_empty());
-    let Some(terms) =
+    let config = replica.config().ok().filter(|_| !picks.usages.is_empty());
+    let Some(settings) =
         config.as_ref().and_then(|config| Some(&config.subscriptions.get(&subscription)?.config))
     else {
         return;
@@ -61,20 +61,20 @@ pub async fn agree(
     let notice = |picks: &Picks, spent| Notice {
         from: replica.group(),
         subscription,
-        claims: picks.claims.clone(),
+        usages: picks.usages.clone(),
         spent,
     };
-    if terms.in_flight_per_tenant > 0 {
+    if settings.in_flight_per_tenant > 0 {
         let held = held_elsewhere(node, &notice(picks, false)).await;
         // If the term has ended, so have the picks.
-        let _ = replica.as_leader(|partition, office, _| {
-            let dispatcher = office.schedule.dispatcher(subscription)?;
+        let _ = replica.as_leader(|partition, leader, _| {
+            let dispatcher = leader.schedule.dispatcher(subscription)?;
             partition
                 .progress(subscription)
                 .map(|progress| dispatcher.cut(picks, &held, fastrand::f64(), progress, replica.now()))
         });
     }
-    if terms.per_second > 0 || terms.per_tenant_per_second > 0 {
+    if settings.per_second > 0 || settings.per_tenant_per_second > 0 {
         let (node, notice) = (node.clone(), notice(picks, true));
         node.hear(&notice);
         tokio::spawn(async move {
@@ -85,7 +85,7 @@ pub async fn agree(
     }
 }
 
-/// What the topic's other partitions have out of each claim's tenant. Only its leader knows what a partition has
+/// What the topic's other partitions have out of each tenant in the picks. Only its leader knows what a partition has
 /// out: a replica may not have heard of the last lease. So while one has none, every tenant is at its limit.
 async fn held_elsewhere(node: &Node, notice: &Notice) -> Vec<u32> {
     let others =
@@ -96,10 +96,10 @@ async fn held_elsewhere(node: &Node, notice: &Notice) -> Vec<u32> {
         *group == notice.from || answers.iter().any(|census| census.covers.contains(&group.partition))
     };
     if !node.groups_of(notice.from.topic).iter().all(is_counted) {
-        return vec![u32::MAX / 2; notice.claims.len()];
+        return vec![u32::MAX / 2; notice.usages.len()];
     }
     let sum = |index| answers.iter().filter_map(|census| census.held.get(index)).sum();
-    (0..notice.claims.len()).map(sum).collect()
+    (0..notice.usages.len()).map(sum).collect()
 }
 
 fn other_leaders(node: &Node, topic: TopicId) -> Vec<(NodeId, Arc<Report>)> {
@@ -122,7 +122,7 @@ async fn ask(node: &Node, id: NodeId, report: Arc<Report>, notice: &Notice) -> O
 }
 
 impl Node {
-    /// Passes a notice to the partitions that this node leads, and gives what they hold of each claim.
+    /// Passes a notice to the partitions that this node leads, and gives what they hold of each tenant.
     pub fn hear(&self, notice: &Notice) -> Vec<u32> {
         self.pass_on(notice).0
     }
@@ -138,14 +138,15 @@ impl Node {
 
     /// Also gives the partitions that have taken it.
     fn pass_on(&self, notice: &Notice) -> (Vec<u32>, Vec<Arc<PartitionReplica>>) {
-        let (mut held, now) = (vec![0; notice.claims.len()], Instant::now());
+        let (mut held, now) = (vec![0; notice.usages.len()], Instant::now());
         let mut replicas = self.partitions_of(notice.from.topic);
         replicas.retain(|replica| {
-            let take = |_: &_, office: &mut Office, _| match office.schedule.dispatcher(notice.subscription) {
-                Some(dispatcher) if notice.spent => dispatcher.spend(&notice.claims, now),
-                Some(dispatcher) => dispatcher.answer(&notice.claims, &mut held, now),
-                None => {}
-            };
+            let take =
+                |_: &_, leader: &mut LeaderState, _| match leader.schedule.dispatcher(notice.subscription) {
+                    Some(dispatcher) if notice.spent => dispatcher.spend(&notice.usages, now),
+                    Some(dispatcher) => dispatcher.answer(&notice.usages, &mut held, now),
+                    None => {}
+                };
             replica.group() != notice.from && replica.as_leader(take).is_ok()
         });
         (held, replicas)

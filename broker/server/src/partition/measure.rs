@@ -56,9 +56,9 @@ impl PartitionReplica {
 
     /// `None` unless this node leads. It asks no other node, and does not wait for the scan.
     pub async fn figures(&self, subscription: SubscriptionId) -> Option<Figures> {
-        let found = self.as_leader(|partition, office, end| {
+        let found = self.as_leader(|partition, leader, end| {
             let (progress, dispatcher) =
-                (partition.progress(subscription)?, office.schedule.dispatcher(subscription)?);
+                (partition.progress(subscription)?, leader.schedule.dispatcher(subscription)?);
             let tiers: Vec<_> =
                 dispatcher.by_tier().into_iter().map(|(tier, backlog)| (tier.to_owned(), backlog)).collect();
             let oldest = progress.unsettled(Offset(0)..end).next().map(|run| run.start);
@@ -88,7 +88,7 @@ impl PartitionReplica {
     /// `None` unless this node leads, and can tell.
     pub fn load(&self, subscription: SubscriptionId, tier: &str) -> Option<PartitionLoad> {
         let load =
-            self.as_leader(|_, office, _| office.schedule.dispatcher(subscription)?.load(tier, self.now()));
+            self.as_leader(|_, leader, _| leader.schedule.dispatcher(subscription)?.load(tier, self.now()));
         Some(PartitionLoad(self.group().partition, load.ok()??))
     }
 
@@ -99,8 +99,8 @@ impl PartitionReplica {
             let mut reviewed = false;
             loop {
                 let changed = self.news().notified();
-                let is_behind = self.as_leader(|partition, office, end| {
-                    let dispatcher = office.schedule.dispatcher(subscription)?;
+                let is_behind = self.as_leader(|partition, leader, end| {
+                    let dispatcher = leader.schedule.dispatcher(subscription)?;
                     // A review appends what it finds, so the scan must reach that too.
                     if partition.progress(subscription)?.first_owed().is_some() {
                         reviewed = true;
@@ -117,9 +117,9 @@ impl PartitionReplica {
         // After that, an upper bound is better than no answer.
         let _ = tokio::time::timeout(WAIT_FOR_SCAN, scanned).await;
 
-        let figures = self.as_leader(|partition, office, end| {
+        let figures = self.as_leader(|partition, leader, end| {
             let progress = partition.progress(subscription)?;
-            let mut status = office.schedule.dispatcher(subscription)?.status(progress, end);
+            let mut status = leader.schedule.dispatcher(subscription)?.status(progress, end);
             status.starts_at =
                 Some(progress.not_before()).filter(|time| *time > self.now().wall).map(|time| time.rfc3339());
             Some((status, progress.unsettled(Offset(0)..end).next().map(|run| run.start)))

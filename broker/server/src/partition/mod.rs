@@ -4,6 +4,8 @@
 //! effects in the order of the log. Nothing waits for a sync or scans the log while holding it.
 
 mod ahead;
+mod chunk_cache;
+mod cleanup;
 mod failures;
 #[cfg(feature = "faults")]
 mod faults;
@@ -14,15 +16,14 @@ mod limits;
 mod measure;
 mod originals;
 mod read;
+mod reconciler;
 mod retention;
 mod settle;
-mod shelf;
-mod steward;
 mod tenants;
-mod upkeep;
 
 use std::sync::Arc;
 
+pub use chunk_cache::ChunkCache;
 pub use kept::{KeptAnswer, KeptRequest};
 pub use lease::{LeaseQuery, lease};
 pub use limits::{Census, Notice};
@@ -31,12 +32,11 @@ use millrace_api::{Epoch, ErrorKind, Format, Offset, ProducerId, Result, Subscri
 use millrace_core::{
     catalog::{Phase, Placement, ReplicaId},
     dispatch::{Clearance, Now, Question, Schedule},
-    partition::{Command, Config, Outcome, Partition, Refusal, Vestige},
+    partition::{Command, Config, Outcome, Partition, PartitionSummary, Refusal},
     tables::{Changes, StorageError, Tables},
 };
 use parking_lot::Mutex;
 pub use read::{Query, read};
-pub use shelf::Shelf;
 pub use tenants::largest_tenants;
 use tokio::sync::{Notify, Semaphore, watch};
 
@@ -44,7 +44,7 @@ use crate::{
     clock::NodeClock,
     node::Node,
     peer::Peers,
-    raft::{self, Machine, Proposal, Raft, Reply, Term},
+    raft::{self, Leadership, Machine, Proposal, Raft, Reply},
     store::{GroupId, GroupTables},
 };
 
@@ -73,14 +73,14 @@ struct State {
     partition: Partition,
     /// The log can be read from the store up to here.
     readable_end: Offset,
-    office: Option<Office>,
+    leader: Option<LeaderState>,
 }
 
 /// What a partition's leader keeps in memory only.
-struct Office {
-    term: Term,
+struct LeaderState {
+    term: Leadership,
     schedule: Schedule,
-    shelved: Arc<shelf::Section>,
+    cached: Arc<chunk_cache::Section>,
     /// The end of what retention last removed, as far as that held nothing that a reader would get.
     unmissed: std::ops::Range<Offset>,
 }
@@ -158,14 +158,14 @@ impl PartitionReplica {
     }
 
     pub fn clearance(&self, question: Question) -> Result<Clearance> {
-        self.as_leader(|partition, office, _| office.schedule.clearance(partition, question))
+        self.as_leader(|partition, leader, _| leader.schedule.clearance(partition, question))
     }
 
-    pub fn vestige(&self, epoch: Epoch) -> Result<Vestige> {
+    pub fn summary(&self, epoch: Epoch) -> Result<PartitionSummary> {
         let current =
             |partition: &Partition| partition.config().is_some_and(|config| config.routes.epoch == epoch.0);
-        let vestige = self.as_leader(|partition, _, _| current(partition).then(|| partition.vestige()))?;
-        vestige.ok_or_else(|| ErrorKind::Unavailable.because("the partition has other routes"))
+        let summary = self.as_leader(|partition, _, _| current(partition).then(|| partition.summary()))?;
+        summary.ok_or_else(|| ErrorKind::Unavailable.because("the partition has other routes"))
     }
 
     /// Fails if a caller whose routes are of `epoch` may not know all of the topic's partitions.
@@ -186,7 +186,7 @@ impl PartitionReplica {
             let is_first = partition.config().is_none_or(|known| known.subscriptions.is_empty());
             // Format 1 would give what has been waiting to only one of a Queue's first subscriptions.
             if config.format < Format::V2 && config.topic.is_queue() && is_first {
-                let starts = config.subscriptions.values_mut().map(|terms| &mut terms.config.start);
+                let starts = config.subscriptions.values_mut().map(|settings| &mut settings.config.start);
                 let latest = starts.filter(|start| start.is_empty() || start.eq_ignore_ascii_case("latest"));
                 latest.for_each(|start| *start = "earliest".into());
             }
@@ -210,11 +210,11 @@ impl PartitionReplica {
 
     /// Commits a command that does not depend on the schedule. A refusal becomes an error.
     pub async fn propose(&self, command: Command) -> Result<Outcome> {
-        let term = self.as_leader(|_, office, _| office.term.clone())?;
+        let term = self.as_leader(|_, leader, _| leader.term.clone())?;
         self.propose_in(term, command).await
     }
 
-    async fn propose_in(&self, term: Term, command: Command) -> Result<Outcome> {
+    async fn propose_in(&self, term: Leadership, command: Command) -> Result<Outcome> {
         match self.raft.propose(&term, raft::Command::Partition(command)).await? {
             Reply::Partition(Outcome::Refused(refusal)) => Err(refusal.into()),
             Reply::Partition(outcome) => Ok(outcome),
@@ -227,16 +227,16 @@ impl PartitionReplica {
     }
 
     /// Works on the partition, the leader's memory and the readable end of the log.
-    fn as_leader<T>(&self, work: impl FnOnce(&Partition, &mut Office, Offset) -> T) -> Result<T> {
-        let State { partition, readable_end, office } = &mut *self.machine.state.lock();
-        Ok(work(partition, office.as_mut().ok_or_else(|| self.raft.not_leader())?, *readable_end))
+    fn as_leader<T>(&self, work: impl FnOnce(&Partition, &mut LeaderState, Offset) -> T) -> Result<T> {
+        let State { partition, readable_end, leader } = &mut *self.machine.state.lock();
+        Ok(work(partition, leader.as_mut().ok_or_else(|| self.raft.not_leader())?, *readable_end))
     }
 }
 
 impl Machine for PartitionMachine {
     fn load(&self, tables: &dyn Tables) -> Result<(), StorageError> {
         let partition = Partition::load(tables)?;
-        *self.state.lock() = State { readable_end: partition.end(), partition, office: None };
+        *self.state.lock() = State { readable_end: partition.end(), partition, leader: None };
         Ok(())
     }
 
@@ -244,10 +244,10 @@ impl Machine for PartitionMachine {
         let raft::Command::Partition(command) = proposal.command else {
             return Err(StorageError::Damaged("a partition's log holds the catalog's command".into()));
         };
-        let State { partition, office, .. } = &mut *self.state.lock();
+        let State { partition, leader, .. } = &mut *self.state.lock();
         let applied = partition.apply(proposal.time, command, tables)?;
-        if let Some(office) = office {
-            office.schedule.observe(partition, applied.touched.as_ref(), self.clock.now());
+        if let Some(leader) = leader {
+            leader.schedule.observe(partition, applied.touched.as_ref(), self.clock.now());
         }
         Ok((Reply::Partition(applied.outcome), applied.changes))
     }
@@ -255,7 +255,7 @@ impl Machine for PartitionMachine {
     fn written(&self) {
         let mut state = self.state.lock();
         state.readable_end = state.partition.end();
-        if state.office.is_some() {
+        if state.leader.is_some() {
             if kept::has_work(&state.partition) {
                 self.tidying.notify_one();
             }

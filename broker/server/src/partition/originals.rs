@@ -30,7 +30,7 @@ impl PartitionReplica {
             return Ok(Vec::new());
         };
         let (lineage, epoch) =
-            (self.as_leader(|_, office, _| office.schedule.lineage())?, Epoch(config.routes.epoch));
+            (self.as_leader(|_, leader, _| leader.schedule.lineage())?, Epoch(config.routes.epoch));
         let mut questions = BTreeMap::<Close, (Vec<u32>, Vec<Digest>)>::new();
         for (index, row) in (0..).zip(Batch::rows(&batch.attributes)) {
             let owner = config.topic.routed_as(row.attributes);

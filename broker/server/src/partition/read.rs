@@ -122,12 +122,12 @@ impl PartitionReplica {
     /// Looks at what retention is about to remove, since afterwards nothing tells a message from a redrive's
     /// copy or a gap. A reader that is behind only those has missed nothing.
     pub(super) fn note_removal(&self, before: Offset) -> Result<()> {
-        self.as_leader(|partition, office, _| {
+        self.as_leader(|partition, leader, _| {
             let (floor, before) = (partition.floor(), before.min(partition.end()));
             if floor < before {
-                let earlier = &office.unmissed;
+                let earlier = &leader.unmissed;
                 let start = if floor <= earlier.end { earlier.start.min(floor) } else { floor };
-                office.unmissed = partition.end_of_readable(floor..before).unwrap_or(start)..before;
+                leader.unmissed = partition.end_of_readable(floor..before).unwrap_or(start)..before;
             }
         })
     }
@@ -139,7 +139,7 @@ impl Reader {
         let log = Log(&self.replica.tables);
         let (floor, unmissed, end) = self
             .replica
-            .as_leader(|partition, office, end| (partition.floor(), office.unmissed.clone(), end))?;
+            .as_leader(|partition, leader, end| (partition.floor(), leader.unmissed.clone(), end))?;
         let from = match self.at {
             At::Offset(offset) if unmissed.start.0 <= offset && floor <= unmissed.end => {
                 floor.max(Offset(offset))

@@ -9,7 +9,7 @@ use millrace_api::{Error, ErrorKind, Offset, Result, SubscriptionId, limits};
 use millrace_core::partition::{Command, Lease, Outcome, Partition, Verdict};
 
 use super::PartitionReplica;
-use crate::raft::Term;
+use crate::raft::Leadership;
 
 /// An entry ends with the message that takes it past this.
 const ENTRY_BYTES: usize = 4 << 20;
@@ -26,13 +26,13 @@ impl PartitionReplica {
         verdict: Verdict,
         leases: Vec<Lease>,
     ) -> Result<Vec<u32>> {
-        let term = self.as_leader(|_, office, _| office.term.clone())?;
+        let term = self.as_leader(|_, leader, _| leader.term.clone())?;
         self.settle_in(&term, subscription, verdict, leases).await
     }
 
     /// Makes dead letters of failing messages, and gives how many.
     pub async fn give_up(&self, subscription: SubscriptionId, offsets: &[Offset]) -> Result<u64> {
-        let term = self.as_leader(|_, office, _| office.term.clone())?;
+        let term = self.as_leader(|_, leader, _| leader.term.clone())?;
         let is_failing = |partition: &Partition, offset| {
             partition.progress(subscription).is_some_and(|p| p.failure(offset).is_some())
         };
@@ -45,7 +45,7 @@ impl PartitionReplica {
     }
 
     /// Proposes one of the schedule's commands.
-    pub(super) async fn carry_out(&self, term: Term, command: Command) -> Result<()> {
+    pub(super) async fn carry_out(&self, term: Leadership, command: Command) -> Result<()> {
         match command {
             Command::Settle { subscription, verdict, leases } => {
                 self.settle_in(&term, subscription, verdict, leases).await.map(drop)
@@ -56,7 +56,7 @@ impl PartitionReplica {
 
     async fn settle_in(
         &self,
-        term: &Term,
+        term: &Leadership,
         subscription: SubscriptionId,
         verdict: Verdict,
         leases: Vec<Lease>,
@@ -88,7 +88,7 @@ impl PartitionReplica {
     /// Proposes a `command` for each part of `offsets` in turn. Gives each outcome, with where its part began.
     async fn in_parts(
         &self,
-        term: &Term,
+        term: &Leadership,
         subscription: SubscriptionId,
         offsets: &[Offset],
         copies: impl Fn(&Partition, Offset) -> bool,
@@ -118,8 +118,8 @@ impl PartitionReplica {
         offsets: &[Offset],
         copies: impl Fn(&Partition, Offset) -> bool,
     ) -> Result<(usize, usize)> {
-        self.as_leader(|partition, office, _| {
-            let (dispatcher, mut bytes) = (office.schedule.dispatcher(subscription).map(|known| &*known), 0);
+        self.as_leader(|partition, leader, _| {
+            let (dispatcher, mut bytes) = (leader.schedule.dispatcher(subscription).map(|known| &*known), 0);
             let size =
                 |offset| dispatcher.and_then(|known| known.size_of(offset)).unwrap_or(limits::DATA_BYTES);
             let fitting = offsets.iter().take_while(|offset| {

@@ -24,8 +24,8 @@ pub fn largest_tenants(
     let mut sums = HashMap::<TenantHash, u64>::new();
     for (replica, whole) in partitions.iter().filter(|(_, whole)| *whole > 0) {
         // Copied out, so that the partition's lock is not held for the hashing.
-        let backlogs: Option<Vec<_>> = replica.as_leader(|_, office, _| {
-            office.schedule.dispatcher(subscription).map(|dispatcher| dispatcher.tenant_backlogs().collect())
+        let backlogs: Option<Vec<_>> = replica.as_leader(|_, leader, _| {
+            leader.schedule.dispatcher(subscription).map(|dispatcher| dispatcher.tenant_backlogs().collect())
         })?;
         for (tenant, backlog) in backlogs.into_iter().flatten() {
             if only.is_empty() || only.contains(&tenant) {
@@ -42,8 +42,8 @@ pub fn largest_tenants(
 
     let mut largest = Vec::new();
     for (replica, _) in partitions {
-        replica.as_leader(|_, office, _| {
-            let Some(dispatcher) = office.schedule.dispatcher(subscription) else { return };
+        replica.as_leader(|_, leader, _| {
+            let Some(dispatcher) = leader.schedule.dispatcher(subscription) else { return };
             unnamed.retain(|&(tenant, sum)| {
                 let Some(name) = dispatcher.tenant_name(tenant) else { return true };
                 let mut listed = TenantBacklog::default();

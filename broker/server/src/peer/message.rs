@@ -58,7 +58,7 @@ pub enum Request {
         question: Question,
     },
     /// Fails unless the partition's routes are of this epoch.
-    Vestige {
+    PartitionSummary {
         group: GroupId,
         epoch: Epoch,
     },
@@ -72,7 +72,7 @@ pub enum Request {
         epoch: Epoch,
         identities: Vec<millrace_api::Digest>,
     },
-    FetchKeys(crate::erasure::vault::Fetch),
+    FetchKeys(crate::erasure::key_store::Fetch),
     ForgetKey(TopicId, millrace_api::Digest),
     /// Fails until the node has run a release that reads this format for its `--finalize-after`.
     #[serde(with = "format2::variant")]
@@ -111,13 +111,13 @@ pub enum Response {
     Survey(Vec<raft::Remains>),
     Held(Vec<u32>),
     Clearance(Clearance),
-    Vestige(partition::Vestige),
+    PartitionSummary(partition::PartitionSummary),
     /// In the order of the request.
     Loads(Vec<Vec<PartitionLoad>>),
     /// Each once for every such group.
     Laggards(Vec<NodeId>),
     Originals(Vec<Option<partition::Original>>),
-    Keys(crate::erasure::vault::Fetched),
+    Keys(crate::erasure::key_store::Fetched),
     /// With whether there was a key.
     Forgotten(bool),
     #[serde(with = "format2::variant")]

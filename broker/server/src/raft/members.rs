@@ -46,7 +46,7 @@ impl Raft {
     /// On the leader: the members, itself among them, that answer and have caught up.
     pub async fn caught_up(&self) -> Vec<Replica> {
         // A group that rests has heard from nobody for a while.
-        let _ = self.rouse().await;
+        let _ = self.wake().await;
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let mut metrics = self.raft.data_metrics();
         let committed = metrics.borrow_watched().cluster_committed;
@@ -86,7 +86,7 @@ impl Raft {
     }
 
     /// Takes the group one step towards these members. A replica votes only once it has caught up.
-    pub async fn reshape(&self, voters: &[Replica], learners: &[Replica]) -> Result<()> {
+    pub async fn change_members(&self, voters: &[Replica], learners: &[Replica]) -> Result<()> {
         let current = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let current = current.membership();
         let wanted: BTreeMap<_, _> = voters.iter().chain(learners).map(|r| (r.id.0, r.node.0)).collect();
@@ -111,7 +111,7 @@ impl Raft {
         } else {
             ChangeMembers::RemoveNodes(current.learner_ids().filter(|id| !wanted.contains_key(id)).collect())
         };
-        self.rouse().await?;
+        self.wake().await?;
         let changed = self.raft.change_membership(change, true).await;
         changed.map(drop).map_err(|error| ErrorKind::Unavailable.because(error.to_string()))
     }

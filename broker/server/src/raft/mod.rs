@@ -6,13 +6,13 @@ mod format;
 #[cfg(test)]
 mod frozen;
 mod gate;
+mod leadership;
 mod log;
 mod machine;
 mod members;
 mod network;
-mod office;
+mod quiesce;
 mod recover;
-mod rest;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -25,13 +25,13 @@ use std::{
 };
 
 pub use call::{Answer, Call};
+pub use leadership::Leadership;
 use millrace_api::{ErrorKind, Result, Time, proto::admin::Change};
 use millrace_core::{
     catalog::{self, Replica, ReplicaId},
     partition,
     tables::{Changes, StorageError, Tables},
 };
-pub use office::Term;
 use openraft::{Config, ServerState, SnapshotPolicy, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
 pub use recover::Remains;

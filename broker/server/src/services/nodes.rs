@@ -94,7 +94,7 @@ fn pools(catalog: &Catalog) -> Vec<PoolUse> {
         }
     }
     for (_, placement) in
-        catalog.placements().filter(|(topic, _)| !topic.retained && topic.id != catalog::VAULT)
+        catalog.placements().filter(|(topic, _)| !topic.retained && topic.id != catalog::KEY_STORE)
     {
         for node in placement.all().filter_map(|replica| catalog.nodes.get(&replica.node)) {
             let pool = pools.entry(&node.pool).or_default();

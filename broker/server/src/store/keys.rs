@@ -49,7 +49,7 @@ pub struct GroupId {
 impl GroupId {
     pub const CATALOG: Self = Self { topic: TopicId(0), partition: PartitionId(0) };
     /// The keys of erasure, which are in a store of their own.
-    pub const VAULT: Self = Self { topic: millrace_core::catalog::VAULT, partition: PartitionId(0) };
+    pub const KEY_STORE: Self = Self { topic: millrace_core::catalog::KEY_STORE, partition: PartitionId(0) };
     pub(super) const PREFIX_BYTES: usize = 12;
 
     /// All of a topic's partitions.
@@ -75,7 +75,7 @@ impl GroupId {
 impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::VAULT => f.write_str("the partition of erasure keys"),
+            Self::KEY_STORE => f.write_str("the partition of erasure keys"),
             Self::CATALOG => f.write_str("the catalog"),
             Self { topic, partition } => write!(f, "partition {partition} of topic #{topic}"),
         }

@@ -13,7 +13,7 @@ use millrace_core::{
 use parking_lot::Mutex;
 
 /// One for the node. What was put there first makes room first.
-pub struct Shelf {
+pub struct ChunkCache {
     most_bytes: usize,
     content: Mutex<Content>,
 }
@@ -21,7 +21,7 @@ pub struct Shelf {
 /// One leader's part of the shelf, for one term. A later term may follow a recovery, after which an offset
 /// can have another message.
 pub struct Section {
-    shelf: Arc<Shelf>,
+    cache: Arc<ChunkCache>,
     number: u64,
 }
 
@@ -30,27 +30,27 @@ type Place = (u64, Offset);
 
 #[derive(Default)]
 struct Content {
-    chunks: BTreeMap<Place, Shelved>,
+    chunks: BTreeMap<Place, Cached>,
     by_age: BTreeMap<u64, Place>,
     bytes: usize,
     /// Numbers both sections and chunks.
     count: u64,
 }
 
-struct Shelved {
+struct Cached {
     chunk: Arc<OpenChunk>,
     number: u64,
     /// How many of its messages nobody has asked for.
     unread: usize,
 }
 
-impl Shelf {
+impl ChunkCache {
     pub fn new(most_bytes: usize) -> Arc<Self> {
         Arc::new(Self { most_bytes, content: Mutex::default() })
     }
 
     pub fn section(self: &Arc<Self>) -> Section {
-        Section { shelf: self.clone(), number: self.content.lock().next_number() }
+        Section { cache: self.clone(), number: self.content.lock().next_number() }
     }
 }
 
@@ -58,16 +58,16 @@ impl Section {
     /// The chunk that holds the first of `wanted`, which are sorted and about to be read.
     pub fn open(&self, log: Log<'_>, wanted: &[Offset]) -> Result<Option<Arc<OpenChunk>>, StorageError> {
         let Some(&first) = wanted.first() else { return Ok(None) };
-        if let Some(chunk) = self.shelf.content.lock().read(self.number, wanted) {
+        if let Some(chunk) = self.cache.content.lock().read(self.number, wanted) {
             return Ok(Some(chunk));
         }
         let Some(chunk) = log.open(first)?.map(Arc::new) else { return Ok(None) };
         let unread = chunk.count().saturating_sub(chunk.share_of(wanted).len());
         if unread > 0 {
-            let (place, mut content) = ((self.number, chunk.offsets().end), self.shelf.content.lock());
+            let (place, mut content) = ((self.number, chunk.offsets().end), self.cache.content.lock());
             content.put(place, chunk.clone(), unread);
             while let Some((_, &oldest)) =
-                content.by_age.first_key_value().filter(|_| content.bytes > self.shelf.most_bytes)
+                content.by_age.first_key_value().filter(|_| content.bytes > self.cache.most_bytes)
             {
                 content.remove(oldest);
             }
@@ -78,7 +78,7 @@ impl Section {
 
 impl Drop for Section {
     fn drop(&mut self) {
-        let mut content = self.shelf.content.lock();
+        let mut content = self.cache.content.lock();
         let own = content.chunks.range((self.number, Offset(0))..(self.number + 1, Offset(0)));
         own.map(|(place, _)| *place).collect::<Vec<_>>().into_iter().for_each(|place| content.remove(place));
     }
@@ -86,11 +86,11 @@ impl Drop for Section {
 
 impl Content {
     fn read(&mut self, section: u64, wanted: &[Offset]) -> Option<Arc<OpenChunk>> {
-        let (&place, shelved) =
+        let (&place, cached) =
             self.chunks.range_mut((section, wanted[0].plus(1))..(section + 1, Offset(0))).next()?;
-        let chunk = shelved.chunk.offsets().contains(&wanted[0]).then(|| shelved.chunk.clone())?;
-        shelved.unread = shelved.unread.saturating_sub(chunk.share_of(wanted).len());
-        if shelved.unread == 0 {
+        let chunk = cached.chunk.offsets().contains(&wanted[0]).then(|| cached.chunk.clone())?;
+        cached.unread = cached.unread.saturating_sub(chunk.share_of(wanted).len());
+        if cached.unread == 0 {
             self.remove(place);
         }
         Some(chunk)
@@ -101,11 +101,11 @@ impl Content {
         let number = self.next_number();
         self.bytes += chunk.memory();
         self.by_age.insert(number, place);
-        self.chunks.insert(place, Shelved { chunk, number, unread });
+        self.chunks.insert(place, Cached { chunk, number, unread });
     }
 
     fn remove(&mut self, place: Place) {
-        if let Some(Shelved { chunk, number, .. }) = self.chunks.remove(&place) {
+        if let Some(Cached { chunk, number, .. }) = self.chunks.remove(&place) {
             self.bytes -= chunk.memory();
             self.by_age.remove(&number);
         }

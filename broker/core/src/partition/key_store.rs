@@ -34,9 +34,9 @@ impl fmt::Debug for DataKey {
 
 /// Reads the keys.
 #[derive(Clone, Copy)]
-pub struct Vault<'a>(pub &'a dyn Tables);
+pub struct KeyStore<'a>(pub &'a dyn Tables);
 
-impl Vault<'_> {
+impl KeyStore<'_> {
     pub fn key(&self, topic: TopicId, subject: Digest) -> Result<Option<DataKey>, StorageError> {
         self.0.load(&keys::data_key(topic, subject))
     }
@@ -64,22 +64,24 @@ impl Vault<'_> {
 }
 
 pub fn change(topic: TopicId, change: KeyChange, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
-    let vault = Vault(work.log.0);
+    let key_store = KeyStore(work.log.0);
     match change {
         KeyChange::Issue(issued) => {
             for (subject, key) in issued {
-                if vault.key(topic, subject)?.is_none() {
+                if key_store.key(topic, subject)?.is_none() {
                     work.changes.save(keys::data_key(topic, subject), &key);
                 }
             }
             return Ok(Outcome::Done);
         }
-        KeyChange::Forget(subject) if vault.key(topic, subject)?.is_none() => return Ok(Outcome::Counted(0)),
+        KeyChange::Forget(subject) if key_store.key(topic, subject)?.is_none() => {
+            return Ok(Outcome::Counted(0));
+        }
         KeyChange::Forget(subject) => work.changes.forget(keys::data_key(topic, subject)),
         KeyChange::ForgetAll => {
             work.changes.0.push(Change::DeletePrefix(Table::State, keys::data_keys().number(topic.0)))
         }
     }
-    work.changes.save(keys::erasures(), &(vault.erasures()? + 1));
+    work.changes.save(keys::erasures(), &(key_store.erasures()? + 1));
     Ok(Outcome::Counted(1))
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use millrace_api::{Digest, ErrorKind, Result, TopicId};
 use millrace_core::{
     catalog::ReplicaId,
-    partition::{Command, DataKey, KeyChange, Vault},
+    partition::{Command, DataKey, KeyChange, KeyStore},
 };
 use serde::{Deserialize, Serialize};
 
@@ -35,11 +35,14 @@ pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }:
     let read = async || {
         let (tables, subjects) = (replica.tables.clone(), subjects.clone());
         let read = move || {
-            let vault = Vault(&tables);
-            let erasures = vault.erasures()?;
+            let key_store = KeyStore(&tables);
+            let erasures = key_store.erasures()?;
             Ok(Fetched {
                 erasures,
-                keys: subjects.iter().map(|subject| vault.key(topic, *subject)).collect::<Result<_, _>>()?,
+                keys: subjects
+                    .iter()
+                    .map(|subject| key_store.key(topic, *subject))
+                    .collect::<Result<_, _>>()?,
             })
         };
         blocking(read).await
@@ -60,7 +63,7 @@ pub async fn follow_topics(replica: &PartitionReplica, catalog: &CatalogReplica)
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         let (tables, catalog) = (replica.tables.clone(), catalog.current());
-        for topic in blocking(move || Vault(&tables).topics()).await.unwrap_or_default() {
+        for topic in blocking(move || KeyStore(&tables).topics()).await.unwrap_or_default() {
             // Topics and replicas take their ids from one sequence.
             if catalog.has_issued(ReplicaId(topic.0)) && catalog.topic_by_id(topic).is_none() {
                 let _ = replica.propose(Command::Keys(topic, KeyChange::ForgetAll)).await;

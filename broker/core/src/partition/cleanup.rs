@@ -21,7 +21,7 @@ const ITEMS_PER_COMMAND: usize = 2048;
 const MESSAGES_PER_COMMAND: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chore {
+pub enum CleanupKind {
     /// Removing messages that a newer one of their key has followed.
     Superseded,
     /// Removing messages without data, which deleted their key.
@@ -36,11 +36,11 @@ pub enum Item {
     Identity(Digest),
 }
 
-/// For each chore, the number of its first row and of its next.
+/// For each kind of cleanup, the number of its first row and of its next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Agenda([(u64, u64); 3]);
+pub struct CleanupQueue([(u64, u64); 3]);
 
-/// For each chore, the latest time at which a row that is due can have been added.
+/// For each kind of cleanup, the latest time at which a row that is due can have been added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cutoffs([Time; 3]);
 
@@ -49,7 +49,7 @@ impl Cutoffs {
 
     /// `cutoff` gives the latest time that is sure to be so long ago.
     pub fn new(topic: &TopicConfig, cutoff: impl Fn(Duration) -> Time) -> Self {
-        Self(Chore::ALL.map(|chore| cutoff(chore.delay(topic))))
+        Self(CleanupKind::ALL.map(|kind| cutoff(kind.delay(topic))))
     }
 }
 
@@ -59,7 +59,7 @@ pub(super) struct Row {
     items: Vec<Item>,
 }
 
-impl Chore {
+impl CleanupKind {
     const ALL: [Self; 3] = [Self::Superseded, Self::Deletions, Self::Identities];
 
     fn delay(self, topic: &TopicConfig) -> Duration {
@@ -71,12 +71,12 @@ impl Chore {
     }
 }
 
-impl Agenda {
+impl CleanupQueue {
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(|(first, next)| first == next)
     }
 
-    /// Whether [`Command::Tend`](super::Command::Tend) would find anything to do.
+    /// Whether [`Command::CleanUp`](super::Command::CleanUp) would find anything to do.
     pub fn is_due(
         &self,
         topic: &TopicConfig,
@@ -84,51 +84,55 @@ impl Agenda {
         cutoffs: Cutoffs,
         tables: &dyn Tables,
     ) -> Result<bool, StorageError> {
-        Chore::ALL
+        CleanupKind::ALL
             .into_iter()
-            .try_fold(false, |due, chore| Ok(due || self.due(chore, topic, now, cutoffs, tables)?.is_some()))
+            .try_fold(false, |due, kind| Ok(due || self.due(kind, topic, now, cutoffs, tables)?.is_some()))
     }
 
-    pub(super) fn add(&mut self, chore: Chore, items: &[Item], time: Time, changes: &mut Changes) {
+    pub(super) fn add(&mut self, kind: CleanupKind, items: &[Item], time: Time, changes: &mut Changes) {
         for items in items.chunks(ITEMS_PER_ROW) {
-            let (_, next) = &mut self.0[chore as usize];
-            changes.save(keys::chore(chore, *next), &Row { time, items: items.to_vec() });
+            let (_, next) = &mut self.0[kind as usize];
+            changes.save(keys::cleanup_row(kind, *next), &Row { time, items: items.to_vec() });
             *next += 1;
         }
     }
 
     fn due(
         &self,
-        chore: Chore,
+        kind: CleanupKind,
         topic: &TopicConfig,
         now: Time,
         cutoffs: Cutoffs,
         tables: &dyn Tables,
     ) -> Result<Option<Row>, StorageError> {
-        let (first, next) = self.0[chore as usize];
-        let row = if first < next { tables.load::<Row>(&keys::chore(chore, first))? } else { None };
+        let (first, next) = self.0[kind as usize];
+        let row = if first < next { tables.load::<Row>(&keys::cleanup_row(kind, first))? } else { None };
         let Some(mut row) = row else { return Ok(None) };
         row.time = Log(tables).corrected(row.time, now)?;
         Ok(Some(row)
-            .filter(|row| now.since(row.time) >= chore.delay(topic) && row.time <= cutoffs.0[chore as usize]))
+            .filter(|row| now.since(row.time) >= kind.delay(topic) && row.time <= cutoffs.0[kind as usize]))
     }
 }
 
 impl Partition {
-    pub fn agenda(&self) -> Agenda {
-        self.agenda
+    pub fn cleanup_queue(&self) -> CleanupQueue {
+        self.cleanup
     }
 
-    pub(super) fn tend(&mut self, cutoffs: Cutoffs, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
+    pub(super) fn clean_up(
+        &mut self,
+        cutoffs: Cutoffs,
+        work: &mut Work<'_>,
+    ) -> Result<Outcome, StorageError> {
         let Some(config) = self.config.clone() else { return Ok(Outcome::Done) };
-        let mut due = Chore::ALL.map(|_| Vec::new());
-        for (chore, items) in Chore::ALL.into_iter().zip(&mut due) {
-            let rewrites = chore != Chore::Identities && work.format >= Format::V2;
+        let mut due = CleanupKind::ALL.map(|_| Vec::new());
+        for (kind, items) in CleanupKind::ALL.into_iter().zip(&mut due) {
+            let rewrites = kind != CleanupKind::Identities && work.format >= Format::V2;
             while items.len() < if rewrites { MESSAGES_PER_COMMAND } else { ITEMS_PER_COMMAND }
-                && let Some(row) = self.agenda.due(chore, &config.topic, work.time, cutoffs, work.log.0)?
+                && let Some(row) = self.cleanup.due(kind, &config.topic, work.time, cutoffs, work.log.0)?
             {
-                let (first, _) = &mut self.agenda.0[chore as usize];
-                work.changes.forget(keys::chore(chore, *first));
+                let (first, _) = &mut self.cleanup.0[kind as usize];
+                work.changes.forget(keys::cleanup_row(kind, *first));
                 *first += 1;
                 items.extend(row.items);
             }

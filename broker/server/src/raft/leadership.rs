@@ -24,7 +24,7 @@ const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 
 /// One leader's time in office.
 #[derive(Clone, Debug)]
-pub struct Term {
+pub struct Leadership {
     leader: CommittedLeaderIdOf<Types>,
     ended: CancellationToken,
 }
@@ -32,7 +32,7 @@ pub struct Term {
 impl Raft {
     /// Runs `lead` whenever this replica leads and has applied all that was proposed before, and drops
     /// that future when the term ends. Returns when the replica stops.
-    pub async fn while_leading<F: Future<Output = ()>>(&self, lead: impl FnMut(Term) -> F) {
+    pub async fn while_leading<F: Future<Output = ()>>(&self, lead: impl FnMut(Leadership) -> F) {
         // A stopped Raft keeps its last metrics, in which it may still lead.
         if self.shared.stopped.run_until_cancelled(self.lead_in_each_term(lead)).await.is_some()
             && !self.shared.stopped.is_cancelled()
@@ -42,7 +42,7 @@ impl Raft {
         }
     }
 
-    async fn lead_in_each_term<F: Future<Output = ()>>(&self, mut lead: impl FnMut(Term) -> F) {
+    async fn lead_in_each_term<F: Future<Output = ()>>(&self, mut lead: impl FnMut(Leadership) -> F) {
         let mut metrics = self.raft.server_metrics();
         let leading = |metrics: &RaftServerMetrics<Types>| {
             (metrics.state == ServerState::Leader && metrics.vote.is_committed())
@@ -53,7 +53,7 @@ impl Raft {
             let serve = async {
                 retry(|| self.confirm_leadership()).await;
                 loop {
-                    self.hold_office(leader, &mut lead).await;
+                    self.serve_as_leader(leader, &mut lead).await;
                     retry(|| self.write(leader, Command::Barrier)).await;
                 }
             };
@@ -65,7 +65,7 @@ impl Raft {
     }
 
     /// Commits and applies `command`, but only within `term`. A failure ends the term.
-    pub async fn propose(&self, term: &Term, command: Command) -> Result<Reply> {
+    pub async fn propose(&self, term: &Leadership, command: Command) -> Result<Reply> {
         if term.ended.is_cancelled() {
             return Err(self.not_leader());
         }
@@ -100,18 +100,18 @@ impl Raft {
         ErrorKind::Moved.because(format!("this node does not lead {}", self.group))
     }
 
-    async fn hold_office<F: Future<Output = ()>>(
+    async fn serve_as_leader<F: Future<Output = ()>>(
         &self,
         leader: CommittedLeaderIdOf<Types>,
-        lead: &mut impl FnMut(Term) -> F,
+        lead: &mut impl FnMut(Leadership) -> F,
     ) {
-        let term = Term { leader, ended: CancellationToken::new() };
+        let term = Leadership { leader, ended: CancellationToken::new() };
         let mut duties = std::pin::pin!(lead(term.clone()));
         // Its first steps set up what callers need, so they come before anyone is told.
         if futures::poll!(&mut duties).is_ready() {
             return;
         }
-        let _claim = Claim::make(self, &term);
+        let _announcement = Announcement::make(self, &term);
         tokio::select! {
             () = duties => {}
             () = term.ended.cancelled() => {}
@@ -134,7 +134,7 @@ impl Raft {
     }
 
     async fn write(&self, leader: CommittedLeaderIdOf<Types>, command: Command) -> Result<Reply> {
-        self.rouse().await?;
+        self.wake().await?;
         let (responder, outcome) = ProgressResponder::complete_only();
         let write = self
             .raft
@@ -164,10 +164,10 @@ async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) {
 }
 
 /// Tells the other nodes that this one leads, for as long as it lives. Its end is the term's.
-struct Claim<'a>(&'a Raft, &'a Term);
+struct Announcement<'a>(&'a Raft, &'a Leadership);
 
-impl<'a> Claim<'a> {
-    fn make(raft: &'a Raft, term: &'a Term) -> Self {
+impl<'a> Announcement<'a> {
+    fn make(raft: &'a Raft, term: &'a Leadership) -> Self {
         raft.host.peers.announce(|report| {
             let place = report.leads.partition_point(|(group, _)| *group < raft.group);
             report.leads.insert(place, (raft.group, term.leader.term));
@@ -177,7 +177,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for Announcement<'_> {
     fn drop(&mut self) {
         self.1.ended.cancel();
         self.0.host.peers.announce(|report| {

@@ -4,7 +4,7 @@ use super::Offer;
 
 /// Shares `slots` in proportion to the offers' weights, as far as each has messages. What does not
 /// divide goes by `chance`, which gives random numbers, so that the shares are right on average.
-pub fn deal(mut slots: usize, offers: &[Offer], mut chance: impl FnMut() -> u64) -> Vec<usize> {
+pub fn apportion(mut slots: usize, offers: &[Offer], mut chance: impl FnMut() -> u64) -> Vec<usize> {
     let mut shares = vec![0; offers.len()];
     loop {
         let weight =
@@ -35,14 +35,14 @@ mod tests {
 
     #[test]
     fn what_one_cannot_fill_goes_to_the_others() {
-        assert_eq!(deal(11, &offers(&[(100, 10), (100, 1)]), || 3), [10, 1]);
-        assert_eq!(deal(11, &offers(&[(2, 10), (0, 0), (100, 1)]), || 3), [2, 0, 9]);
-        assert_eq!(deal(11, &offers(&[(2, 10), (3, 1)]), || 3), [2, 3]);
+        assert_eq!(apportion(11, &offers(&[(100, 10), (100, 1)]), || 3), [10, 1]);
+        assert_eq!(apportion(11, &offers(&[(2, 10), (0, 0), (100, 1)]), || 3), [2, 0, 9]);
+        assert_eq!(apportion(11, &offers(&[(2, 10), (3, 1)]), || 3), [2, 3]);
     }
 
     #[test]
     fn single_slots_go_in_proportion() {
         let offers = offers(&[(9, 3), (9, 1)]);
-        assert_eq!((0..400).map(|chance| deal(1, &offers, || chance)[0]).sum::<usize>(), 300);
+        assert_eq!((0..400).map(|chance| apportion(1, &offers, || chance)[0]).sum::<usize>(), 300);
     }
 }

@@ -40,11 +40,13 @@ async fn move_on(replica: &PartitionReplica, catalog: &CatalogReplica) -> Result
         catalog.sync().await?;
         let Some(placement) = catalog.current().placement(topic, partition).cloned() else { return Ok(()) };
         if !replica.raft.has_members(&placement.replicas, &[]) {
-            replica.raft.reshape(&placement.replicas, &[]).await?;
+            replica.raft.change_members(&placement.replicas, &[]).await?;
             // Raft publishes its membership just after it has answered.
             sleep(Duration::from_millis(1)).await;
         } else if placement.phase == Phase::Moving {
-            return catalog.submit(Command::Moved { topic, partition, shape: placement.shape }, true).await;
+            return catalog
+                .submit(Command::Moved { topic, partition, version: placement.version }, true)
+                .await;
         } else {
             return Ok(());
         }

@@ -67,7 +67,7 @@ impl CatalogReplica {
             if self.raft.has_members(&voters, &learners) {
                 return Ok(());
             }
-            self.raft.reshape(&voters, &learners).await?;
+            self.raft.change_members(&voters, &learners).await?;
             sleep(PAUSE).await;
         }
     }

@@ -5,23 +5,24 @@ use millrace_api::{Name, TopicId, proto::admin::TopicConfig};
 
 use super::{Catalog, DEFAULT_POOL, Placer, Topic};
 
-pub const VAULT: TopicId = TopicId(u64::MAX);
+pub const KEY_STORE: TopicId = TopicId(u64::MAX);
 
 impl Catalog {
     /// Those that were declared.
     pub fn declared_topics(&self) -> impl Iterator<Item = &Topic> {
-        self.topics.values().map(AsRef::as_ref).filter(|topic| topic.id != VAULT)
+        self.topics.values().map(AsRef::as_ref).filter(|topic| topic.id != KEY_STORE)
     }
 
-    pub(super) fn mind_vault(&mut self, placer: &mut Placer<'_>) {
+    pub(super) fn reconcile_key_store(&mut self, placer: &mut Placer<'_>) {
         // No namespace has a dot.
         let name = Name { namespace: "millrace.dev".into(), name: "erasure-keys".into() };
         if !self.topics.values().any(|topic| topic.config.has_erasure()) {
             self.topics.remove(&name);
         } else if !self.topics.contains_key(&name) {
             let config = TopicConfig { partitions: 1, pool: DEFAULT_POOL.into(), ..TopicConfig::default() };
-            self.topics.insert(name.clone(), Topic { id: VAULT, name, config, ..Topic::default() }.into());
-            self.found(VAULT, placer);
+            self.topics
+                .insert(name.clone(), Topic { id: KEY_STORE, name, config, ..Topic::default() }.into());
+            self.found(KEY_STORE, placer);
         }
     }
 }

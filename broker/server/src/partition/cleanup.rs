@@ -1,4 +1,4 @@
-//! A partition's leader has its agenda worked off: compaction, and the expiry of identities.
+//! A partition's leader has its cleanup queue worked off: compaction, and the expiry of identities.
 
 use std::time::Duration;
 
@@ -26,15 +26,15 @@ pub async fn keep_up(replica: &PartitionReplica) {
 async fn round(replica: &PartitionReplica) -> Result<u64> {
     let (config, start, mut backlog) = (replica.config()?, replica.now().wall, 0);
     let cutoffs = Cutoffs::new(&config.topic, |age| replica.raft.clock().cutoff(age));
-    let command = if config.format >= Format::V2 { Command::TendUntil(cutoffs) } else { Command::Tend };
+    let command = if config.format >= Format::V2 { Command::CleanUpUntil(cutoffs) } else { Command::CleanUp };
     loop {
-        let (agenda, tables, rules) = (
-            replica.as_leader(|partition, _, _| partition.agenda())?,
+        let (cleanup, tables, rules) = (
+            replica.as_leader(|partition, _, _| partition.cleanup_queue())?,
             replica.tables.clone(),
             config.clone(),
         );
-        let is_due = move || agenda.is_due(&rules.topic, start, cutoffs, &tables);
-        if agenda.is_empty() || !blocking(is_due).await? {
+        let is_due = move || cleanup.is_due(&rules.topic, start, cutoffs, &tables);
+        if cleanup.is_empty() || !blocking(is_due).await? {
             return Ok(backlog);
         }
         replica.propose(command.clone()).await?;

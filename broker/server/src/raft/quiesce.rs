@@ -42,7 +42,7 @@ impl Raft {
     }
 
     /// Has a majority answer, unless it just has.
-    pub(super) async fn rouse(&self) -> Result<()> {
+    pub(super) async fn wake(&self) -> Result<()> {
         let heard = self.raft.data_metrics().borrow_watched().last_quorum_acked;
         if heard.is_none_or(|time| time.elapsed() > FRESH_FOR) {
             self.confirm_leadership().await?;
