@@ -1,6 +1,9 @@
 //! The next step for a pool's brokers: which to drain or take back, how many pods to have, which to restart.
 
-use millrace_api::proto::admin::{ClusterStatus, NodeStatus};
+use millrace_api::{
+    BrokerState,
+    proto::admin::{ClusterStatus, NodeStatus},
+};
 
 /// A broker's pod.
 #[derive(Clone, Copy, Debug)]
@@ -37,14 +40,18 @@ impl Pool<'_> {
     pub fn next_step(&self) -> Option<Step> {
         // It cannot serve, and a spec that keeps it from starting must be safe to revert.
         let is_broken = |pod: &&Pod| {
-            !pod.ready && self.nodes().all(|(ordinal, node)| ordinal != pod.ordinal || node.state == "down")
+            !pod.ready
+                && self
+                    .nodes()
+                    .all(|(ordinal, node)| ordinal != pod.ordinal || node.state() == BrokerState::Down)
         };
         let broken = self.pods.iter().filter(is_broken).find(|pod| pod.outdated && !pod.terminating);
         broken.map(|pod| Step::Restart(pod.ordinal)).or_else(|| self.resize()).or_else(|| self.roll())
     }
 
     fn resize(&self) -> Option<Step> {
-        let is_leaving = |node: &NodeStatus| matches!(&*node.state, "draining" | "drained");
+        let is_leaving =
+            |node: &NodeStatus| matches!(node.state(), BrokerState::Draining | BrokerState::Drained);
         if let Some((_, node)) =
             self.nodes().find(|(ordinal, node)| *ordinal < self.wanted && is_leaving(node))
         {
@@ -57,7 +64,7 @@ impl Pool<'_> {
             Some(Step::Wait("the brokers to answer, before any is taken away".into()))
         } else if let Some(node) = surplus().filter(|node| !is_leaving(node)).last() {
             Some(Step::Drain(node.id.clone()))
-        } else if let Some(node) = surplus().find(|node| node.state != "drained") {
+        } else if let Some(node) = surplus().find(|node| node.state() != BrokerState::Drained) {
             Some(Step::Wait(format!("{} replicas to move off {}", node.replicas, pod_name(node))))
         } else {
             Some(Step::Shrink)
@@ -77,7 +84,9 @@ impl Pool<'_> {
             return wait(format!("broker {ordinal} to be ready"));
         }
         let Some(cluster) = self.cluster else { return wait("the brokers to answer".into()) };
-        let is_level = |node: &NodeStatus| node.behind == 0 && !matches!(&*node.state, "down" | "stopping");
+        let is_level = |node: &NodeStatus| {
+            node.behind == 0 && !matches!(node.state(), BrokerState::Down | BrokerState::Stopping)
+        };
         if let Some((_, node)) = self
             .nodes()
             .find(|(ordinal, node)| *ordinal != next.ordinal && *ordinal < self.size && !is_level(node))
@@ -94,7 +103,7 @@ impl Pool<'_> {
     fn nodes(&self) -> impl Iterator<Item = (u32, &NodeStatus)> {
         let own =
             self.cluster.into_iter().flat_map(|cluster| &cluster.nodes).filter(|node| node.pool == self.name);
-        own.filter(|node| !matches!(&*node.state, "lost" | "replaced"))
+        own.filter(|node| !matches!(node.state(), BrokerState::Lost | BrokerState::Replaced))
             .filter_map(|node| Some((ordinal(pod_name(node))?, node)))
     }
 }

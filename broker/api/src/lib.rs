@@ -4,6 +4,7 @@
 mod access;
 mod attributes;
 mod batch;
+mod broker_state;
 pub mod cloudevents;
 mod config;
 mod digest;
@@ -25,6 +26,7 @@ mod varint;
 pub use access::{Account, Caller, Right};
 pub use attributes::{Attributes, AttributesBuilder, Value};
 pub use batch::{Batch, BatchBuilder, Row};
+pub use broker_state::BrokerState;
 pub use config::Fault;
 pub use digest::Digest;
 pub use error::{Error, ErrorKind, Result, excerpt};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_api::{
-    ErrorKind, FIRST_RELEASE, Format, Need, Result,
+    BrokerState, ErrorKind, FIRST_RELEASE, Format, Need, Result,
     proto::admin::{ClusterStatus, DescribeClusterRequest, FinalizeRequest, FinalizeResponse},
 };
 
@@ -56,7 +56,7 @@ impl Client {
             let known = newer.iter().flat_map(|newer| &newer.nodes).find(|known| known.id == node.id);
             (node.release, node.newest_format) = match known {
                 Some(known) => (known.release.clone(), known.newest_format),
-                None if node.state == "down" => (String::new(), Format::V1.0.into()),
+                None if node.state() == BrokerState::Down => (String::new(), Format::V1.0.into()),
                 None => (FIRST_RELEASE.into(), Format::V1.0.into()),
             };
         }
@@ -67,8 +67,9 @@ impl Client {
         self.cluster.refresh().await.ok()?;
         let call =
             |to: Connection| async { to.admin().describe_cluster(DescribeClusterRequest::default()).await };
-        let answering =
-            status.nodes.iter().filter(|node| !matches!(&*node.state, "down" | "lost" | "replaced"));
+        let answering = status.nodes.iter().filter(|node| {
+            !matches!(node.state(), BrokerState::Down | BrokerState::Lost | BrokerState::Replaced)
+        });
         let ask = async |address: String| match self.cluster.call(&address, Duration::ZERO, call).await {
             // After a failure to connect, the next call goes through the seed.
             Err(_) => self.cluster.call(&address, Duration::ZERO, call).await,

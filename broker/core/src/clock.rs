@@ -11,9 +11,8 @@
 use std::time::{Duration, Instant};
 
 use millrace_api::Time;
+use millrace_probes::{Bug, RarePath};
 use serde::{Deserialize, Serialize};
-
-use crate::dispatch::Now;
 
 /// Clocks that differ by no more than this agree.
 pub const TOLERANCE: Duration = Duration::from_secs(2);
@@ -21,6 +20,14 @@ pub const TOLERANCE: Duration = Duration::from_secs(2);
 pub const SLACK: Duration = Duration::from_secs(60);
 const PROBATION: Duration = Duration::from_secs(120);
 const GAPS: usize = 16;
+
+/// One moment on both clocks. Retries are due by `wall`, since their times are replicated. Leases run out by
+/// `steady`, so that setting the time ends none of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: Time,
+    pub steady: Instant,
+}
 
 #[derive(Clone, Debug)]
 pub struct Clock {
@@ -77,7 +84,7 @@ impl Clock {
     /// `now.wall` is what the wall clock shows.
     pub fn time(&self, now: Now) -> Time {
         let measured = self.record.last + now.steady.saturating_duration_since(self.anchor);
-        if agree(measured, now.wall) { now.wall } else { measured }
+        if agree(measured, now.wall) || Bug::TrustedWallClock.is_planted() { now.wall } else { measured }
     }
 
     /// The latest stamp that is sure to be `age` old.
@@ -130,7 +137,10 @@ impl Clock {
             self.challenger.take_if(|_| !walls_agree);
             common.filter(|time| !agree(*time, self.record.last)).map(|time| (time, false))
         };
-        target.inspect(|(time, is_jump)| self.step(*time, *is_jump));
+        if let Some((time, is_jump)) = target {
+            RarePath::ClockStepped.reached();
+            self.step(time, is_jump);
+        }
 
         let time = self.record.last;
         let agreeing = || others.iter().filter(|other| agree(other.time, time));

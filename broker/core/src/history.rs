@@ -6,10 +6,16 @@ use std::collections::{BTreeSet, HashMap};
 use millrace_api::{Epoch, PartitionId, TenantHash, routes};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Home;
-
 /// In tenants and partitions named.
 const ENTRIES: usize = 200_000;
+
+/// Whose messages a partition takes. Those of the same home make up a set, and share its keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Home {
+    /// Neither is set for the shared partitions.
+    pub tier: Option<String>,
+    pub tenant: Option<String>,
+}
 
 /// Oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

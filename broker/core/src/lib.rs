@@ -9,16 +9,33 @@
 //! holds a log and every subscription's progress on it. Its leader keeps a [`dispatch::Schedule`],
 //! which decides what goes out next and proposes that as commands. Both state machines read through
 //! [`tables::Tables`] and give their writes back as [`tables::Changes`].
+//!
+//! The other decisions are made by one node, and are not replicated:
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | [`publish`] | Whether a batch may be proposed, and what its producer is told |
+//! | [`reader`] | What a read without a subscription returns |
+//! | [`controller`] | What the catalog's leader proposes next, and how a node finds its cluster |
+//! | [`clock`] | What time it is, when wall clocks disagree or jump |
 
 mod bitmap;
 pub mod catalog;
 pub mod clock;
-pub mod codec;
+pub mod controller;
 pub mod dispatch;
 pub mod filter;
 pub mod history;
 pub mod members;
 mod offset_set;
 pub mod partition;
+pub mod publish;
+pub mod reader;
 pub mod retention;
-pub mod tables;
+
+pub use millrace_format::codec;
+
+/// The rows that the state machines read, and the changes that they ask for.
+pub mod tables {
+    pub use millrace_format::{StorageError, tables::*};
+}

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use millrace_api::{AttributesBuilder, Message, Name, proto::admin::SubscriptionConfig};
 use millrace_core::{
+    catalog::check_changed_expressions,
     catalog::{Catalog, Declared, Subscription},
-    filter::{Filter, check_changed_expressions, check_expression},
+    filter::{Filter, check_expression},
 };
 use proptest::prelude::*;
 

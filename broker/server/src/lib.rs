@@ -1,137 +1,56 @@
-//! The broker: the shell of I/O around `millrace-core`.
+//! The broker: the I/O around the decisions of `millrace-core`.
 //!
-//! ```text
-//!  services ─▶ catalog ───┐         ┌─▶ store (one RocksDB, one writer)
-//!      │                  ├─▶ raft ─┤
-//!      └─────▶ partition ─┘         └─▶ peer (connections that all groups share)
-//! ```
+//! The catalog and every partition are Raft groups, also on a single node. Each module uses only those in the rows
+//! below its own, and is given the parts that it needs by `broker`.
 //!
-//! The catalog and every partition are Raft groups, also on a single node. The node keeps its
-//! replicas in line with the catalog, and the services turn gRPC calls into commands.
+//! | Module | Job |
+//! |---|---|
+//! | `broker` | Starts and stops the parts |
+//! | `services`, `gauges` | Answer clients and scrapes |
+//! | `node` | What every node does: joining, hosting replicas, answering other nodes, housekeeping |
+//! | `controller`, `partition` | What the leaders of the catalog and of the partitions do |
+//! | `access`, `erasure` | Who may call; encrypting messages |
+//! | `catalog`, `options` | This node's replica of the catalog; what the node is told |
+//! | `protocol`, `clock`, `counters`, `tokens` | What all of them share |
+//!
+//! # One publish
+//!
+//! 1. The client's `producer` has put the message in a batch for one partition, and calls `Append` on its leader.
+//! 2. `services/broker.rs` checks the caller, and finds the replica.
+//! 3. `services/publish.rs` has [`millrace_core::publish`] check the batch, makes sure of room, and proposes it.
+//! 4. [`millrace_replication`] stores the entry in the logs of a majority, through [`millrace_storage`] and
+//!    [`millrace_transport`].
+//! 5. Every replica applies it in `partition/replica.rs`, where [`millrace_core::partition`] turns it into rows. The
+//!    leader's outcome is the client's answer.
+//!
+//! # One delivery
+//!
+//! 1. Applying the batch wakes `partition/leader.rs`, which scans its attributes into the
+//!    [`Schedule`](millrace_core::dispatch::Schedule).
+//! 2. A worker's `Lease` call waits in `partition/lease.rs`. It picks from the schedules, proposes the leases, and
+//!    once those are committed reads the messages and answers.
+//! 3. The worker's `Settle` call is proposed by `partition/settle.rs`. Applying it lets the schedule offer the key's
+//!    next message.
 
+mod access;
+mod broker;
 mod catalog;
 mod clock;
+mod controller;
+mod counters;
 mod erasure;
-#[cfg(feature = "faults")]
-mod faults;
-mod metrics;
+#[cfg(test)]
+mod frozen;
+mod gauges;
 mod node;
+mod options;
 mod partition;
-mod peer;
-mod raft;
+mod protocol;
 mod services;
-mod store;
+mod tokens;
 
-use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
-
-use millrace_api::{Caller, FinalizeAfter, Name, Right};
-use millrace_core::catalog::Object;
-pub use millrace_core::tables::StorageError;
-use node::Node;
-pub use node::TokenKeys;
-use serde::{Deserialize, Serialize};
-use tokio::net::TcpListener;
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub data_dir: PathBuf,
-    /// Where clients reach this node, as `host:port`.
-    pub address: String,
-    /// The memory that the whole process should stay within, in bytes.
-    pub memory: u64,
-    /// Where other nodes reach this one. Empty for a node that stands alone.
-    pub peer_address: String,
-    /// The peer addresses of some of the default pool, the same on every node.
-    pub peers: Vec<String>,
-    /// A node that is given one never founds a cluster.
-    pub cluster: Option<ClusterId>,
-    pub pool: String,
-    /// How many nodes the pool is meant to have, at least.
-    pub pool_size: u32,
-    /// These two are empty where they are not known.
-    pub zone: String,
-    pub host: String,
-    /// Bounds what the node sends to replicas that are being made or have fallen far behind.
-    pub copy_bytes_per_second: u64,
-    pub finalize_after: FinalizeAfter,
-    /// With a certificate. Peers must then show one too.
-    pub tls: Option<millrace_trust::Tls>,
-    /// Without them, every caller is an administrator.
-    pub token_keys: Option<TokenKeys>,
-}
-
-/// Minted when a cluster is founded, and checked on every connection between its nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClusterId(u64);
-
-impl fmt::Display for ClusterId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl FromStr for ClusterId {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let id = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
-        id.map(Self).ok_or("a cluster's id is 16 hexadecimal digits, as `millrace nodes` shows it")
-    }
-}
-
-/// A running broker. It does not listen for clients itself: mount [`Broker::routes`] on a server.
-#[derive(Clone)]
-pub struct Broker(Arc<Node>);
-
-impl Broker {
-    /// Other nodes connect to `peers`.
-    pub async fn start(options: Options, peers: Option<TcpListener>) -> Result<Self, StorageError> {
-        Node::start(options, peers).await.map(Self)
-    }
-
-    /// The gRPC services `millrace.broker.v1` and `millrace.admin.v1`.
-    pub fn routes(&self) -> tonic::service::Routes {
-        services::routes(self.0.clone())
-    }
-
-    /// Who has shown this token, on a connection that `is_broker`'s or not. Every request for
-    /// [`Self::routes`] must carry the answer as an extension.
-    pub fn identify(&self, token: Option<&str>, is_broker: bool) -> millrace_api::Result<Caller> {
-        self.0.identify(token, is_broker)
-    }
-
-    pub async fn authorize(&self, caller: &Caller, right: Right, name: &Name) -> millrace_api::Result<()> {
-        self.0.authorize(caller, right, Object::Named(name)).await
-    }
-
-    /// Resolves once a caller that had the right has it no longer.
-    pub async fn revoked(&self, caller: &Caller, right: Right, name: &Name) -> millrace_api::Error {
-        self.0.revoked(caller, right, Object::Named(name)).await
-    }
-
-    pub async fn metrics(&self) -> prometheus_client::registry::Registry {
-        metrics::scrape(&self.0).await
-    }
-
-    /// Resolves once the node has joined, votes where it should, and has caught up. Until then it tells
-    /// `waiting_for` what is missing.
-    pub async fn ready(&self, waiting_for: impl FnMut(&str)) {
-        self.0.ready(waiting_for).await;
-    }
-
-    /// Resolves when storage has failed. The process must then exit: what it holds in memory may
-    /// not be on disk.
-    pub async fn failed(&self) -> StorageError {
-        self.0.store.failed().await
-    }
-
-    /// Has other nodes take over what this one leads. It goes on answering.
-    pub async fn hand_over(&self) {
-        self.0.hand_over().await;
-    }
-
-    /// Stops every replica and flushes, so that the next start has nothing to replay.
-    pub async fn stop(&self) {
-        self.0.stop().await;
-    }
-}
+pub use broker::Broker;
+pub use clock::WallClock;
+pub use millrace_format::{ClusterId, StorageError};
+pub use options::{Environment, Options};
+pub use tokens::TokenKeys;

@@ -12,7 +12,7 @@ use kube::{
     api::{DeleteParams, ListParams, PostParams, Preconditions},
     runtime::events::EventType,
 };
-use millrace_api::{Error, ErrorKind, proto::admin::PoolConfig};
+use millrace_api::{BrokerState, Error, ErrorKind, proto::admin::PoolConfig};
 use millrace_crds::{BrokerPool, BrokerPoolSpec, BrokerPoolStatus, Observed};
 
 use super::{catalog::NOT_FINALIZED, pool_deletion, reconcile::Kind, volumes};
@@ -174,7 +174,10 @@ async fn take_step(
     };
     let cluster = if any_ready { context.ask("", ask).await.ok() } else { None };
     if let Some(cluster) = &cluster {
-        let brokers = cluster.nodes.iter().filter(|node| node.pool == owner.name() && node.state != "lost");
+        let brokers = cluster
+            .nodes
+            .iter()
+            .filter(|node| node.pool == owner.name() && node.state() != BrokerState::Lost);
         let releases: BTreeSet<_> =
             brokers.map(|node| node.release.clone()).filter(|r| !r.is_empty()).collect();
         (status.format, status.releases) = (Some(cluster.format), Some(releases.into_iter().collect()));

@@ -5,6 +5,7 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams},
 };
+use millrace_api::BrokerState;
 use millrace_crds::Topic;
 
 use super::{
@@ -56,7 +57,9 @@ async fn drain(
     };
     check_unused(&pool.topics)?;
     let own = cluster.nodes.iter().filter(|node| node.pool == owner.name());
-    for node in own.filter(|node| matches!(&*node.state, "up" | "down" | "full")) {
+    for node in
+        own.filter(|node| matches!(node.state(), BrokerState::Up | BrokerState::Down | BrokerState::Full))
+    {
         context.ask("", async |brokers| brokers.drain(&node.id, false).await).await.map_err(explain)?;
     }
     Err(State::waiting(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_api::proto::admin::NodeStatus;
+use millrace_api::{BrokerState, proto::admin::NodeStatus};
 
 use crate::{
     global::{Format, Global},
@@ -34,7 +34,7 @@ pub async fn list(global: &Global) -> anyhow::Result<()> {
     let heading = ["ADDRESS", "ID", "POOL", "ZONE", "STATE", "CATALOG", "REPLICAS", "LEADERS", "RELEASE"];
     let unfinalized = match cluster.nodes.iter().any(|node| node.newest_format > cluster.format) {
         false => "",
-        true if cluster.nodes.iter().any(|node| node.state == "down") => {
+        true if cluster.nodes.iter().any(|node| node.state() == BrokerState::Down) => {
             ", as far as the brokers that answer know"
         }
         true => ", which can still be rolled back: `millrace finalize` ends the upgrade",
@@ -65,7 +65,7 @@ pub async fn drain(args: DrainArgs, global: &Global) -> anyhow::Result<()> {
     let mut left = None;
     while !args.undo
         && let Some(node) = client.cluster_status().await?.nodes.into_iter().find(|node| node.id == id)
-        && node.state != "drained"
+        && node.state() != BrokerState::Drained
     {
         if left.replace(node.replicas) != Some(node.replicas) {
             output::note(format!("{} left", output::count(node.replicas.into(), "replica")));

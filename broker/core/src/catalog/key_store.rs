@@ -5,7 +5,7 @@ use millrace_api::{Name, TopicId, proto::admin::TopicConfig};
 
 use super::{Catalog, DEFAULT_POOL, Placer, Topic};
 
-pub const KEY_STORE: TopicId = TopicId(u64::MAX);
+pub const KEY_STORE: TopicId = millrace_format::GroupId::KEY_STORE.topic;
 
 impl Catalog {
     /// Those that were declared.

@@ -31,17 +31,18 @@ pub use millrace_api::DEFAULT_POOL;
 use millrace_api::{
     Error, ErrorKind, Format, Name, PartitionId, Result, SubscriptionId, Time, TopicId, proto::admin::Change,
 };
+pub use millrace_format::{NodeId, Replica, ReplicaId};
 pub use placement::Health;
 pub use placer::Choices;
 use placer::Placer;
 pub use records::{
-    Group, Home, Node, NodeId, NodeState, Phase, Placement, PlacementVersion, Pool, Replica, ReplicaId, Seek,
-    Stage, Subscription, Topic,
+    Group, Node, NodeState, Phase, Placement, PlacementVersion, Pool, Seek, Stage, Subscription, Topic,
 };
 pub use reroute::Progress as ChangeProgress;
 pub use upgrade::Present;
-pub use validate::{Declared, validate};
+pub use validate::{Declared, check_changed_expressions, validate};
 
+pub use crate::history::Home;
 use crate::partition::{Config, Step, SubscriptionSettings};
 
 /// A value: cloning it is cheap, and applying a command gives a new one.

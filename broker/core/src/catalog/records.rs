@@ -9,22 +9,14 @@ use millrace_api::{
         broker::Routes,
     },
 };
+use millrace_format::{NodeId, Replica};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     codec::{format2, protobuf},
-    history::History,
+    history::{History, Home},
     partition::{Causes, Generation, Position, Step},
 };
-
-millrace_api::number! {
-    /// Minted at random with a node's volume: an empty volume is a new node.
-    NodeId(u64)
-}
-millrace_api::number! {
-    /// A replica's id in its Raft group. Never reused.
-    ReplicaId(u64)
-}
 
 millrace_api::number! {
     /// Names one choice of a partition's replicas. A later one is greater.
@@ -118,14 +110,6 @@ impl Topic {
     }
 }
 
-/// Whose messages a partition takes. Those of the same home make up a set, and share its keys.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Home {
-    /// Neither is set for the shared partitions.
-    pub tier: Option<String>,
-    pub tenant: Option<String>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// It is part of a change under way, and has never taken a message.
@@ -176,12 +160,6 @@ impl Placement {
     pub fn on(&self, node: NodeId) -> Option<Replica> {
         self.all().find(|replica| replica.node == node)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Replica {
-    pub id: ReplicaId,
-    pub node: NodeId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use millrace_api::{
     Epoch, Error, ErrorKind, PartitionId, Result, TenantHash, Time, TopicId, limits, proto::broker::Routes,
 };
+use millrace_probes::Bug;
 
 use super::{
     Catalog, Home, Phase, Placement, Placer, Stage, Topic,
@@ -194,7 +195,7 @@ impl Topic {
         let handovers = handovers(&self.routes, next, Time::default());
         let losers = handovers.iter().flat_map(|handover| handover.closed.iter().copied());
         if self.prepared.is_none() {
-            return Some(Progress::Closing(losers.collect()));
+            return Some(Progress::Closing(losers.filter(|_| !Bug::OpenBeforeClose.is_planted()).collect()));
         }
         let before: BTreeSet<_> = self.routes.partitions().collect();
         let opened = next.partitions().filter(|partition| !before.contains(partition));

@@ -7,7 +7,11 @@ use millrace_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{codec::protobuf, filter::Filter};
+use super::Catalog;
+use crate::{
+    codec::protobuf,
+    filter::{Filter, check_expression},
+};
 
 /// A resource that is valid in itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,4 +42,25 @@ pub fn validate(resource: Resource) -> Result<Declared> {
         }
         Config::Group(config) => Declared::Group(name, config),
     })
+}
+
+/// Refuses the resources if they bring an expression that cannot work. One that is already in force stays, and
+/// its fault is returned as a warning, with its resource's index.
+pub fn check_changed_expressions(catalog: &Catalog, resources: &[Declared]) -> Result<Vec<(usize, Error)>> {
+    let mut warnings = Vec::new();
+    for (index, resource) in resources.iter().enumerate() {
+        let Declared::Subscription(name, config) = resource else { continue };
+        let Err(error) = check_expression(config) else { continue };
+        let error = error.about(format!("subscription {name}"));
+        // The same expression may have worked with the former types.
+        let was_faulty = catalog.subscriptions.get(name).is_some_and(|stored| {
+            stored.config.filter_expression.trim() == config.filter_expression.trim()
+                && check_expression(&stored.config).is_err()
+        });
+        if !was_faulty {
+            return Err(error);
+        }
+        warnings.push((index, error));
+    }
+    Ok(warnings)
 }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use millrace_api::{Offset, SubscriptionId, TenantHash};
+use millrace_probes::{Bug, RarePath};
 use serde::{Deserialize, Serialize};
 
 use super::backlog::{Item, KeyHash, LaneId};
@@ -91,7 +92,7 @@ impl Gates {
     /// The first gate that is shut to the message. One that has been `tried` came up ahead of its lane, and
     /// must not keep the older ones there from following.
     pub fn check(&self, item: &Item, tenant: Option<TenantHash>, tried: bool) -> Option<Hold> {
-        if self.lineage.is_empty() {
+        if self.lineage.is_empty() || Bug::OpenGates.is_planted() {
             return None;
         }
         // `Some(true)` if it is shut to the whole tenant.
@@ -111,6 +112,7 @@ impl Gates {
     }
 
     pub fn hold(&mut self, item: &Item, hold: Hold) {
+        RarePath::HeldAtGate.reached();
         self.gates.entry(hold.close).or_default().waiting.insert(item.offset);
         if hold.fills_lane {
             *self.filled.entry(item.lane).or_default() += 1;

@@ -7,6 +7,7 @@
 mod apportion;
 mod backlog;
 mod budget;
+mod census;
 mod classes;
 mod clearance;
 mod deadlines;
@@ -26,14 +27,11 @@ mod tenants;
 mod throttle;
 mod turns;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use apportion::apportion;
 pub use budget::Budget;
+pub use census::{Census, Notice, held_elsewhere};
 use classes::Roster;
 pub use dispatcher::Dispatcher;
 pub use gates::{Clearance, Question};
@@ -44,18 +42,11 @@ use rules::Unfit;
 pub use scan::{Scan, Scanned};
 pub use throttle::TenantUsage;
 
+pub use crate::clock::Now;
 use crate::{
     history::Lineage,
     partition::{Command, Config, Generation, Markers, Partition, Step},
 };
-
-/// Retries are due by `wall`, since their times are replicated. Leases run out by the
-/// leader's steady clock, so that setting the time ends none of them.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub wall: Time,
-    pub steady: Instant,
-}
 
 /// What all of a partition's dispatchers have in common.
 #[derive(Debug)]

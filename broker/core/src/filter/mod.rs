@@ -14,7 +14,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-pub use admission::{check_changed_expressions, check_expression};
+pub use admission::check_expression;
 use cel::{
     Context, Env, ExecutionError, Program, Value,
     common::ast::{Expr, IdedExpr, LiteralValue, operators},

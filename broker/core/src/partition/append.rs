@@ -1,6 +1,7 @@
 //! Storing a batch.
 
 use millrace_api::{Batch, Epoch, Offset};
+use millrace_probes::RarePath;
 
 use super::{Append, Chunk, Outcome, Partition, Refusal, Work, keys, producers::Fate};
 use crate::tables::StorageError;
@@ -15,7 +16,11 @@ impl Partition {
     /// that arrives twice meets the same fate twice, whatever has changed in between.
     pub(super) fn append(&mut self, append: &Append, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
         let Append { producer, sequence, .. } = *append;
-        match self.producers.fate(producer, sequence) {
+        let known = self.producers.fate(producer, sequence);
+        if let Ok(Some(_)) = known {
+            RarePath::BatchRepeated.reached();
+        }
+        match known {
             Err(refusal) => return Ok(Outcome::Refused(refusal)),
             Ok(Some(Fate::Stored(first))) => return Ok(Outcome::Stored(first)),
             Ok(Some(Fate::TurnedAway)) => return Ok(Outcome::TurnedAway),
@@ -35,7 +40,10 @@ impl Partition {
             self.accepts(append.epoch) && append.conditions.sealed == config.topic.has_erasure()
         };
         let (fate, outcome) = match self.config.clone().filter(fits) {
-            None => (Fate::TurnedAway, Outcome::TurnedAway),
+            None => {
+                RarePath::BatchTurnedAway.reached();
+                (Fate::TurnedAway, Outcome::TurnedAway)
+            }
             Some(config) if config.topic.pins_keys() || config.topic.deduplication_window_ms > 0 => {
                 let notes = self.store_indexed(append, &config, work)?;
                 work.changes.save(keys::notes(producer), &notes);

@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cutoffs, KeptChange, Miss, Position};
 use crate::{
-    catalog::Home,
     codec::{format2, protobuf},
     history::History,
+    history::Home,
 };
 
 millrace_api::number! {

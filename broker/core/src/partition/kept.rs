@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use millrace_api::{Offset, SubscriptionId, Time};
+use millrace_probes::Bug;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, FormerFilter, Log, Miss, Outcome, Partition, Progress, Revision, Work, keys};
@@ -145,6 +146,13 @@ impl Partition {
             .then_some(KeptAge { first_arrival, oldest_edit })
     }
 
+    /// The subscriptions whose filter has kept messages left to review.
+    pub fn owing_review(&self) -> impl Iterator<Item = SubscriptionId> {
+        let queue = self.config().filter(|config| config.topic.is_queue());
+        let ids = queue.into_iter().flat_map(|config| config.subscriptions.keys().copied());
+        ids.filter(|id| self.progress(*id).is_some_and(|progress| progress.first_owed().is_some()))
+    }
+
     /// Settles messages that the subscription does not get.
     pub(super) fn pass(
         &mut self,
@@ -171,6 +179,7 @@ impl Partition {
                 progress.settle(run.clone());
                 match miss {
                     Miss::Early => progress.count_removed(Cause::Seek, run.end.0 - run.start.0, work.format),
+                    Miss::TakenOut if Bug::UncountedFilterEdit.is_planted() => continue,
                     Miss::TakenOut if withholds => progress.passed.taken_out.insert(run.clone()),
                     Miss::TakenOut => {
                         progress.count_removed(Cause::Filter, run.end.0 - run.start.0, work.format)

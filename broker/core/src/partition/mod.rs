@@ -3,6 +3,7 @@
 //! Every replica applies the same commands and must reach the same rows, so nothing here may depend
 //! on anything but the command, the time that it carries, and what is stored.
 
+mod adapt;
 mod append;
 mod cleanup;
 mod command;

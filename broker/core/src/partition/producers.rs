@@ -6,6 +6,7 @@ use std::{
 };
 
 use millrace_api::{Format, Offset, ProducerId, Time};
+use millrace_probes::Bug;
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, keys};
@@ -53,6 +54,7 @@ impl Producers {
     pub fn fate(&self, producer: ProducerId, sequence: u64) -> Result<Option<Fate>, Refusal> {
         match self.last.get(&producer) {
             Some(last) if last.sequence > sequence => Err(Refusal::Superseded),
+            _ if Bug::ForgottenProducers.is_planted() => Ok(None),
             last => Ok(last.filter(|last| last.sequence == sequence).map(|last| last.fate)),
         }
     }

@@ -6,19 +6,17 @@
 
 use std::{
     collections::HashMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use millrace_api::{Digest, Result, TopicId};
+use millrace_api::{Digest, ErrorKind, Result, TopicId};
 use millrace_core::partition::DataKey;
+use millrace_format::GroupId;
+use millrace_transport::FromResponse;
 use parking_lot::Mutex;
 
-use super::key_store::{Fetch, Fetched};
-use crate::{
-    node::Node,
-    peer::{Request, Response},
-    store::GroupId,
-};
+use crate::protocol::{Fetch, Fetched, Peers, Request, Wire};
 
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// For clocks that do not run equally fast.
@@ -37,6 +35,7 @@ pub enum Need {
 }
 
 pub struct Keyring {
+    peers: Arc<Peers>,
     most: usize,
     cache: Mutex<Cache>,
 }
@@ -49,8 +48,8 @@ struct Cache {
 }
 
 impl Keyring {
-    pub fn new(bytes: u64) -> Self {
-        Self { most: (bytes / BYTES_PER_KEY) as usize, cache: Mutex::default() }
+    pub fn new(peers: Arc<Peers>, bytes: u64) -> Self {
+        Self { peers, most: (bytes / BYTES_PER_KEY) as usize, cache: Mutex::default() }
     }
 
     /// So that a forgotten key does not stay in the memory of a node that has nothing to do.
@@ -59,6 +58,54 @@ impl Keyring {
         if cache.erasures.is_some_and(|(_, asked)| asked.elapsed() > idle_for) {
             *cache = Cache::default();
         }
+    }
+
+    /// One for each need. Only the key store itself can say that a key is gone.
+    pub async fn keys(&self, topic: TopicId, needs: &[Need]) -> Result<Vec<Option<DataKey>>> {
+        let (mut keys, erasures) = {
+            let cache = self.cache.lock();
+            let known = |need: &Need| {
+                cache.keys.get(&(topic, need.subject()?)).copied().filter(|key| need.takes(key))
+            };
+            (needs.iter().map(known).collect::<Vec<_>>(), cache.erasures)
+        };
+        let mut in_doubt =
+            erasures.filter(|(_, asked)| asked.elapsed() >= TRUSTED_FOR && keys.iter().any(Option::is_some));
+        loop {
+            let missing = needs.iter().zip(&keys).filter(|(_, key)| key.is_none());
+            let mut subjects: Vec<_> = missing.filter_map(|(need, _)| need.subject()).collect();
+            if subjects.is_empty() && in_doubt.is_none() {
+                return Ok(keys);
+            }
+            subjects.sort_unstable();
+            subjects.dedup();
+            let (issue, asked) = (needs.iter().any(|need| matches!(need, Need::Current(_))), Instant::now());
+            let request = Request::FetchKeys(Fetch { topic, subjects: subjects.clone(), issue });
+            let fetched: Fetched = self.ask(request).await?;
+            self.learn(topic, &subjects, &fetched, asked);
+            if in_doubt.take().is_some_and(|(known, _)| known != fetched.erasures) {
+                keys.fill(None);
+                continue;
+            }
+            for (need, key) in needs.iter().zip(&mut keys).filter(|(_, key)| key.is_none()) {
+                let index = need.subject().and_then(|subject| subjects.binary_search(&subject).ok());
+                *key = index.and_then(|index| *fetched.keys.get(index)?).filter(|key| need.takes(key));
+            }
+            return Ok(keys);
+        }
+    }
+
+    /// Says whether the subject had a key.
+    pub async fn forget(&self, topic: TopicId, subject: Digest) -> Result<bool> {
+        let had_key = self.ask(Request::ForgetKey(topic, subject)).await?;
+        tokio::time::sleep(TRUSTED_FOR + MARGIN).await;
+        Ok(had_key)
+    }
+
+    /// Whatever became of the request, no message was stored by it.
+    async fn ask<T: FromResponse<Wire>>(&self, request: Request) -> Result<T> {
+        let answer = self.peers.ask_leader(GroupId::KEY_STORE, request).await;
+        answer.map_err(|error| ErrorKind::Unavailable.because(format!("the keys of erasure: {error}")))
     }
 
     fn learn(&self, topic: TopicId, subjects: &[Digest], fetched: &Fetched, asked: Instant) {
@@ -88,53 +135,4 @@ impl Need {
     fn takes(self, key: &DataKey) -> bool {
         !matches!(self, Self::Certain(_, id) if id != key.id)
     }
-}
-
-/// One for each need. Only the key store itself can say that a key is gone.
-pub async fn keys(node: &Node, topic: TopicId, needs: &[Need]) -> Result<Vec<Option<DataKey>>> {
-    let (mut keys, erasures) = {
-        let cache = node.keyring.cache.lock();
-        let known =
-            |need: &Need| cache.keys.get(&(topic, need.subject()?)).copied().filter(|key| need.takes(key));
-        (needs.iter().map(known).collect::<Vec<_>>(), cache.erasures)
-    };
-    let mut in_doubt =
-        erasures.filter(|(_, asked)| asked.elapsed() >= TRUSTED_FOR && keys.iter().any(Option::is_some));
-    loop {
-        let missing = needs.iter().zip(&keys).filter(|(_, key)| key.is_none());
-        let mut subjects: Vec<_> = missing.filter_map(|(need, _)| need.subject()).collect();
-        if subjects.is_empty() && in_doubt.is_none() {
-            return Ok(keys);
-        }
-        subjects.sort_unstable();
-        subjects.dedup();
-        let (issue, asked) = (needs.iter().any(|need| matches!(need, Need::Current(_))), Instant::now());
-        let request = Request::FetchKeys(Fetch { topic, subjects: subjects.clone(), issue });
-        let Response::Keys(fetched) = ask(node, request).await? else { return Err(Response::unexpected()) };
-        node.keyring.learn(topic, &subjects, &fetched, asked);
-        if in_doubt.take().is_some_and(|(known, _)| known != fetched.erasures) {
-            keys.fill(None);
-            continue;
-        }
-        for (need, key) in needs.iter().zip(&mut keys).filter(|(_, key)| key.is_none()) {
-            let index = need.subject().and_then(|subject| subjects.binary_search(&subject).ok());
-            *key = index.and_then(|index| *fetched.keys.get(index)?).filter(|key| need.takes(key));
-        }
-        return Ok(keys);
-    }
-}
-
-/// Says whether the subject had a key.
-pub async fn forget(node: &Node, topic: TopicId, subject: Digest) -> Result<bool> {
-    let answer = ask(node, Request::ForgetKey(topic, subject)).await?;
-    tokio::time::sleep(TRUSTED_FOR + MARGIN).await;
-    Ok(matches!(answer, Response::Forgotten(true)))
-}
-
-/// Whatever became of the request, no message was stored by it.
-async fn ask(node: &Node, request: Request) -> Result<Response> {
-    let answer = node.ask_leader(GroupId::KEY_STORE, request).await;
-    answer.map_err(|error| {
-        millrace_api::ErrorKind::Unavailable.because(format!("the keys of erasure: {error}"))
-    })
 }

@@ -2,35 +2,31 @@
 //! caller, so plain text is in no file. Forgetting a subject drops its key.
 //!
 //! ```text
-//!  seal, open ─▶ keyring (a cache on every node) ─▶ key store (the leader of the keys' partition)
-//!                                                   scrub (every replica of it: out of the files)
+//!  seal, open ─▶ Keyring (a cache on every node) ─▶ partition/key_store.rs (the leader of the keys' partition)
+//!                                                   node/scrub.rs (every replica of it: out of the files)
 //! ```
 
-pub mod key_store;
 mod keyring;
-pub mod scrub;
 
 use aws_lc_rs::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
     error::Unspecified,
 };
 use bytes::Bytes;
+pub use keyring::Keyring;
 use keyring::Need;
-pub use keyring::{Keyring, forget};
 use millrace_api::{
     Attributes, Batch, BatchBuilder, Error, ErrorKind, Result, Stamps, TopicId, proto::admin::TopicConfig,
 };
-use millrace_core::partition::DataKey;
+use millrace_core::{partition::DataKey, publish::Origin};
 
-use crate::node::Node;
-
-/// Encrypts a checked batch. Dead letters are not `new`: each keeps the key that it had, or stays erased.
+/// Encrypts a checked batch. Each dead letter keeps the key that it had, or stays erased.
 pub async fn seal(
-    node: &Node,
+    keyring: &Keyring,
     topic: TopicId,
     config: &TopicConfig,
     batch: &Batch,
-    new: bool,
+    origin: Origin,
 ) -> Result<Batch> {
     let rows: Vec<_> = Batch::rows(&batch.attributes)
         .map(|row| (Stamps::split(row.attributes), &batch.data[row.data]))
@@ -38,11 +34,11 @@ pub async fn seal(
     let need = |((stamps, own), data): &((Stamps, _), &[u8])| match stamps.key {
         // A deletion must still reach those who hold the data.
         None if config.compaction && data.is_empty() => Need::Nothing,
-        _ if new => Need::Current(config.subject(*own)),
+        _ if origin == Origin::Producer => Need::Current(config.subject(*own)),
         Some(id) => Need::Certain(config.subject(*own), id),
         None => Need::Nothing,
     };
-    let keys = keyring::keys(node, topic, &rows.iter().map(need).collect::<Vec<_>>()).await?;
+    let keys = keyring.keys(topic, &rows.iter().map(need).collect::<Vec<_>>()).await?;
     let (mut nonces, mut sealed, mut buffer) =
         (vec![0; NONCE_LEN * rows.len()], BatchBuilder::default(), Vec::new());
     aws_lc_rs::rand::fill(&mut nonces).map_err(failed)?;
@@ -70,7 +66,7 @@ pub async fn seal(
 /// Decrypts stored messages, each given as its attributes and its data. One whose key is gone loses its
 /// data, and is stamped as erased.
 pub async fn open(
-    node: &Node,
+    keyring: &Keyring,
     topic: TopicId,
     config: &TopicConfig,
     mut messages: Vec<[&mut Bytes; 2]>,
@@ -79,7 +75,7 @@ pub async fn open(
         (Stamps { key: Some(id), .. }, own) => Need::Certain(config.subject(own), id),
         _ => Need::Nothing,
     };
-    let keys = keyring::keys(node, topic, &messages.iter().map(need).collect::<Vec<_>>()).await?;
+    let keys = keyring.keys(topic, &messages.iter().map(need).collect::<Vec<_>>()).await?;
     for ([attributes, data], key) in messages.iter_mut().zip(keys) {
         let (stamps, own) = Stamps::split(Attributes::new(attributes));
         match (key, data.split_last_chunk()) {
@@ -107,6 +103,12 @@ pub fn reason(given: &str) -> String {
     status.map_or("the reason is not stored, since the topic has erasure".into(), |status| {
         format!("HTTP {status}")
     })
+}
+
+pub fn generate_key() -> Result<DataKey> {
+    let mut secret = [0; 32];
+    aws_lc_rs::rand::fill(&mut secret).map_err(failed)?;
+    Ok(DataKey { id: fastrand::u32(..), secret })
 }
 
 fn cipher(key: &DataKey) -> Result<LessSafeKey> {

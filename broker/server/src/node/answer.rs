@@ -1,133 +1,113 @@
-//! Answering other nodes.
+//! Answering other nodes' calls, and those that this node puts to itself.
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{BoxFuture, join_all, try_join_all};
 use millrace_api::{ErrorKind, Result};
-use millrace_core::{
-    catalog::{NodeId, ReplicaId},
-    partition::{Command, KeyChange, Outcome},
-};
+use millrace_format::{GroupId, ReplicaId};
+use millrace_replication::Call;
+use millrace_storage::blocking;
+use millrace_transport::Service;
+use tokio::time::{Instant, timeout_at};
 
-use super::Node;
 use crate::{
-    erasure::key_store,
-    peer::{Request, Response},
-    raft::{Call, Raft},
-    store::{GroupId, blocking},
+    controller::Finalizer,
+    partition::{Partitions, key_store},
+    protocol::{Command, Raft, Request, Response, Wire},
 };
 
 /// A new group's first candidate may have heard of the group a moment before this node.
 const WAIT_FOR_REPLICA: Duration = Duration::from_millis(500);
 
-impl Node {
-    pub(super) async fn answer(self: Arc<Self>, request: Request) -> Response {
-        self.handle(request).await.unwrap_or_else(Response::from)
-    }
+pub struct PeerService {
+    pub partitions: Arc<Partitions>,
+    pub finalizer: Arc<Finalizer>,
+}
 
-    /// Puts a request to any node, this one included.
-    pub async fn ask(&self, node: NodeId, request: Request) -> Result<Response> {
-        if node == self.peers.own {
-            self.handle(request).await
-        } else {
-            self.peers.call(node, &request).await
-        }
-    }
-
-    /// Puts a request to whichever node leads a partition.
-    pub async fn ask_leader(&self, group: GroupId, request: Request) -> Result<Response> {
-        let leader = self.peers.reports().leader(group);
-        self.ask(
-            leader.ok_or_else(|| ErrorKind::Unavailable.because(format!("{group} has no leader")))?,
-            request,
-        )
-        .await
-    }
-
-    async fn handle(&self, request: Request) -> Result<Response> {
+impl Service<Wire> for PeerService {
+    fn answer(self: Arc<Self>, request: Request) -> BoxFuture<'static, Result<Response>> {
         match request {
+            // A future of its own, so that a heartbeat does not allocate one large enough for any call.
             Request::Raft { group, to, call } => {
-                let raft = match call {
-                    Call::Vote { .. } => self.await_raft(group, to).await,
-                    _ => self.raft(group, to),
-                };
-                raft?.answer(call).await.map(Response::Raft)
+                Box::pin(async move { self.answer_raft(group, to, call).await })
             }
-            // Boxed, to keep the future of every heartbeat small.
-            request => Box::pin(self.handle_rare(request)).await,
+            request => Box::pin(async move { self.handle(request).await }),
         }
     }
+}
 
-    async fn handle_rare(&self, request: Request) -> Result<Response> {
-        match request {
-            Request::Raft { .. } => return Err(Response::unexpected()),
-            Request::Report { seen } => return Ok(Response::Report(self.peers.next_report(seen).await)),
-            Request::CatalogIndex => {
-                return self.catalog.raft.confirm_leadership().await.map(Response::Index);
+impl PeerService {
+    async fn handle(&self, request: Request) -> Result<Response> {
+        let partitions = &*self.partitions;
+        let Partitions { catalog, peers, clock, .. } = partitions;
+        Ok(match request {
+            Request::Raft { group, to, call } => self.answer_raft(group, to, call).await?,
+            Request::Report { seen } => peers.next_report(seen).await.into(),
+            Request::Time(()) => clock.reading().into(),
+
+            Request::Propose(command) => catalog.submit(command, false).await?.into(),
+            Request::CatalogIndex => catalog.raft.confirm_leadership().await?.into(),
+
+            Request::Configure { group, config } => partitions.get(group)?.configure(config).await?.into(),
+            Request::IsQuiet { group, subscription } => {
+                partitions.get(group)?.check_quiet(subscription)?.into()
             }
-            Request::Notice(notice) => return Ok(Response::Held(self.hear(&notice))),
-            Request::Clearance { topic, question } => {
-                let replica = self.partition(GroupId { topic, partition: question.close.partition })?;
-                return replica.clearance(question).map(Response::Clearance);
+            Request::PartitionSummary { group, epoch } => partitions.get(group)?.summary(epoch)?.into(),
+            Request::Clearance { topic, question } => partitions
+                .get(GroupId { topic, partition: question.close.partition })?
+                .clearance(question)?
+                .into(),
+            Request::Originals { group, epoch, identities } => {
+                partitions.get(group)?.originals(epoch, identities).await?.into()
             }
-            Request::PartitionSummary { group, epoch } => {
-                return self.partition(group)?.summary(epoch).map(Response::PartitionSummary);
+            Request::Kept((group, request)) => {
+                partitions.get(group)?.answer_on_kept(request, peers).await?.into()
             }
+            Request::Notice(notice) => partitions.hear(&notice).into(),
+            Request::Census(notice) => partitions.take_census(&notice).await.into(),
             Request::Loads(wanted) => {
                 let loads = |(topic, subscription, tier): (_, _, String)| {
-                    self.partitions_of(topic)
+                    partitions
+                        .of(topic)
                         .iter()
                         .filter_map(|replica| replica.load(subscription, &tier))
                         .collect()
                 };
-                return Ok(Response::Loads(wanted.into_iter().map(loads).collect()));
+                Response::Loads(wanted.into_iter().map(loads).collect())
             }
-            Request::Originals { group, epoch, identities } => {
-                return self.partition(group)?.originals(epoch, identities).await.map(Response::Originals);
-            }
+
             Request::FetchKeys(fetch) => {
-                return key_store::fetch(&*self.partition(GroupId::KEY_STORE)?, fetch)
-                    .await
-                    .map(Response::Keys);
+                key_store::fetch(&*partitions.get(GroupId::KEY_STORE)?, fetch).await?.into()
             }
             Request::ForgetKey(topic, subject) => {
-                let outcome = self
-                    .partition(GroupId::KEY_STORE)?
-                    .propose(Command::Keys(topic, KeyChange::Forget(subject)))
-                    .await?;
-                return Ok(Response::Forgotten(outcome == Outcome::Counted(1)));
+                key_store::forget(&*partitions.get(GroupId::KEY_STORE)?, topic, subject).await?.into()
             }
+
             Request::Laggards => {
-                return Ok(Response::Laggards(
-                    join_all(self.rafts().iter().map(Raft::laggards)).await.concat(),
-                ));
+                join_all(partitions.rafts().iter().map(Raft::laggards)).await.concat().into()
             }
-            Request::IsQuiet { group, subscription } => self.partition(group)?.check_quiet(subscription)?,
-            Request::Survey => {
-                return Ok(Response::Survey(try_join_all(self.rafts().iter().map(Raft::remains)).await?));
-            }
-            Request::Propose(command) => self.catalog.submit(command, false).await?,
-            Request::Configure { group, config } => self.partition(group)?.configure(config).await?,
-            Request::TakeOver { group, replica } => self.raft(group, replica.id)?.take_over().await?,
-            Request::Time(()) => return Ok(Response::Time(self.clock().reading())),
-            Request::Census(notice) => return Ok(Response::Census(self.take_census(&notice).await)),
-            Request::Kept((group, request)) => {
-                return self.partition(group)?.answer_on_kept(request, &self.peers).await.map(Response::Kept);
-            }
-            Request::IsDueToFinalize(format) => self.check_due(format)?,
+            Request::Survey => try_join_all(partitions.rafts().iter().map(Raft::remains)).await?.into(),
+            Request::TakeOver { group, replica } => self.raft(group, replica.id)?.take_over().await?.into(),
+            Request::IsDueToFinalize(format) => self.finalizer.check_due(format)?.into(),
             Request::RaiseFormat(format) => {
-                let file = self.store.format().clone();
-                blocking(move || file.raise(format)).await?;
+                let stored = catalog.store().format().clone();
+                blocking(move || stored.raise(format)).await?.into()
             }
-        }
-        Ok(Response::Done)
+        })
+    }
+
+    async fn answer_raft(&self, group: GroupId, to: ReplicaId, call: Call<Command>) -> Result<Response> {
+        let raft = match call {
+            Call::Vote { .. } => self.await_raft(group, to).await,
+            _ => self.raft(group, to),
+        };
+        raft?.answer(call).await.map(Into::into)
     }
 
     fn raft(&self, group: GroupId, id: ReplicaId) -> Result<Raft> {
-        let raft = if group == GroupId::CATALOG {
-            self.catalog.raft.clone()
-        } else {
-            self.partition(group)?.raft.clone()
+        let raft = match group {
+            GroupId::CATALOG => self.partitions.catalog.raft.clone(),
+            _ => self.partitions.get(group)?.raft.clone(),
         };
         if raft.id == id {
             Ok(raft)
@@ -137,11 +117,11 @@ impl Node {
     }
 
     async fn await_raft(&self, group: GroupId, id: ReplicaId) -> Result<Raft> {
-        let deadline = tokio::time::Instant::now() + WAIT_FOR_REPLICA;
+        let deadline = Instant::now() + WAIT_FOR_REPLICA;
         loop {
-            let started = self.replica_started.notified();
+            let started = self.partitions.started.notified();
             match self.raft(group, id) {
-                Err(_) if tokio::time::timeout_at(deadline, started).await.is_ok() => {}
+                Err(_) if timeout_at(deadline, started).await.is_ok() => {}
                 found => return found,
             }
         }

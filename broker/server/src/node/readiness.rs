@@ -6,17 +6,31 @@ use std::{
 };
 
 use millrace_core::catalog::{Catalog, NodeState, Phase};
+use millrace_format::GroupId;
+use millrace_storage::Store;
 
-use super::Node;
-use crate::store::{GroupId, Store};
+use super::{hosting::wanted, membership::Membership, stores::Stores};
+use crate::{
+    catalog::CatalogReplica,
+    partition::Partitions,
+    protocol::{Peers, Raft},
+};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// A partition that finds no leader in this time has lost its majority, which is not this node's to mend.
 const ELECTIONS_WITHIN: Duration = Duration::from_secs(8);
 
-impl Node {
+pub struct Readiness<'a> {
+    pub membership: &'a Membership,
+    pub stores: &'a Stores,
+    pub peers: &'a Peers,
+    pub catalog: &'a CatalogReplica,
+    pub partitions: &'a Partitions,
+}
+
+impl Readiness<'_> {
     /// Tells `waiting_for` each obstacle as it meets it.
-    pub async fn ready(&self, mut waiting_for: impl FnMut(&str)) {
+    pub async fn wait(&self, mut waiting_for: impl FnMut(&str)) {
         let (mut synced, mut leaderless) = (false, HashMap::new());
         loop {
             synced = synced || self.catalog.sync().await.is_ok();
@@ -26,7 +40,7 @@ impl Node {
             waiting_for(&obstacle);
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        for store in self.stores().filter(|store| store.shortfall().is_some()) {
+        for store in self.stores.all().filter(|store| store.shortfall().is_some()) {
             tracing::info!("the other brokers have made up for what the write-ahead log had lost");
             // It is only tried again after the next start.
             let _ = store.clear_shortfall();
@@ -34,18 +48,14 @@ impl Node {
         self.peers.announce(|report| report.ready = true);
     }
 
-    fn stores(&self) -> impl Iterator<Item = &Store> {
-        [&self.store].into_iter().chain(self.key_store.get())
-    }
-
     /// What keeps a node that has lost synced writes from counting on its replicas again.
     fn doubt(&self, catalog: &Catalog, synced: bool) -> Option<String> {
-        let shortfall = self.stores().find_map(Store::shortfall)?;
+        let shortfall = self.stores.all().find_map(Store::shortfall)?;
         let in_doubt =
-            |group: &GroupId| self.partition(*group).map_or(true, |replica| replica.raft.is_in_doubt());
+            |group: &GroupId| self.partitions.get(*group).map_or(true, |replica| replica.raft.is_in_doubt());
         let group = match self.catalog.raft.is_in_doubt() || !synced {
             true => GroupId::CATALOG,
-            false => self.wanted(catalog).into_keys().find(in_doubt)?,
+            false => wanted(catalog, self.peers.own).into_keys().find(in_doubt)?,
         };
         Some(format!(
             "another broker to bring {group} up to date, since {shortfall}. If none can, \
@@ -61,13 +71,14 @@ impl Node {
         leaderless: &mut HashMap<GroupId, Instant>,
     ) -> Option<String> {
         if self.peers.cluster.get().is_none() {
-            return Some(self.seeking.lock().clone());
+            return Some(self.membership.awaited());
         }
         let reports = self.peers.reports();
         if let Some(obstacle) = self.doubt(catalog, synced) {
             return Some(obstacle);
         }
-        if !synced || !catalog.knows(&self.record()) || reports.leader(GroupId::CATALOG).is_none() {
+        let record = self.membership.record();
+        if !synced || !catalog.knows(&record) || reports.leader(GroupId::CATALOG).is_none() {
             return Some(
                 "a majority of the catalog's brokers; if it is lost for good, run `millrace recover`".into(),
             );
@@ -82,19 +93,19 @@ impl Node {
             }
         }
         let is_alive = |group| leaderless.get(&group).is_none_or(|since| since.elapsed() < ELECTIONS_WITHIN);
-        for (group, (_, placement)) in self.wanted(catalog).into_iter().filter(|(group, _)| is_alive(*group))
+        for (group, (_, placement)) in
+            wanted(catalog, self.peers.own).into_iter().filter(|(group, _)| is_alive(*group))
         {
-            let raft = self.partition(group).map(|replica| replica.raft.clone());
+            let raft = self.partitions.get(group).map(|replica| replica.raft.clone());
             // A replica that is only moving here is not counted on yet.
-            let level = |raft: crate::raft::Raft| {
-                raft.has_caught_up() || (placement.phase == Phase::Moving && !raft.votes())
-            };
+            let level =
+                |raft: Raft| raft.has_caught_up() || (placement.phase == Phase::Moving && !raft.votes());
             if reports.leader(group).is_none() || !raft.is_ok_and(level) {
                 return Some(format!("{group} to catch up"));
             }
         }
         let replaced = |node| catalog.nodes.get(&node).is_some_and(|node| node.state == NodeState::Replaced);
-        let mut ours = catalog.placements().filter(|(_, placement)| placement.pool == self.options.pool);
+        let mut ours = catalog.placements().filter(|(_, placement)| placement.pool == record.pool);
         let (topic, placement) = ours.find(|(topic, placement)| {
             placement.all().any(|replica| replaced(replica.node))
                 && is_alive(GroupId { topic: topic.id, partition: placement.id })

@@ -1,21 +1,24 @@
 //! `millrace recover`: rebuilding the groups that have lost their majority.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use millrace_api::{
     ErrorKind, Result,
     proto::admin::{Rebuilt, RecoverResponse},
 };
-use millrace_core::catalog::{Catalog, Command, NodeId, Phase, Placement, Recovery, Replica};
+use millrace_core::{
+    catalog::{Catalog, Command, Recovery},
+    controller::{Loss, Survey, Survivor},
+};
+use millrace_format::{GroupId, NodeId};
+use millrace_replication::Remains;
 use tokio::time::{Instant, sleep};
 
-use super::Node;
+use super::membership::Membership;
 use crate::{
-    ClusterId,
-    peer::{Reports, Request, Response},
-    raft::Remains,
-    store::GroupId,
+    catalog::CatalogReplica,
+    protocol::{Peers, Reports, Request},
 };
 
 /// Longer than an election, or than a node that has just started takes to be heard.
@@ -23,35 +26,36 @@ const SETTLE_WITHIN: Duration = Duration::from_secs(4);
 const LEADERS_WITHIN: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-/// What the nodes that answer have.
-struct Survey {
-    reports: Reports,
-    remains: Vec<Remains>,
+pub struct Recoverer {
+    membership: Arc<Membership>,
+    catalog: Arc<CatalogReplica>,
+    peers: Arc<Peers>,
+    /// Held while a recovery runs.
+    recovering: tokio::sync::Mutex<()>,
 }
 
-/// A group without a majority.
-struct Loss {
-    group: GroupId,
-    best: Option<Remains>,
-    missing: Vec<NodeId>,
-}
+impl Recoverer {
+    pub fn new(membership: Arc<Membership>, catalog: Arc<CatalogReplica>) -> Self {
+        Self { membership, peers: catalog.peers.clone(), catalog, recovering: Default::default() }
+    }
 
-impl Node {
     pub async fn recover(&self, dry_run: bool) -> Result<RecoverResponse> {
         let _alone =
             self.recovering.try_lock().map_err(|_| ErrorKind::Conflict.because("a recovery is under way"))?;
         if self.peers.cluster.get().is_none() {
-            self.begin_again(dry_run).await?;
+            self.membership.begin_again(dry_run).await?;
         }
         if wait_until(SETTLE_WITHIN, || self.has_every_leader()).await {
             return Ok(RecoverResponse::default());
         }
-        let mut survey = self.survey().await?;
-        let mut losses = Vec::from_iter(survey.loss(GroupId::CATALOG, None));
+        let (mut survey, mut reports) = self.survey().await?;
+        let mut losses = Vec::from_iter(
+            survey.loss(GroupId::CATALOG, None).filter(|loss| reports.leader(loss.group).is_none()),
+        );
         if !dry_run {
             if let Some(loss) = losses.first() {
                 let replica = loss.best.as_ref().map_or(self.catalog.raft.replica(), |best| best.replica);
-                self.ask(replica.node, Request::TakeOver { group: loss.group, replica }).await?;
+                self.peers.ask::<()>(replica.node, Request::TakeOver { group: loss.group, replica }).await?;
             }
             // New nodes are where the partitions without a survivor begin again.
             let all_known =
@@ -61,11 +65,13 @@ impl Node {
             })
             .await;
             self.catalog.sync().await?;
-            survey = self.survey().await?;
+            (survey, reports) = self.survey().await?;
         }
         let catalog = self.catalog.current();
         losses.extend(catalog.placements().filter_map(|(topic, placement)| {
-            survey.loss(GroupId { topic: topic.id, partition: placement.id }, Some(placement))
+            survey
+                .loss(GroupId { topic: topic.id, partition: placement.id }, Some(placement))
+                .filter(|loss| reports.leader(loss.group).is_none())
         }));
         let lost: BTreeSet<_> = losses.iter().flat_map(|loss| loss.missing.iter().copied()).collect();
         if !dry_run && !losses.is_empty() {
@@ -74,24 +80,8 @@ impl Node {
         let address = |id: &NodeId| catalog.nodes.get(id).map(|node| node.address.clone());
         Ok(RecoverResponse {
             lost_nodes: lost.iter().filter_map(address).collect(),
-            groups: losses.iter().map(|loss| loss.describe(&catalog, &survey.reports)).collect(),
+            groups: losses.iter().map(|loss| describe(loss, &catalog, &reports)).collect(),
         })
-    }
-
-    /// Gives a node with an empty volume the cluster that it was told of, so that it can found that anew.
-    async fn begin_again(&self, dry_run: bool) -> Result<()> {
-        let hellos = self.peers.greet(&self.options.peers).await;
-        if !hellos.iter().all(|hello| hello.as_ref().is_ok_and(|hello| hello.cluster.is_none())) {
-            return Err(ErrorKind::Conflict.because(format!(
-                "this broker has no data, and another may have: run this on that one (this one waits for {})",
-                self.seeking.lock()
-            )));
-        }
-        if !dry_run {
-            self.begin_at_newest_format(&hellos)?;
-            self.adopt(self.options.cluster.unwrap_or(ClusterId(fastrand::u64(..))), false).await?;
-        }
-        Ok(())
     }
 
     /// The lost nodes are shut out first, so that none returns to a group that has gone on without it.
@@ -107,8 +97,9 @@ impl Node {
         self.catalog.submit(Command::Recover(recovery), true).await?;
         tracing::warn!("recovering {} groups, and giving up {} brokers", losses.len(), lost.len());
         let take_overs = partitions.iter().filter_map(|loss| {
-            survivor(loss)
-                .map(|replica| self.ask(replica.node, Request::TakeOver { group: loss.group, replica }))
+            survivor(loss).map(|replica| {
+                self.peers.ask::<()>(replica.node, Request::TakeOver { group: loss.group, replica })
+            })
         });
         try_join_all(take_overs.collect::<Vec<_>>()).await?;
         self.catalog.sync().await?;
@@ -124,64 +115,36 @@ impl Node {
             && groups.chain([GroupId::CATALOG]).all(|group| reports.leader(group).is_some())
     }
 
-    async fn survey(&self) -> Result<Survey> {
-        let reports = self.peers.reports();
-        let mut remains = Vec::new();
+    /// Also gives the reports of the nodes that were asked.
+    async fn survey(&self) -> Result<(Survey, Reports)> {
+        let (reports, mut survivors) = (self.peers.reports(), Vec::new());
         for node in reports.0.keys() {
-            match self.ask(*node, Request::Survey).await? {
-                Response::Survey(more) => remains.extend(more),
-                _ => return Err(Response::unexpected()),
-            }
+            let remains: Vec<Remains> = self.peers.ask(*node, Request::Survey).await?;
+            survivors.extend(remains.into_iter().map(survivor));
         }
-        Ok(Survey { reports, remains })
+        Ok((Survey { answering: reports.0.keys().copied().collect(), survivors }, reports))
     }
 }
 
-impl Survey {
-    fn loss(&self, group: GroupId, placement: Option<&Placement>) -> Option<Loss> {
-        let current =
-            |replica: Replica| placement.is_none_or(|placement| placement.all().any(|r| r == replica));
-        let survivors =
-            self.remains.iter().filter(|remains| remains.group == group && current(remains.replica));
-        let best = survivors.filter(|remains| remains.last.is_some()).max_by_key(|remains| remains.last);
-        let answers = |replica: &Replica| self.reports.0.contains_key(&replica.node);
-        let in_doubt = |replica: &Replica| {
-            self.remains.iter().any(|one| one.in_doubt && (one.group, one.replica) == (group, *replica))
-        };
-        let has_majority = |voters: &Vec<Replica>| {
-            voters.iter().filter(|voter| answers(voter) && !in_doubt(voter)).count() > voters.len() / 2
-        };
-        let can_elect = match (best, placement) {
-            (Some(best), _) => best.voters.iter().all(has_majority),
-            (None, Some(placement)) => {
-                placement.phase == Phase::Founding && has_majority(&placement.replicas)
-            }
-            (None, None) => false,
-        };
-        let members =
-            best.iter().flat_map(|best| best.voters.concat()).chain(placement.iter().flat_map(|p| p.all()));
-        let missing = members.filter(|replica| !answers(replica)).map(|replica| replica.node).collect();
-        (!can_elect && self.reports.leader(group).is_none()).then(|| Loss {
-            group,
-            best: best.cloned(),
-            missing,
-        })
+fn survivor(Remains { group, replica, last, last_time, voters, in_doubt }: Remains) -> Survivor {
+    Survivor {
+        group,
+        replica,
+        last: last.map(|id| [id.term, id.leader, id.index]),
+        last_time,
+        voters,
+        in_doubt,
     }
 }
 
-impl Loss {
-    fn describe(&self, catalog: &Catalog, reports: &Reports) -> Rebuilt {
-        let survivor = self.best.as_ref().and_then(|best| reports.0.get(&best.replica.node));
-        let last_time = self.best.as_ref().and_then(|best| best.last_time);
-        Rebuilt {
-            topic: catalog
-                .topic_by_id(self.group.topic)
-                .map(|topic| topic.name.to_string())
-                .unwrap_or_default(),
-            partition: self.group.partition.0,
-            survivor: survivor.map(|report| report.address.clone()).unwrap_or_default(),
-            intact_until: last_time.map(|time| time.rfc3339()).unwrap_or_default(),
-        }
+fn describe(loss: &Loss, catalog: &Catalog, reports: &Reports) -> Rebuilt {
+    let survivor = loss.best.as_ref().and_then(|best| reports.0.get(&best.replica.node));
+    let last_time = loss.best.as_ref().and_then(|best| best.last_time);
+    Rebuilt {
+        topic: catalog.topic_by_id(loss.group.topic).map(|topic| topic.name.to_string()).unwrap_or_default(),
+        partition: loss.group.partition.0,
+        survivor: survivor.map(|report| report.address.clone()).unwrap_or_default(),
+        intact_until: last_time.map(|time| time.rfc3339()).unwrap_or_default(),
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use millrace_api::{Format, Result, Time};
 use millrace_core::{
-    clock::{SLACK, TOLERANCE},
-    partition::{Command, Config, Log, Partition, Position},
+    clock::SLACK,
+    partition::{Command, Log},
 };
 
 use super::PartitionReplica;
@@ -17,7 +17,7 @@ pub async fn correct(replica: &PartitionReplica) {
     let ceilings = replica.tables.store.work(|| Log(&replica.tables).ceilings()).await;
     let (corrected, mut mended) = (ceilings.map(|ceilings| ceilings.highest).unwrap_or_default(), Time(0));
     loop {
-        // It fails only when the term ends.
+        // It fails only when the leadership ends.
         let _ = round(replica, corrected, &mut mended).await;
         tokio::time::sleep(LOOK_EVERY).await;
     }
@@ -25,7 +25,7 @@ pub async fn correct(replica: &PartitionReplica) {
 
 /// An earlier leader has `corrected` stamps up to that time. This one has `mended` the retries up to that one.
 async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -> Result<()> {
-    let (clock, now) = (replica.raft.clock(), replica.now());
+    let (clock, now) = (replica.clock(), replica.now());
     let rewinds = replica.as_leader(|partition, leader, _| {
         let ahead = partition.last_stored_at().max(corrected).max(clock.highest());
         if ahead > (now.wall + SLACK).max(*mended) {
@@ -41,12 +41,4 @@ async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -
         replica.propose(Command::Rewind(())).await?;
     }
     Ok(())
-}
-
-/// A seek to the end goes by time, and would stop short of messages whose stamps lie in the future.
-pub fn seek_to_the_true_end(partition: &Partition, config: &mut Config, now: Time) {
-    if partition.last_stored_at() > now + TOLERANCE {
-        let positions = config.subscriptions.values_mut().filter_map(|settings| settings.position.as_mut());
-        positions.filter(|to| matches!(to, Position::LatestAsOf(_))).for_each(|to| *to = Position::Latest);
-    }
 }

@@ -18,7 +18,7 @@ pub struct ChunkCache {
     content: Mutex<Content>,
 }
 
-/// One leader's part of the shelf, for one term. A later term may follow a recovery, after which an offset
+/// The part of the cache that belongs to one leadership of one partition. A later one may follow a recovery, after which an offset
 /// can have another message.
 pub struct Section {
     cache: Arc<ChunkCache>,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use millrace_api::{Format, Result};
 use millrace_core::partition::{Command, Cutoffs};
+use millrace_storage::blocking;
 
 use super::PartitionReplica;
-use crate::store::blocking;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// A subscription that loses messages to compaction scans its backlog again. Rounds are so far apart that
@@ -25,7 +25,7 @@ pub async fn keep_up(replica: &PartitionReplica) {
 /// Gives the backlog that is likely to be scanned again.
 async fn round(replica: &PartitionReplica) -> Result<u64> {
     let (config, start, mut backlog) = (replica.config()?, replica.now().wall, 0);
-    let cutoffs = Cutoffs::new(&config.topic, |age| replica.raft.clock().cutoff(age));
+    let cutoffs = Cutoffs::new(&config.topic, |age| replica.clock().cutoff(age));
     let command = if config.format >= Format::V2 { Command::CleanUpUntil(cutoffs) } else { Command::CleanUp };
     loop {
         let (cleanup, tables, rules) = (

@@ -11,19 +11,16 @@ use millrace_api::{
     Epoch, ErrorKind, Message, Offset, PartitionId, Result, SubscriptionId, proto::admin::SubscriptionConfig,
 };
 use millrace_core::{
-    codec::protobuf,
     dispatch::Reviewed,
     filter::Filter,
-    partition::{Command, Config, KeptChange, Log, Outcome, Partition, Redrive, Refusal, Step},
+    partition::{Command, Config, KeptChange, Log, Outcome, Redrive, Refusal},
 };
-use serde::{Deserialize, Serialize};
+use millrace_format::GroupId;
+use millrace_probes::RarePath;
+use millrace_transport::unexpected_answer;
 
-use super::PartitionReplica;
-use crate::{
-    node::Node,
-    peer::{Peers, Request, Response},
-    store::GroupId,
-};
+use super::{PartitionReplica, Partitions};
+use crate::protocol::{KeptAnswer, KeptRequest, Peers, Request};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -35,44 +32,11 @@ const COUNT_FOR: Duration = Duration::from_secs(3);
 /// Marks a redrive's source as the kept messages of a partition, by offset, and not its dead letters.
 const KEPT_SOURCE: u32 = 1 << 31;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum KeptRequest {
-    /// Appends copies of kept messages whose keys have moved here.
-    Copy(Redrive),
-    /// Asks for the epoch of the first message that a subscription is owed a review of, as of this step.
-    FirstOwed(SubscriptionId, Step),
-    /// Gives up the oldest kept messages, until about this many bytes are free.
-    Shed(u64),
-    /// Asks how many messages of the backlog this configuration's filter would not match.
-    TakenOutBy(SubscriptionId, #[serde(with = "protobuf")] SubscriptionConfig),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum KeptAnswer {
-    Copied,
-    FirstOwed(Option<Epoch>),
-    /// `None` if it keeps nothing.
-    Freed(Option<u64>),
-    /// With whether the whole backlog was looked at.
-    TakenOut(u64, bool),
-}
-
-/// Whether the leader has anything to do that does not wait for a time.
-pub fn has_work(partition: &Partition) -> bool {
-    partition.needs_sweep() || owed(partition).next().is_some()
-}
-
-fn owed(partition: &Partition) -> impl Iterator<Item = SubscriptionId> {
-    let queue = partition.config().filter(|config| config.topic.is_queue());
-    let ids = queue.into_iter().flat_map(|config| config.subscriptions.keys().copied());
-    ids.filter(|id| partition.progress(*id).is_some_and(|progress| progress.first_owed().is_some()))
-}
-
 /// Runs until it is dropped.
-pub async fn look_after(replica: &PartitionReplica, node: &Node) {
+pub async fn look_after(replica: &PartitionReplica, partitions: &Partitions) {
     let mut pause = RETRY_AFTER;
     loop {
-        match round(replica, node).await {
+        match round(replica, partitions).await {
             Ok(()) => {
                 pause = RETRY_AFTER;
                 let _ = tokio::time::timeout(LOOK_EVERY, replica.machine.tidying.notified()).await;
@@ -86,40 +50,40 @@ pub async fn look_after(replica: &PartitionReplica, node: &Node) {
     }
 }
 
-async fn round(replica: &PartitionReplica, node: &Node) -> Result<()> {
+async fn round(replica: &PartitionReplica, partitions: &Partitions) -> Result<()> {
     let config = replica.config()?;
     if !config.topic.is_queue() {
         return Ok(());
     }
     let (sweeps, owed, age) = replica.as_leader(|partition, _, _| {
-        (partition.needs_sweep(), Vec::from_iter(owed(partition)), partition.kept_age())
+        (partition.needs_sweep(), Vec::from_iter(partition.owing_review()), partition.kept_age())
     })?;
     if sweeps {
         replica.propose(Command::Sweep(())).await?;
     }
-    let before = replica.raft.clock().cutoff(config.topic.unmatched_for());
+    let before = replica.clock().cutoff(config.topic.unmatched_for());
     if let Some(age) = age
         && replica.tables.store.work(|| age.is_due(before, replica.now().wall, &replica.tables)).await?
     {
         replica.propose(Command::Kept(KeptChange::Expire(before))).await?;
         replica.machine.tidying.notify_one();
     }
-    if replica.spare_bytes(&node.peers) == 0 {
+    if replica.spare_bytes(&partitions.peers) == 0 {
         replica.shed(SHED_BYTES).await?;
     }
     for subscription in owed {
-        review(replica, node, &config, subscription).await?;
+        review(replica, partitions, &config, subscription).await?;
     }
     Ok(())
 }
 
 async fn review(
     replica: &PartitionReplica,
-    node: &Node,
+    partitions: &Partitions,
     config: &Config,
     subscription: SubscriptionId,
 ) -> Result<()> {
-    let horizon = first_owed_elsewhere(replica, node, config, subscription).await?;
+    let horizon = first_owed_elsewhere(replica, partitions, config, subscription).await?;
     let review = replica.as_leader(|partition, leader, end| {
         let end = horizon.and_then(|epoch| partition.markers().beginning(Epoch(epoch.0 + 1))).unwrap_or(end);
         let end = end.min(partition.swept_until());
@@ -143,7 +107,8 @@ async fn review(
         let (numbers, messages): (_, Vec<&Message>) = copies.into_iter().unzip();
         let (epoch, source) = (Epoch(config.routes.epoch), PartitionId(config.partition.0 | KEPT_SOURCE));
         let redrive = Redrive { subscription, epoch, source, numbers, batch: messages.into_iter().collect() };
-        node.ask_on_kept(GroupId { partition, ..replica.group() }, KeptRequest::Copy(redrive)).await?;
+        partitions.ask_on_kept(GroupId { partition, ..replica.group() }, KeptRequest::Copy(redrive)).await?;
+        RarePath::KeptMessageCopied.reached();
     }
     let copied = matched.into_iter().map(|(offset, _)| offset).collect();
     replica
@@ -156,29 +121,31 @@ async fn review(
 /// another partition has any of an earlier epoch left.
 async fn first_owed_elsewhere(
     replica: &PartitionReplica,
-    node: &Node,
+    partitions: &Partitions,
     config: &Config,
     subscription: SubscriptionId,
 ) -> Result<Option<Epoch>> {
     if config.history.is_empty() {
         return Ok(None);
     }
-    let ask =
-        async |group| match node.ask_on_kept(group, KeptRequest::FirstOwed(subscription, config.step)).await?
-        {
-            KeptAnswer::FirstOwed(epoch) => Ok(epoch),
-            _ => Err(Response::unexpected()),
-        };
-    let others = node.groups_of(replica.group().topic).into_iter().filter(|group| *group != replica.group());
+    let ask = async |group| match partitions
+        .ask_on_kept(group, KeptRequest::FirstOwed(subscription, config.step))
+        .await?
+    {
+        KeptAnswer::FirstOwed(epoch) => Ok(epoch),
+        _ => Err(unexpected_answer()),
+    };
+    let others = partitions
+        .catalog
+        .groups_of(replica.group().topic)
+        .into_iter()
+        .filter(|group| *group != replica.group());
     Ok(try_join_all(others.map(ask).collect::<Vec<_>>()).await?.into_iter().flatten().min())
 }
 
-impl Node {
+impl Partitions {
     pub async fn ask_on_kept(&self, group: GroupId, request: KeptRequest) -> Result<KeptAnswer> {
-        match self.ask_leader(group, Request::Kept((group, request))).await? {
-            Response::Kept(answer) => Ok(answer),
-            _ => Err(Response::unexpected()),
-        }
+        self.peers.ask_leader(group, Request::Kept((group, request))).await
     }
 }
 

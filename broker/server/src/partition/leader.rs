@@ -9,17 +9,18 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_api::Result;
 use millrace_core::{
+    catalog::Placement,
     dispatch::{Clearance, Question, Scan, Schedule},
     partition::Log,
-    tables::StorageError,
 };
+use millrace_format::{GroupId, ReplicaId, StorageError};
+use millrace_replication::Leadership;
+use tokio::sync::Notify;
 
-use super::{LeaderState, PartitionReplica, reconciler, retention};
-use crate::{
-    node::Node,
-    peer::{Request, Response},
-    raft::Leadership,
+use super::{
+    LeaderState, PartitionReplica, Partitions, ahead, cleanup, kept, key_store, reconciler, retention,
 };
+use crate::protocol::{Host, Request};
 
 /// How long the scan goes on before the leader's other duties have their turn.
 const SCAN_FOR: Duration = Duration::from_millis(5);
@@ -28,21 +29,39 @@ const PROPOSALS: usize = 64;
 /// Retries are due by the wall clock, which may be set while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
-/// Runs for one term.
-pub async fn lead(replica: &Arc<PartitionReplica>, node: &Node, term: Leadership) {
-    let _guard = LeaderGuard::take(replica, node, term.clone());
-    tokio::select! {
-        ended = run(replica, node, term) => tracing::debug!(?ended, "stopped leading {}", replica.group()),
-        () = reconciler::look_after(replica, &node.catalog) => {}
-        () = retention::apply(replica, &node.peers) => {}
-        () = super::kept::look_after(replica, node) => {}
-        () = super::ahead::correct(replica) => {}
-        () = super::cleanup::keep_up(replica) => {}
-        () = crate::erasure::key_store::follow_topics(replica, &node.catalog), if replica.group() == crate::store::GroupId::KEY_STORE => {}
+impl Partitions {
+    /// Starts a replica, which does a leader's work whenever it is elected. All of a topic's replicas on this node
+    /// must be given the same `news`.
+    pub async fn start(
+        self: &Arc<Self>,
+        host: Host,
+        ids: (GroupId, ReplicaId),
+        placement: &Placement,
+        news: Arc<Notify>,
+    ) -> Result<(), StorageError> {
+        let (replica, partitions) = (self.insert(host, ids, placement, news).await?, self.clone());
+        tokio::spawn(async move {
+            replica.raft.while_leading(|leadership| lead(&replica, &partitions, leadership)).await
+        });
+        Ok(())
     }
 }
 
-async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Leadership) -> Result<()> {
+/// Runs until it is dropped, at the end of the leadership.
+async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadership: Leadership) {
+    let _guard = LeaderGuard::take(replica, partitions, leadership.clone());
+    tokio::select! {
+        ended = run(replica, partitions, leadership) => tracing::debug!(?ended, "stopped leading {}", replica.group()),
+        () = reconciler::look_after(replica, &partitions.catalog) => {}
+        () = retention::apply(replica, &partitions.peers) => {}
+        () = kept::look_after(replica, partitions) => {}
+        () = ahead::correct(replica) => {}
+        () = cleanup::keep_up(replica) => {}
+        () = key_store::follow_topics(replica, &partitions.catalog), if replica.group() == GroupId::KEY_STORE => {}
+    }
+}
+
+async fn run(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadership: Leadership) -> Result<()> {
     let (mut proposals, mut answers) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         let scans = if proposals.len() < PROPOSALS { poll_scans(replica) } else { Vec::new() };
@@ -65,15 +84,15 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Leadership) -> 
         if scanning || retry_fell_due {
             replica.machine.news.notify_waiters();
         }
-        proposals.extend(commands.into_iter().map(|command| replica.carry_out(term.clone(), command)));
-        answers.extend(questions.into_iter().map(|question| ask(replica, node, question)));
+        proposals.extend(commands.into_iter().map(|command| replica.carry_out(leadership.clone(), command)));
+        answers.extend(questions.into_iter().map(|question| ask(replica, partitions, question)));
         if scanning {
             // For the other duties, which share this task.
             tokio::task::yield_now().await;
         }
         tokio::select! {
             biased;
-            // A command fails only when the term has ended or its subscription has gone.
+            // A command fails only when the leadership has ended or its subscription has gone.
             Some(_) = proposals.next() => {}
             Some((question, clearance)) = answers.next() => {
                 replica.as_leader(|partition, leader, _| leader.schedule.handle_clearance(partition, question, clearance, replica.now()))?;
@@ -86,13 +105,15 @@ async fn run(replica: &Arc<PartitionReplica>, node: &Node, term: Leadership) -> 
     }
 }
 
-async fn ask(replica: &PartitionReplica, node: &Node, question: Question) -> (Question, Clearance) {
+async fn ask(
+    replica: &PartitionReplica,
+    partitions: &Partitions,
+    question: Question,
+) -> (Question, Clearance) {
     let topic = replica.group().topic;
-    let group = crate::store::GroupId { topic, partition: question.close.partition };
-    match node.ask_leader(group, Request::Clearance { topic, question }).await {
-        Ok(Response::Clearance(clearance)) => (question, clearance),
-        _ => (question, Clearance::Nothing),
-    }
+    let group = GroupId { topic, partition: question.close.partition };
+    let answer = partitions.peers.ask_leader(group, Request::Clearance { topic, question }).await;
+    (question, answer.unwrap_or(Clearance::Nothing))
 }
 
 fn poll_scans(replica: &PartitionReplica) -> Vec<Scan> {
@@ -104,7 +125,7 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageE
     while !scans.is_empty() {
         for scan in scans {
             if let Some(scanned) = scan.run(Log(&replica.tables))? {
-                // If the term has ended, there is no schedule left to add to.
+                // If the leadership has ended, there is no schedule left to add to.
                 let _ = replica.as_leader(|partition, leader, _| {
                     leader.schedule.handle_scanned(partition, scanned, replica.now())
                 });
@@ -115,17 +136,17 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageE
     Ok(())
 }
 
-/// Drops the schedule when the term's future is dropped.
+/// Drops the schedule when the leadership ends.
 struct LeaderGuard<'a>(&'a PartitionReplica);
 
 impl<'a> LeaderGuard<'a> {
-    fn take(replica: &'a PartitionReplica, node: &Node, term: Leadership) -> Self {
+    fn take(replica: &'a PartitionReplica, partitions: &Partitions, leadership: Leadership) -> Self {
         let mut state = replica.machine.state.lock();
-        let schedule = Schedule::new(&state.partition, node.budget.clone(), replica.now());
+        let schedule = Schedule::new(&state.partition, partitions.budget.clone(), replica.now());
         state.leader = Some(LeaderState {
-            term,
+            leadership,
             schedule,
-            cached: Arc::new(node.cache.section()),
+            cached: Arc::new(partitions.cache.section()),
             unmissed: Default::default(),
         });
         Self(replica)

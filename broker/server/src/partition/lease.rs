@@ -14,10 +14,12 @@ use millrace_core::{
     dispatch::{Offer, Picks, Worker, apportion},
     partition::{Command, Grant, KEPT_BYTES, Lease, Log, Outcome, Refusal, Verdict, gather},
 };
+use millrace_probes::{Bug, RarePath};
+use millrace_replication::Leadership;
 use tokio::sync::oneshot;
 
-use super::PartitionReplica;
-use crate::{node::Node, raft::Leadership};
+use super::{PartitionReplica, Partitions};
+use crate::erasure::{self, Keyring};
 
 #[derive(Clone, Copy, Debug)]
 pub struct LeaseQuery<'a> {
@@ -37,7 +39,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 type Picked = (Arc<PartitionReplica>, Leadership, Picks);
 
 pub async fn lease(
-    node: &Arc<Node>,
+    partitions: &Arc<Partitions>,
     replicas: Vec<Arc<PartitionReplica>>,
     query: LeaseQuery<'_>,
 ) -> Result<LeaseResponse> {
@@ -68,9 +70,9 @@ pub async fn lease(
             .collect();
         let tried = !picked.is_empty();
         let records =
-            if tried { hand_out(node.clone(), picked, query.subscription).await? } else { Vec::new() };
+            if tried { hand_out(partitions.clone(), picked, query.subscription).await? } else { Vec::new() };
 
-        node.metrics.count_delivered(query.subscription, records.len());
+        partitions.counters.count_delivered(query.subscription, records.len());
         let now = Instant::now();
         if !records.is_empty() || moved || (query.max == 0 && weight > 0) || (now >= deadline && !tried) {
             return Ok(LeaseResponse { weight, records, moved });
@@ -89,16 +91,24 @@ const LAST_TRIES_FOR: Duration = Duration::from_millis(100);
 
 /// Commits the picks on a task of their own, since the caller may hang up at any moment. What it
 /// can no longer be given is released.
-async fn hand_out(node: Arc<Node>, picked: Vec<Picked>, subscription: SubscriptionId) -> Result<Vec<Record>> {
+async fn hand_out(
+    partitions: Arc<Partitions>,
+    picked: Vec<Picked>,
+    subscription: SubscriptionId,
+) -> Result<Vec<Record>> {
     let (answer, answered) = oneshot::channel();
     tokio::spawn(async move {
         let allowance = KEPT_BYTES / picked.len();
-        let grant = async |(replica, term, mut picks): Picked| {
+        let grant = async |(replica, leadership, mut picks): Picked| {
             replica.await_misses(subscription, &picks).await;
-            super::limits::agree(&node, &replica, subscription, &mut picks).await;
+            super::limits::agree(&partitions, &replica, subscription, &mut picks).await;
             let granted = async {
                 replica
-                    .unseal(&node, subscription, replica.grant(term, subscription, picks, allowance).await?)
+                    .unseal(
+                        &partitions.keyring,
+                        subscription,
+                        replica.grant(leadership, subscription, picks, allowance).await?,
+                    )
                     .await
             };
             (granted.await, replica)
@@ -111,6 +121,7 @@ async fn hand_out(node: Arc<Node>, picked: Vec<Picked>, subscription: Subscripti
         }
         let outcome = failure.filter(|_| records.is_empty()).map_or(Ok(records), Err);
         if let Err(Ok(records)) = answer.send(outcome) {
+            RarePath::LeaseUnclaimed.reached();
             for (replica, own) in replicas {
                 // If this fails too, the leases expire.
                 let _ = replica.end_leases(subscription, &records[own], RELEASE).await;
@@ -175,12 +186,12 @@ impl PartitionReplica {
                 partition.progress(query.subscription)?,
                 self.now(),
             );
-            (!picks.is_empty()).then(|| (self.clone(), leader.term.clone(), picks))
+            (!picks.is_empty()).then(|| (self.clone(), leader.leadership.clone(), picks))
         });
         picked.ok()?
     }
 
-    /// Ends at the latest with the term, since a proposal that fails ends that.
+    /// Ends at the latest with the leadership, since a proposal that fails ends that.
     async fn await_misses(&self, subscription: SubscriptionId, picks: &Picks) {
         loop {
             let changed = self.news().notified();
@@ -199,14 +210,14 @@ impl PartitionReplica {
     /// Decrypts leased messages, and passes over those whose key is gone.
     async fn unseal(
         &self,
-        node: &Node,
+        keyring: &Keyring,
         subscription: SubscriptionId,
         mut records: Vec<Record>,
     ) -> Result<Vec<Record>> {
         let config = self.machine.state.lock().partition.config().cloned();
         let Some(config) = config.filter(|config| config.topic.has_erasure()) else { return Ok(records) };
         let parts = records.iter_mut().map(|record| [&mut record.attributes, &mut record.data]).collect();
-        if let Err(error) = crate::erasure::open(node, self.group().topic, &config.topic, parts).await {
+        if let Err(error) = erasure::open(keyring, self.group().topic, &config.topic, parts).await {
             return self.end_leases(subscription, &records, RELEASE).await.and(Err(error));
         }
         let is_erased = |record: &mut Record| Stamps::split(Attributes::new(&record.attributes)).0.erased;
@@ -229,17 +240,29 @@ impl PartitionReplica {
         Ok(())
     }
 
-    async fn commit_lease(self: &Arc<Self>, term: Leadership, command: Command) -> Result<Outcome> {
-        #[cfg(feature = "faults")]
-        if let Some(outcome) = super::faults::lease_early(self, &term, &command) {
-            return Ok(outcome);
+    async fn commit_lease(self: &Arc<Self>, leadership: Leadership, command: Command) -> Result<Outcome> {
+        if Bug::EarlyLease.is_planted()
+            && let Some(grants) = self.foresee_grants(&command)
+        {
+            let replica = self.clone();
+            tokio::spawn(async move { replica.propose_in(leadership, command).await });
+            return Ok(Outcome::Leased(grants));
         }
-        self.propose_in(term, command).await
+        self.propose_in(leadership, command).await
+    }
+
+    /// For [`Bug::EarlyLease`].
+    fn foresee_grants(&self, command: &Command) -> Option<Vec<Grant>> {
+        let Command::Lease { subscription, offsets, .. } = command else { return None };
+        self.with_partition(|partition| {
+            let progress = partition.progress(*subscription)?;
+            Some(offsets.iter().map(|offset| progress.next_grant(*offset)).collect())
+        })
     }
 
     async fn grant(
         self: &Arc<Self>,
-        term: Leadership,
+        leadership: Leadership,
         subscription: SubscriptionId,
         picks: Picks,
         allowance: usize,
@@ -247,7 +270,8 @@ impl PartitionReplica {
         if picks.is_empty() {
             return Ok(Vec::new());
         }
-        let Outcome::Leased(grants) = self.commit_lease(term, picks.into_command(subscription)).await? else {
+        let Outcome::Leased(grants) = self.commit_lease(leadership, picks.into_command(subscription)).await?
+        else {
             return Ok(Vec::new());
         };
         let partition = self.group().partition.0;

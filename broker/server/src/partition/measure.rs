@@ -7,9 +7,10 @@ use millrace_api::{
     proto::v1::{SubscriptionStatus, TopicStatus},
 };
 use millrace_core::partition::{Log, Refusal};
+use millrace_storage::blocking;
 
 use super::PartitionReplica;
-use crate::{peer::PartitionLoad, store::blocking};
+use crate::protocol::PartitionLoad;
 
 /// Until the scan has seen a message, it is not known whether it matches, or whose it is.
 const WAIT_FOR_SCAN: Duration = Duration::from_secs(1);

@@ -8,20 +8,19 @@ use millrace_core::{
     history::Close,
     partition::{Append, Config, Log, Original},
 };
+use millrace_format::GroupId;
+use millrace_probes::RarePath;
+use millrace_storage::blocking;
 
 use super::PartitionReplica;
-use crate::{
-    node::Node,
-    peer::{Request, Response},
-    store::{GroupId, blocking},
-};
+use crate::protocol::{Peers, Request};
 
 impl PartitionReplica {
     /// The messages of `batch` that other partitions have stored, by their index. The answer holds for as
     /// long as the routes of `config` do, since those partitions take no more of these keys.
     pub async fn stored_elsewhere(
         &self,
-        node: &Node,
+        peers: &Peers,
         config: &Config,
         batch: &Batch,
     ) -> Result<Vec<(u32, Original)>> {
@@ -46,13 +45,13 @@ impl PartitionReplica {
         }
         let ask = async |(close, (indexes, identities)): (Close, (Vec<u32>, _))| {
             let group = GroupId { topic: self.group().topic, partition: close.partition };
-            match node.ask_leader(group, Request::Originals { group, epoch: close.epoch, identities }).await {
-                Ok(Response::Originals(found)) => Ok(Vec::from_iter(
-                    indexes.into_iter().zip(found).filter_map(|(index, found)| Some((index, found?))),
-                )),
-                _ => Err(ErrorKind::Unavailable
-                    .because(format!("{group}, which may have these messages, does not answer"))),
-            }
+            let request = Request::Originals { group, epoch: close.epoch, identities };
+            let found: Vec<Option<Original>> = peers.ask_leader(group, request).await.map_err(|_| {
+                ErrorKind::Unavailable
+                    .because(format!("{group}, which may have these messages, does not answer"))
+            })?;
+            let found = indexes.into_iter().zip(found).filter_map(|(index, found)| Some((index, found?)));
+            Result::<Vec<_>>::Ok(found.inspect(|_| RarePath::DuplicateElsewhere.reached()).collect())
         };
         let found: BTreeMap<_, _> =
             try_join_all(questions.into_iter().map(ask)).await?.into_iter().flatten().collect();

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use millrace_api::Result;
 use millrace_core::catalog::{Command, Phase, Placement};
+use millrace_format::GroupId;
 use tokio::time::{sleep, timeout};
 
 use super::PartitionReplica;
-use crate::{catalog::CatalogReplica, store::GroupId};
+use crate::catalog::CatalogReplica;
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// Each partition waits for a part of this, so that a node that returns gets them back one by one.

@@ -8,9 +8,10 @@ use millrace_core::{
     partition::{Ceilings, Chunk, Command, Log},
     retention::{self, Profile},
 };
+use millrace_storage::blocking;
 
 use super::PartitionReplica;
-use crate::{peer::Peers, store::blocking};
+use crate::protocol::Peers;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// While a Stream is too large, and in a Queue with a `maxBytes`, whose other partitions go by the reports.
@@ -40,16 +41,16 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
     let bytes = replica.as_leader(|partition, _, end| {
         let is_time = |age: Duration| seen.last_time().is_none_or(|last| now.since(last) > age / SIGHTINGS);
         if partition.last_stored_at() > now + SLACK
-            && replica.raft.clock().is_agreed()
+            && replica.clock().is_agreed()
             && max_age.is_some_and(is_time)
         {
             seen.add(end, now, partition.floor());
         }
         partition.bytes()
     })?;
-    let cutoff = max_age.map(|age| replica.raft.clock().cutoff(age));
+    let cutoff = max_age.map(|age| replica.clock().cutoff(age));
     let is_expired = move |chunk: &Chunk| cutoff.is_some_and(|cutoff| chunk.stored_at < cutoff);
-    let mut profiles = peers.reports().profiles(group.topic);
+    let mut profiles = peers.reports().details(group.topic);
     profiles.insert(group.partition, Profile::new(bytes, &[]));
     let too_large = topic.r#type() == TopicType::Stream
         && retention::excess(topic, &Vec::from_iter(profiles.values().cloned())) > 0;
@@ -57,14 +58,16 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
     let oldest = replica.oldest(seen.clone(), move |chunk| too_large || is_expired(chunk)).await?;
     let own = Profile::new(bytes, if too_large { &oldest } else { &[] });
     if topic.max_bytes.is_some() {
-        peers.announce(|report| drop(report.profiles.insert(group, own.clone())));
+        peers.announce(|report| drop(report.details.insert(group, own.clone())));
     }
     profiles.insert(group.partition, own.clone());
     let expired = oldest.iter().take_while(|chunk| is_expired(chunk)).last();
     let overflow = retention::overflow(topic, &oldest, &own, &Vec::from_iter(profiles.into_values()))
         .filter(|_| too_large);
     if let Some(before) = overflow.max(expired.map(|chunk| chunk.offsets().end)) {
-        replica.note_removal(before)?;
+        replica.as_leader(|partition, leader, _| {
+            leader.unmissed = partition.unmissed_after_removing(before, &leader.unmissed)
+        })?;
         replica.propose(Command::Remove { before }).await?;
     }
     Ok(too_large

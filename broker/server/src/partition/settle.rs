@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use millrace_api::{Error, ErrorKind, Offset, Result, SubscriptionId, limits};
 use millrace_core::partition::{Command, Lease, Outcome, Partition, Verdict};
+use millrace_replication::Leadership;
 
 use super::PartitionReplica;
-use crate::raft::Leadership;
 
 /// An entry ends with the message that takes it past this.
 const ENTRY_BYTES: usize = 4 << 20;
@@ -26,18 +26,18 @@ impl PartitionReplica {
         verdict: Verdict,
         leases: Vec<Lease>,
     ) -> Result<Vec<u32>> {
-        let term = self.as_leader(|_, leader, _| leader.term.clone())?;
-        self.settle_in(&term, subscription, verdict, leases).await
+        let leadership = self.as_leader(|_, leader, _| leader.leadership.clone())?;
+        self.settle_in(&leadership, subscription, verdict, leases).await
     }
 
     /// Makes dead letters of failing messages, and gives how many.
     pub async fn give_up(&self, subscription: SubscriptionId, offsets: &[Offset]) -> Result<u64> {
-        let term = self.as_leader(|_, leader, _| leader.term.clone())?;
+        let leadership = self.as_leader(|_, leader, _| leader.leadership.clone())?;
         let is_failing = |partition: &Partition, offset| {
             partition.progress(subscription).is_some_and(|p| p.failure(offset).is_some())
         };
         let command = |part: Range<usize>| Command::GiveUp { subscription, offsets: offsets[part].to_vec() };
-        let outcomes = self.in_parts(&term, subscription, offsets, is_failing, command).await?;
+        let outcomes = self.in_parts(&leadership, subscription, offsets, is_failing, command).await?;
         Ok(outcomes
             .into_iter()
             .map(|(_, outcome)| if let Outcome::Counted(count) = outcome { count } else { 0 })
@@ -45,18 +45,18 @@ impl PartitionReplica {
     }
 
     /// Proposes one of the schedule's commands.
-    pub(super) async fn carry_out(&self, term: Leadership, command: Command) -> Result<()> {
+    pub(super) async fn carry_out(&self, leadership: Leadership, command: Command) -> Result<()> {
         match command {
             Command::Settle { subscription, verdict, leases } => {
-                self.settle_in(&term, subscription, verdict, leases).await.map(drop)
+                self.settle_in(&leadership, subscription, verdict, leases).await.map(drop)
             }
-            command => self.propose_in(term, command).await.map(drop),
+            command => self.propose_in(leadership, command).await.map(drop),
         }
     }
 
     async fn settle_in(
         &self,
-        term: &Leadership,
+        leadership: &Leadership,
         subscription: SubscriptionId,
         verdict: Verdict,
         leases: Vec<Lease>,
@@ -64,7 +64,7 @@ impl PartitionReplica {
         let stale_of = |outcome| if let Outcome::Settled(stale) = outcome { stale } else { Vec::new() };
         if verdict == Verdict::Ack {
             return self
-                .propose_in(term.clone(), Command::Settle { subscription, verdict, leases })
+                .propose_in(leadership.clone(), Command::Settle { subscription, verdict, leases })
                 .await
                 .map(stale_of);
         }
@@ -79,7 +79,7 @@ impl PartitionReplica {
             Command::Settle { subscription, verdict: verdict.clone(), leases }
         };
         let mut stale = Vec::new();
-        for (first, outcome) in self.in_parts(term, subscription, &offsets, copies, command).await? {
+        for (first, outcome) in self.in_parts(leadership, subscription, &offsets, copies, command).await? {
             stale.extend(stale_of(outcome).into_iter().map(|index| sorted[first + index as usize].0));
         }
         Ok(stale)
@@ -88,7 +88,7 @@ impl PartitionReplica {
     /// Proposes a `command` for each part of `offsets` in turn. Gives each outcome, with where its part began.
     async fn in_parts(
         &self,
-        term: &Leadership,
+        leadership: &Leadership,
         subscription: SubscriptionId,
         offsets: &[Offset],
         copies: impl Fn(&Partition, Offset) -> bool,
@@ -104,7 +104,7 @@ impl PartitionReplica {
             let (count, bytes) = self.next_part(subscription, &offsets[first..], &copies).map_err(partly)?;
             let _turn = if bytes > LIGHT_BYTES { self.copying.acquire().await.ok() } else { None };
             let outcome =
-                self.propose_in(term.clone(), command(first..first + count)).await.map_err(partly)?;
+                self.propose_in(leadership.clone(), command(first..first + count)).await.map_err(partly)?;
             outcomes.push((first, outcome));
             first += count;
         }

@@ -13,10 +13,7 @@ use millrace_api::{
         resource::Config,
     },
 };
-use millrace_core::{
-    catalog::{Catalog, Command, Declared, Topic, validate},
-    filter,
-};
+use millrace_core::catalog::{Catalog, Command, Declared, Topic, check_changed_expressions, validate};
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -24,14 +21,19 @@ use super::{
     remarks::{self, STAYS_IN_FORCE},
     tiers,
 };
-use crate::node::Node;
+use crate::{catalog::CatalogReplica, controller::Finalizer, node::recover::Recoverer};
 
 /// Shorter than a client's patience, so that it hears what is being waited for.
 const WAIT_FOR_PARTITIONS: Duration = Duration::from_secs(8);
 
 const WAIT_FOR_REPLAYS: Duration = Duration::from_secs(1);
 
-pub struct AdminService(pub Arc<Node>);
+pub struct AdminService {
+    pub catalog: Arc<CatalogReplica>,
+    pub finalizer: Arc<Finalizer>,
+    pub recoverer: Arc<Recoverer>,
+    pub checks_tokens: bool,
+}
 
 #[tonic::async_trait]
 impl Admin for AdminService {
@@ -51,7 +53,7 @@ impl Admin for AdminService {
                 config.topic_namespace.clone_from(&resource.namespace);
             }
             if let Some(Config::Topic(config)) = &resource.config
-                && self.0.options.token_keys.is_none()
+                && !self.checks_tokens
                 && [&config.publishers, &config.subscribers, &config.admins].iter().any(|list| list.is_some())
             {
                 tracing::warn!(
@@ -63,21 +65,21 @@ impl Admin for AdminService {
                 && let Some(need) = config.need()
             {
                 let about = format!("{} {}/{}", config.kind().noun(), resource.namespace, resource.name);
-                self.0.store.format().get().permit(need).map_err(|error| error.about(about))?;
+                self.catalog.stored_format().permit(need).map_err(|error| error.about(about))?;
             }
             resources.push(validate(resource)?);
         }
 
-        let replica = &self.0.catalog;
+        let replica = &self.catalog;
         replica.raft.confirm_leadership().await?;
         let command = Command::Apply { resources: resources.clone(), away: replica.away() };
         let before = replica.current();
-        let faults = filter::check_changed_expressions(&before, &resources)?;
+        let faults = check_changed_expressions(&before, &resources)?;
         for (_, fault) in &faults {
             tracing::warn!("{fault}. {STAYS_IN_FORCE}");
         }
-        let (_, mut changes) = before.apply(self.0.clock().time(), &command.clone().into())?;
-        let remarks = remarks::gather(&self.0, &before, &resources, &faults, request.dry_run).await;
+        let (_, mut changes) = before.apply(replica.clock.time(), &command.clone().into())?;
+        let remarks = remarks::gather(&self.catalog, &before, &resources, &faults, request.dry_run).await;
         if !request.dry_run {
             if changes.iter().any(|change| *change != Change::Unchanged) {
                 changes = replica.propose(command).await?;
@@ -112,7 +114,7 @@ impl Admin for AdminService {
         let kind =
             Kind::try_from(request.kind).map_err(|_| Error::invalid("this broker does not know the kind"))?;
         let purge = request.policy.map(|_| request.policy() == DeletionPolicy::Delete);
-        let replica = &self.0.catalog;
+        let replica = &self.catalog;
         let topic = topic_of(&replica.current(), kind, &name);
         let changes = replica.propose(Command::Delete { kind, name, purge }).await?;
         self.in_force(topic.and_then(|id| replica.current().topic_by_id(id).cloned()).into_iter().collect())
@@ -126,17 +128,17 @@ impl Admin for AdminService {
     ) -> Result<Response<ClusterStatus>, Status> {
         let request = caller::administrator(request)?;
         // Without a leader, what this node last knew is the best that there is.
-        let _ = self.0.catalog.sync().await;
+        let _ = self.catalog.sync().await;
         let laggards =
-            if request.get_ref().check_replicas { nodes::laggards(&self.0).await } else { Vec::new() };
-        Ok(nodes::describe(&self.0, &laggards).into())
+            if request.get_ref().check_replicas { nodes::laggards(&self.catalog).await } else { Vec::new() };
+        Ok(nodes::describe(&self.catalog, &laggards).into())
     }
 
     async fn declare_pool(
         &self,
         request: Request<DeclarePoolRequest>,
     ) -> Result<Response<DeclarePoolResponse>, Status> {
-        nodes::declare_pool(&self.0, caller::administrator(request)?.into_inner()).await?;
+        nodes::declare_pool(&self.catalog, caller::administrator(request)?.into_inner()).await?;
         Ok(DeclarePoolResponse {}.into())
     }
 
@@ -144,7 +146,7 @@ impl Admin for AdminService {
         &self,
         request: Request<TrustTokenKeysRequest>,
     ) -> Result<Response<TrustTokenKeysResponse>, Status> {
-        let (keys, replica) = (caller::administrator(request)?.into_inner().keys, &self.0.catalog);
+        let (keys, replica) = (caller::administrator(request)?.into_inner().keys, &self.catalog);
         millrace_trust::Keys::parse(keys.as_bytes(), None)?;
         replica.raft.confirm_leadership().await?;
         if *replica.current().token_keys != *keys {
@@ -158,11 +160,11 @@ impl Admin for AdminService {
         request: Request<WatchDemandRequest>,
     ) -> Result<Response<Self::WatchDemandStream>, Status> {
         caller::administrator(request)?;
-        Ok(Response::new(demand::watch(self.0.clone()).map(Ok).boxed()))
+        Ok(Response::new(demand::watch(self.catalog.clone()).map(Ok).boxed()))
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Result<Response<DrainResponse>, Status> {
-        Ok(nodes::drain(&self.0, caller::administrator(request)?.into_inner()).await?.into())
+        Ok(nodes::drain(&self.catalog, caller::administrator(request)?.into_inner()).await?.into())
     }
 
     async fn finalize(
@@ -170,13 +172,14 @@ impl Admin for AdminService {
         request: Request<FinalizeRequest>,
     ) -> Result<Response<FinalizeResponse>, Status> {
         caller::administrator(request)?;
-        Ok(self.0.finalize().await?.into())
+        Ok(self.finalizer.finalize().await?.into())
     }
 
     async fn recover(&self, request: Request<RecoverRequest>) -> Result<Response<RecoverResponse>, Status> {
         // On a task of its own, so that a caller who hangs up does not leave it half done.
-        let (node, dry_run) = (self.0.clone(), caller::administrator(request)?.get_ref().dry_run);
-        let report = tokio::spawn(async move { node.recover(dry_run).await }).await;
+        let (recoverer, dry_run) =
+            (self.recoverer.clone(), caller::administrator(request)?.get_ref().dry_run);
+        let report = tokio::spawn(async move { recoverer.recover(dry_run).await }).await;
         Ok(report.map_err(|error| Status::internal(error.to_string()))??.into())
     }
 }
@@ -184,14 +187,13 @@ impl Admin for AdminService {
 impl AdminService {
     /// Waits until the topic's routes are those of its configuration.
     async fn rerouted(&self, name: &Name) -> Result<()> {
-        let node = &self.0;
-        let mut catalogs = node.catalog.watch();
-        let at_rest =
+        let mut catalogs = self.catalog.watch();
+        let is_settled =
             |catalog: &Arc<Catalog>| catalog.topics.get(name).is_none_or(|topic| !topic.is_changing());
-        let _ = tokio::time::timeout(WAIT_FOR_PARTITIONS, catalogs.wait_for(at_rest)).await;
-        let catalog = node.catalog.current();
+        let _ = tokio::time::timeout(WAIT_FOR_PARTITIONS, catalogs.wait_for(is_settled)).await;
+        let catalog = self.catalog.current();
         let Some(topic) = catalog.topics.get(name) else { return Ok(()) };
-        let Some(change) = tiers::change(&catalog, topic, &node.peers.reports()) else {
+        let Some(change) = tiers::change(&catalog, topic, &self.catalog.peers.reports()) else {
             return self.in_force(vec![topic.clone()]).await;
         };
         Err(ErrorKind::Pending.because(format!(
@@ -209,7 +211,7 @@ impl AdminService {
                     .is_some_and(|now| now.id == topic.id && now.confirmed < topic.step)
             })
         };
-        let mut catalogs = self.0.catalog.watch();
+        let mut catalogs = self.catalog.watch();
         let _ = tokio::time::timeout(
             WAIT_FOR_PARTITIONS,
             catalogs.wait_for(|catalog| waiting(catalog).is_none()),
@@ -225,7 +227,7 @@ impl AdminService {
             })
         };
         let _ = tokio::time::timeout(WAIT_FOR_REPLAYS, catalogs.wait_for(|catalog| replayed(catalog))).await;
-        match waiting(&self.0.catalog.current()) {
+        match waiting(&self.catalog.current()) {
             None => Ok(()),
             Some(topic) => Err(ErrorKind::UnknownOutcome.because(format!(
                 "the change is recorded, and waits for the partitions of topic {}",

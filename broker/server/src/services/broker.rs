@@ -20,15 +20,17 @@ use millrace_core::{
     catalog::Stage,
     dispatch::Worker,
     partition::{Command, Lease, Outcome, Refusal, Verdict},
+    reader::Query,
 };
+use millrace_format::GroupId;
 use tonic::{Request, Response, Status};
 
 use super::{caller, lookup, publish::Publisher, room};
 use crate::{
+    access::Access,
+    catalog::CatalogReplica,
     erasure,
-    node::Node,
-    partition::{self, LeaseQuery, PartitionReplica, Query},
-    store::GroupId,
+    partition::{self, LeaseQuery, PartitionReplica, Partitions},
 };
 
 const MEMBERS_RETURN_WITHIN: Duration = Duration::from_secs(3);
@@ -36,7 +38,9 @@ const MEMBERS_RETURN_WITHIN: Duration = Duration::from_secs(3);
 type Answer<T> = Result<Response<T>, Status>;
 
 pub struct BrokerService {
-    node: Arc<Node>,
+    access: Access,
+    catalog: Arc<CatalogReplica>,
+    partitions: Arc<Partitions>,
     publisher: Publisher,
 }
 
@@ -47,23 +51,25 @@ impl Broker for BrokerService {
         request: Request<proto::LookupClusterRequest>,
     ) -> Answer<proto::ClusterView> {
         caller::of(&request)?;
-        Ok(lookup::cluster(&self.node, &self.node.catalog.current()).into())
+        Ok(lookup::cluster(&self.catalog, &self.catalog.current()).into())
     }
 
     async fn lookup_topic(&self, request: Request<proto::LookupRequest>) -> Answer<proto::TopicView> {
-        let name = caller::name(&self.node, &request, Right::DescribeTopic).await?;
-        Ok(lookup::find(&self.node, |catalog| lookup::topic(&self.node, catalog, &name, request.get_ref()))
-            .await?
-            .into())
+        let name = caller::name(&self.access, &request, Right::DescribeTopic).await?;
+        Ok(lookup::find(&self.catalog, |catalog| {
+            lookup::topic(&self.catalog, catalog, &name, request.get_ref())
+        })
+        .await?
+        .into())
     }
 
     async fn lookup_subscription(
         &self,
         request: Request<proto::LookupRequest>,
     ) -> Answer<proto::SubscriptionView> {
-        let name = caller::name(&self.node, &request, Right::Settle).await?;
-        Ok(lookup::find(&self.node, |catalog| {
-            lookup::subscription(&self.node, catalog, &name, request.get_ref())
+        let name = caller::name(&self.access, &request, Right::Settle).await?;
+        Ok(lookup::find(&self.catalog, |catalog| {
+            lookup::subscription(&self.catalog, catalog, &name, request.get_ref())
         })
         .await?
         .into())
@@ -74,33 +80,33 @@ impl Broker for BrokerService {
             caller::own_namespace(&request, &request.get_ref().namespace)?,
             &request.get_ref().name,
         )?;
-        Ok(lookup::find(&self.node, |catalog| Ok(catalog.group(&name)?.config.clone())).await?.into())
+        Ok(lookup::find(&self.catalog, |catalog| Ok(catalog.group(&name)?.config.clone())).await?.into())
     }
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Answer<proto::ListResponse> {
         let namespace = caller::own_namespace(&request, &request.get_ref().namespace)?;
         // Without a leader, what this node last knew is the best that there is.
-        let _ = self.node.catalog.sync().await;
+        let _ = self.catalog.sync().await;
 
-        Ok(proto::ListResponse { resources: lookup::list(&self.node, namespace) }.into())
+        Ok(proto::ListResponse { resources: lookup::list(&self.catalog, namespace) }.into())
     }
 
     async fn forget(&self, request: Request<proto::ForgetSubjectRequest>) -> Answer<ForgetResponse> {
-        let request = caller::open(&self.node, request, Right::Forget, |r| r.topic).await?;
+        let request = caller::open(&self.access, request, Right::Forget, |r| r.topic).await?;
         let subject = Digest::of_subject(&request.tenant, &request.subject);
-        Ok(ForgetResponse { had_key: erasure::forget(&self.node, TopicId(request.topic), subject).await? }
+        Ok(ForgetResponse { had_key: self.partitions.keyring.forget(TopicId(request.topic), subject).await? }
             .into())
     }
 
     async fn join(&self, request: Request<proto::JoinRequest>) -> Answer<proto::JoinResponse> {
-        let request = caller::open(&self.node, request, Right::Consume, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
         let (id, member) = (SubscriptionId(request.subscription), MemberId(request.member));
-        let catalog = self.node.catalog.current();
+        let catalog = self.catalog.current();
         let found = catalog
             .subscription_by_id(id)
             .and_then(|found| Some((&found.config, catalog.topic_by_id(found.topic)?)));
         let (config, topic) = found.ok_or_else(|| ErrorKind::Moved.because("the subscription is gone"))?;
-        let owned = self.node.catalog.with_members(id, |members, led_for| {
+        let owned = self.catalog.with_members(id, |members, led_for| {
             let (mut owned, now) = (Vec::new(), Instant::now());
             for (members, open) in members.iter_mut().zip([true, false]) {
                 let partitions = topic.in_use().filter(|placement| (placement.stage == Stage::Open) == open);
@@ -126,19 +132,19 @@ impl Broker for BrokerService {
     }
 
     async fn append(&self, request: Request<proto::AppendRequest>) -> Answer<proto::AppendResponse> {
-        let request = caller::open(&self.node, request, Right::Publish, |r| r.topic).await?;
+        let request = caller::open(&self.access, request, Right::Publish, |r| r.topic).await?;
         Ok(self.publisher.append(self.replica(request.topic, request.partition)?, request).await?.into())
     }
 
     async fn read(&self, request: Request<proto::ReadRequest>) -> Answer<proto::ReadResponse> {
-        Ok(caller::wait(&self.node, request, Right::Read, |r| r.topic, async |r| self.read_page(r).await)
+        Ok(caller::wait(&self.access, request, Right::Read, |r| r.topic, async |r| self.read_page(r).await)
             .await?
             .into())
     }
 
     async fn lease(&self, request: Request<proto::LeaseRequest>) -> Answer<proto::LeaseResponse> {
         Ok(caller::wait(
-            &self.node,
+            &self.access,
             request,
             Right::Consume,
             |r| r.subscription,
@@ -149,7 +155,7 @@ impl Broker for BrokerService {
     }
 
     async fn settle(&self, request: Request<proto::SettleRequest>) -> Answer<proto::SettleResponse> {
-        let request = caller::open(&self.node, request, Right::Settle, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Settle, |r| r.subscription).await?;
         if request.offsets.len() != request.handouts.len() || request.offsets.len() > limits::REQUEST_MESSAGES
         {
             return Err(Error::invalid("give up to 10000 offsets, and a handout for each").into());
@@ -177,18 +183,22 @@ impl Broker for BrokerService {
             }
         };
         let stale = replica.settle(subscription, verdict, leases).await?;
-        self.node.metrics.count_settled(subscription, request.action(), request.offsets.len() - stale.len());
+        self.partitions.counters.count_settled(
+            subscription,
+            request.action(),
+            request.offsets.len() - stale.len(),
+        );
         Ok(proto::SettleResponse { stale }.into())
     }
 
     async fn seek(&self, request: Request<proto::SeekRequest>) -> Answer<proto::SeekResponse> {
-        let request = caller::open(&self.node, request, Right::Consume, |r| r.subscription).await?;
-        super::seek::seek(&self.node, request).await?;
+        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
+        super::seek::seek(&self.catalog, request).await?;
         Ok(proto::SeekResponse {}.into())
     }
 
     async fn inspect(&self, request: Request<proto::InspectRequest>) -> Answer<proto::InspectResponse> {
-        let request = caller::open(&self.node, request, Right::Consume, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
         let replica = self.replica(request.topic, request.partition)?;
         let mut page = replica.clone().inspect(request).await?;
         self.unseal(
@@ -201,7 +211,7 @@ impl Broker for BrokerService {
 
     async fn dispose(&self, request: Request<proto::DisposeRequest>) -> Answer<proto::DisposeResponse> {
         let proto::DisposeRequest { topic, partition, subscription, failing, numbers } =
-            caller::open(&self.node, request, Right::Consume, |r| r.subscription).await?;
+            caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
         if numbers.len() > limits::REQUEST_MESSAGES {
             return Err(Error::invalid("give up to 10000 numbers").into());
         }
@@ -220,7 +230,7 @@ impl Broker for BrokerService {
     }
 
     async fn redrive(&self, request: Request<proto::RedriveRequest>) -> Answer<proto::RedriveResponse> {
-        let request = caller::open(&self.node, request, Right::Consume, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
         let copied = self
             .publisher
             .redrive(self.replica_of(request.subscription, request.topic, request.partition)?, request)
@@ -229,7 +239,7 @@ impl Broker for BrokerService {
     }
 
     async fn measure_topic(&self, request: Request<proto::MeasureRequest>) -> Answer<TopicStatus> {
-        let request = caller::open(&self.node, request, Right::DescribeTopic, |r| r.topic).await?;
+        let request = caller::open(&self.access, request, Right::DescribeTopic, |r| r.topic).await?;
         let replicas = self.replicas(request.topic, &request.partitions)?;
         replicas.iter().try_for_each(|replica| replica.check_epoch(Epoch(request.epoch)))?;
         let mut total = TopicStatus::default();
@@ -245,7 +255,7 @@ impl Broker for BrokerService {
         request: Request<proto::MeasureRequest>,
     ) -> Answer<SubscriptionStatus> {
         let request =
-            caller::open(&self.node, request, Right::DescribeSubscription, |r| r.subscription).await?;
+            caller::open(&self.access, request, Right::DescribeSubscription, |r| r.subscription).await?;
         if request.tenants.len() > limits::MEASURED_TENANTS {
             return Err(Error::invalid(format!("give up to {} tenants", limits::MEASURED_TENANTS)).into());
         }
@@ -265,8 +275,10 @@ impl Broker for BrokerService {
 }
 
 impl BrokerService {
-    pub fn new(node: Arc<Node>) -> Self {
-        Self { publisher: Publisher::new(node.clone()), node }
+    /// `memory` is that of the whole process, in bytes.
+    pub fn new(access: Access, partitions: Arc<Partitions>, memory: u64) -> Self {
+        let publisher = Publisher::new(partitions.clone(), memory);
+        Self { access, catalog: partitions.catalog.clone(), partitions, publisher }
     }
 
     async fn read_page(&self, request: proto::ReadRequest) -> Result<proto::ReadResponse> {
@@ -275,7 +287,6 @@ impl BrokerService {
         let places = request.from.iter().map(|from| from.at.unwrap_or(proto::position::At::Earliest(true)));
         let query = Query {
             limit: (request.limit as usize).min(limits::REQUEST_MESSAGES),
-            wait: wait(request.wait_ms),
             tenant: request.tenant.clone(),
             key: request.key.clone(),
             from_version: request.from_version,
@@ -283,7 +294,9 @@ impl BrokerService {
             up_to: Epoch(request.up_to_epoch),
         };
         let first = replicas.first().cloned();
-        let mut page = partition::read(replicas.into_iter().zip(places).collect(), query).await?;
+        let mut page =
+            partition::read(&Vec::from_iter(replicas.into_iter().zip(places)), query, wait(request.wait_ms))
+                .await?;
         if let Some(replica) = first {
             self.unseal(
                 &replica,
@@ -301,7 +314,13 @@ impl BrokerService {
     ) -> Result<()> {
         match replica.config()? {
             config if config.topic.has_erasure() => {
-                erasure::open(&self.node, replica.group().topic, &config.topic, messages.collect()).await
+                erasure::open(
+                    &self.partitions.keyring,
+                    replica.group().topic,
+                    &config.topic,
+                    messages.collect(),
+                )
+                .await
             }
             _ => Ok(()),
         }
@@ -320,28 +339,28 @@ impl BrokerService {
             wait: wait(request.wait_ms),
             concurrent: request.concurrent,
         };
-        partition::lease(&self.node, self.replicas(request.topic, &request.partitions)?, query).await
+        partition::lease(&self.partitions, self.replicas(request.topic, &request.partitions)?, query).await
     }
 
     async fn measure(&self, replica: &PartitionReplica) -> Result<TopicStatus> {
-        let (mut size, catalog) = (replica.size().await?, self.node.catalog.current());
+        let (mut size, catalog) = (replica.size().await?, self.catalog.current());
         size.held_by = replica.with_partition(|partition| room::holders(&catalog, partition));
         let (level, voters) = (replica.raft.caught_up().await, replica.raft.voters());
         let reports = level
             .iter()
             .filter(|member| voters.contains(member))
-            .filter_map(|m| self.node.peers.report(m.node));
+            .filter_map(|m| self.catalog.peers.report(m.node));
         let mut replicas: Vec<_> = reports.map(|report| report.address.clone()).collect();
         replicas.sort();
         let mut status = PartitionStatus::default();
         (status.id, status.leader, status.replicas) =
-            (replica.group().partition.0, self.node.options.address.clone(), replicas);
+            (replica.group().partition.0, self.catalog.peers.address(), replicas);
         size.partitions.push(status);
         Ok(size)
     }
 
     fn replica(&self, topic: u64, partition: u32) -> Result<Arc<PartitionReplica>> {
-        self.node.partition(GroupId { topic: TopicId(topic), partition: PartitionId(partition) })
+        self.partitions.get(GroupId { topic: TopicId(topic), partition: PartitionId(partition) })
     }
 
     /// A caller's right is on the subscription, so nothing of its must reach another topic's log.

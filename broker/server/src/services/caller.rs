@@ -7,7 +7,7 @@ use millrace_api::{
 use millrace_core::catalog::Object;
 use tonic::Request;
 
-use crate::node::Node;
+use crate::access::Access;
 
 /// Whoever passed the request on has put it there.
 pub fn of<T>(request: &Request<T>) -> Result<&Caller> {
@@ -39,32 +39,32 @@ pub fn own_namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&
     }
 }
 
-pub async fn name(node: &Node, request: &Request<LookupRequest>, right: Right) -> Result<Name> {
+pub async fn name(access: &Access, request: &Request<LookupRequest>, right: Right) -> Result<Name> {
     let name = Name::new(namespace(request, &request.get_ref().namespace)?, &request.get_ref().name)?;
-    node.authorize(of(request)?, right, Object::Named(&name)).await.map(|()| name)
+    access.authorize(of(request)?, right, Object::Named(&name)).await.map(|()| name)
 }
 
 /// A request's content, whose caller has `right` on the topic or subscription with the id that `id` finds.
 /// A partition knows only its own topic's subscriptions, so the one id settles it.
-pub async fn open<T>(node: &Node, request: Request<T>, right: Right, id: fn(&T) -> u64) -> Result<T> {
+pub async fn open<T>(access: &Access, request: Request<T>, right: Right, id: fn(&T) -> u64) -> Result<T> {
     let object = object(right, id(request.get_ref()));
     let caller = of(&request)?.clone();
-    node.authorize(&caller, right, object).await.map(|()| request.into_inner())
+    access.authorize(&caller, right, object).await.map(|()| request.into_inner())
 }
 
 /// Like [`open`], for `work` that waits: it ends as soon as the caller has lost the right.
 pub async fn wait<T, U>(
-    node: &Node,
+    access: &Access,
     request: Request<T>,
     right: Right,
     id: fn(&T) -> u64,
     work: impl AsyncFnOnce(T) -> Result<U>,
 ) -> Result<U> {
     let (caller, object) = (of(&request)?.clone(), object(right, id(request.get_ref())));
-    node.authorize(&caller, right, object).await?;
+    access.authorize(&caller, right, object).await?;
     tokio::select! {
         biased;
-        refusal = node.revoked(&caller, right, object) => Err(refusal),
+        refusal = access.revoked(&caller, right, object) => Err(refusal),
         outcome = work(request.into_inner()) => outcome,
     }
 }

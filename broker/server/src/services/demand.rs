@@ -4,27 +4,27 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{Stream, future::join_all, stream};
 use millrace_api::proto::admin::{Demand, GroupDemand, Load};
+use millrace_format::GroupId;
 
 use crate::{
-    node::Node,
-    peer::{PartitionLoad, Request, Response},
-    store::GroupId,
+    catalog::CatalogReplica,
+    protocol::{PartitionLoad, Request},
 };
 
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
 /// Ends when the node begins to stop.
-pub fn watch(node: Arc<Node>) -> impl Stream<Item = Demand> {
-    stream::unfold((node, Duration::ZERO), |(node, pause)| async move {
+pub fn watch(replica: Arc<CatalogReplica>) -> impl Stream<Item = Demand> {
+    stream::unfold((replica, Duration::ZERO), |(replica, pause)| async move {
         tokio::time::sleep(pause).await;
-        node.peers.report(node.peers.own).filter(|report| !report.stopping)?;
-        Some((gather(&node).await, (node, REPORT_EVERY)))
+        replica.peers.report(replica.peers.own).filter(|report| !report.stopping)?;
+        Some((gather(&replica).await, (replica, REPORT_EVERY)))
     })
 }
 
-async fn gather(node: &Node) -> Demand {
-    let (catalog, reports) = (node.catalog.current(), node.peers.reports());
+async fn gather(replica: &CatalogReplica) -> Demand {
+    let (catalog, reports) = (replica.current(), replica.peers.reports());
     let mut sharing = BTreeMap::<_, Vec<_>>::new();
     for subscription in catalog.subscriptions.values() {
         for group in catalog.groups_of(subscription).filter(|group| group.config.scaled) {
@@ -37,9 +37,11 @@ async fn gather(node: &Node) -> Demand {
     let ask = async |id| {
         let answer = tokio::time::timeout(
             ANSWER_WITHIN,
-            node.ask(id, Request::Loads(sharing.keys().cloned().collect())),
+            replica
+                .peers
+                .ask::<Vec<Vec<PartitionLoad>>>(id, Request::Loads(sharing.keys().cloned().collect())),
         );
-        if let Ok(Ok(Response::Loads(loads))) = answer.await { Some((id, loads)) } else { None }
+        Some((id, answer.await.ok()?.ok()?))
     };
     let asked = reports.0.keys().copied().filter(|_| !sharing.is_empty());
     let answers: BTreeMap<_, _> =

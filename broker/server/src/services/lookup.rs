@@ -8,38 +8,44 @@ use millrace_api::{
     },
 };
 use millrace_core::catalog::{Catalog, Stage};
+use millrace_format::GroupId;
 
 use super::tiers;
-use crate::{node::Node, store::GroupId};
+use crate::catalog::CatalogReplica;
 
 /// Looks in this node's copy of the catalog, and makes sure of the copy before it calls anything missing.
-pub async fn find<T>(node: &Node, look: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
-    match look(&node.catalog.current()) {
+pub async fn find<T>(replica: &CatalogReplica, look: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+    match look(&replica.current()) {
         Err(error) if error.kind == ErrorKind::NotFound => {
-            node.catalog.sync().await?;
-            look(&node.catalog.current())
+            replica.sync().await?;
+            look(&replica.current())
         }
         found => found,
     }
 }
 
-pub fn cluster(node: &Node, catalog: &Catalog) -> ClusterView {
-    let reports = node.peers.reports();
+pub fn cluster(replica: &CatalogReplica, catalog: &Catalog) -> ClusterView {
+    let reports = replica.peers.reports();
     let silent =
         catalog.nodes.values().filter(|node| node.state.is_member() && !reports.0.contains_key(&node.id));
     let addresses = reports.0.values().map(|report| &report.address).chain(silent.map(|node| &node.address));
     ClusterView {
-        format: node.store.format().get().0.into(),
+        format: replica.stored_format().0.into(),
         nodes: addresses.cloned().collect(),
-        answered_by: node.options.address.clone(),
+        answered_by: replica.peers.address(),
         catalog_leader: reports.leader_address(GroupId::CATALOG),
-        resolved: node.peers.resolved(),
+        resolved: replica.peers.resolved(),
     }
 }
 
-pub fn topic(node: &Node, catalog: &Catalog, name: &Name, known: &LookupRequest) -> Result<TopicView> {
+pub fn topic(
+    replica: &CatalogReplica,
+    catalog: &Catalog,
+    name: &Name,
+    known: &LookupRequest,
+) -> Result<TopicView> {
     let topic = catalog.topic(name)?;
-    let reports = node.peers.reports();
+    let reports = replica.peers.reports();
     let partitions = topic.in_use().map(|placement| PartitionView {
         sealed: placement.stage != Stage::Open,
         tier: placement.home.tier.clone(),
@@ -57,12 +63,12 @@ pub fn topic(node: &Node, catalog: &Catalog, name: &Name, known: &LookupRequest)
         ended: topic.ended.iter().map(|(id, end)| (id.0, end.0)).collect(),
         unmatched_dropped: topic.unmatched_dropped,
         partitions: partitions.collect(),
-        cluster: Some(cluster(node, catalog)),
+        cluster: Some(cluster(replica, catalog)),
     })
 }
 
 pub fn subscription(
-    node: &Node,
+    replica: &CatalogReplica,
     catalog: &Catalog,
     name: &Name,
     known: &LookupRequest,
@@ -73,7 +79,7 @@ pub fn subscription(
     Ok(SubscriptionView {
         id: subscription.id.0,
         config: Some(config),
-        topic: Some(topic(node, catalog, &topic_name, known)?),
+        topic: Some(topic(replica, catalog, &topic_name, known)?),
         groups: catalog
             .groups_of(subscription)
             .map(|group| (group.name.name.clone(), group.config.tier.clone()))
@@ -85,8 +91,8 @@ pub fn subscription(
     })
 }
 
-pub fn list(node: &Node, namespace: &str) -> Vec<Listed> {
-    let catalog = node.catalog.current();
+pub fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
+    let catalog = replica.current();
     let topics =
         catalog.topics.values().map(|t| (&t.name, Config::Topic(t.config.without_tiers()), t.retained));
     let subscriptions = catalog

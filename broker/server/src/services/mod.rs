@@ -12,20 +12,15 @@ mod room;
 mod seek;
 mod tiers;
 
-use std::sync::Arc;
-
+pub use admin::AdminService;
+pub use broker::BrokerService;
 use millrace_api::{
     limits,
     proto::{admin::admin_server::AdminServer, broker::broker_server::BrokerServer},
 };
 use tonic::service::Routes;
 
-use crate::node::Node;
-
-pub fn routes(node: Arc<Node>) -> Routes {
-    let broker = BrokerServer::new(broker::BrokerService::new(node.clone()))
-        .max_decoding_message_size(limits::FRAME_BYTES);
-    Routes::new(broker).add_service(
-        AdminServer::new(admin::AdminService(node)).max_decoding_message_size(limits::FRAME_BYTES),
-    )
+pub fn routes(broker: BrokerService, admin: AdminService) -> Routes {
+    Routes::new(BrokerServer::new(broker).max_decoding_message_size(limits::FRAME_BYTES))
+        .add_service(AdminServer::new(admin).max_decoding_message_size(limits::FRAME_BYTES))
 }

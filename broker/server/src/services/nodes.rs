@@ -7,48 +7,36 @@ use millrace_api::{
     ErrorKind, Format, Name, Result, Versioned, excerpt,
     proto::admin::{ClusterStatus, DeclarePoolRequest, DrainRequest, DrainResponse, NodeStatus, PoolUse},
 };
-use millrace_core::catalog::{self, Catalog, Command, NodeId, NodeState, Phase, Pool};
-
-use crate::{
-    node::Node,
-    peer::{Release, Request, Response},
-    store::GroupId,
+use millrace_core::{
+    catalog::{self, Catalog, Command, Phase, Pool},
+    controller::{check_drain, state_of},
 };
+use millrace_format::{GroupId, NodeId};
+use millrace_transport::Release;
+
+use crate::{catalog::CatalogReplica, protocol::Request};
 
 const TOPICS_NAMED: usize = 5;
 
 /// Each node once for every group in which it has not caught up. One that does not answer is behind itself.
-pub async fn laggards(node: &Node) -> Vec<NodeId> {
-    let ask = async |id| match node.ask(id, Request::Laggards).await {
-        Ok(Response::Laggards(nodes)) => nodes,
-        _ => vec![id],
-    };
-    join_all(node.peers.reports().0.into_keys().map(ask).collect::<Vec<_>>()).await.concat()
+pub async fn laggards(replica: &CatalogReplica) -> Vec<NodeId> {
+    let ask = async |id| replica.peers.ask(id, Request::Laggards).await.unwrap_or_else(|_| vec![id]);
+    join_all(replica.peers.reports().0.into_keys().map(ask).collect::<Vec<_>>()).await.concat()
 }
 
-pub fn describe(node: &Node, laggards: &[NodeId]) -> ClusterStatus {
-    let (catalog, reports, voters) =
-        (node.catalog.current(), node.peers.reports(), node.catalog.raft.voters());
+pub fn describe(replica: &CatalogReplica, laggards: &[NodeId]) -> ClusterStatus {
+    let (catalog, reports, voters) = (replica.current(), replica.peers.reports(), replica.raft.voters());
     let leaders: Vec<_> = catalog
         .placements()
         .map(|(topic, p)| reports.leader(GroupId { topic: topic.id, partition: p.id }))
         .collect();
-    let peers = &node.peers;
+    let (peers, presence) = (&replica.peers, replica.presence());
     let status = |node: &catalog::Node| {
         let recorded = || (Format(node.format) == Format::V1).then(Release::first);
         let release = peers.release(node.id).or_else(recorded);
         let (replicas, votes) =
             (catalog.replicas_on(node.id), voters.iter().any(|voter| voter.node == node.id));
-        let state = match (node.state, reports.0.get(&node.id)) {
-            (NodeState::Lost, _) => "lost",
-            (NodeState::Replaced, _) => "replaced",
-            (NodeState::Draining, _) if replicas == 0 && !votes => "drained",
-            (NodeState::Draining, _) => "draining",
-            (NodeState::Active, None) => "down",
-            (NodeState::Active, Some(report)) if report.stopping => "stopping",
-            (NodeState::Active, Some(report)) if report.spare_bytes == 0 => "full",
-            (NodeState::Active, Some(_)) => "up",
-        };
+        let state = state_of(node, presence(node.id), replicas > 0 || votes);
         let role = match reports.leader(GroupId::CATALOG) {
             Some(leader) if leader == node.id => "leader",
             _ if votes => "voter",
@@ -60,7 +48,7 @@ pub fn describe(node: &Node, laggards: &[NodeId]) -> ClusterStatus {
             pool: node.pool.clone(),
             zone: node.zone.clone(),
             host: node.host.clone(),
-            state: state.into(),
+            state: state.as_str().into(),
             replicas: replicas as u32,
             leaders: leaders.iter().filter(|leader| **leader == Some(node.id)).count() as u32,
             catalog: role.into(),
@@ -72,12 +60,12 @@ pub fn describe(node: &Node, laggards: &[NodeId]) -> ClusterStatus {
     let mut nodes: Vec<_> = catalog.nodes.values().map(|node| status(node)).collect();
     nodes.sort_by(|a, b| (&a.pool, &a.address).cmp(&(&b.pool, &b.address)));
     ClusterStatus {
-        id: node.peers.cluster.get().map(ToString::to_string).unwrap_or_default(),
+        id: replica.peers.cluster.get().map(ToString::to_string).unwrap_or_default(),
         nodes,
         moving: catalog.placements().filter(|(_, placement)| placement.phase == Phase::Moving).count() as u32,
         leaderless: leaders.iter().filter(|leader| leader.is_none()).count() as u32,
         pools: pools(&catalog),
-        format: node.store.format().get().0.into(),
+        format: replica.stored_format().0.into(),
     }
 }
 
@@ -105,26 +93,26 @@ fn pools(catalog: &Catalog) -> Vec<PoolUse> {
 }
 
 pub async fn declare_pool(
-    node: &Node,
+    replica: &CatalogReplica,
     DeclarePoolRequest { name, config }: DeclarePoolRequest,
 ) -> Result<()> {
     Name::check(&name)?;
-    node.catalog.raft.confirm_leadership().await?;
-    if node.catalog.current().pools.get(&name).map(|pool| &pool.config) != config.as_ref() {
+    replica.raft.confirm_leadership().await?;
+    if replica.current().pools.get(&name).map(|pool| &pool.config) != config.as_ref() {
         config
             .as_ref()
             .and_then(Versioned::need)
-            .map_or(Ok(()), |need| node.store.format().get().permit(need))?;
+            .map_or(Ok(()), |need| replica.stored_format().permit(need))?;
         let command = config
             .map_or(Command::ForgetPool(name.clone()), |config| Command::DeclarePool(Pool { name, config }));
-        node.catalog.propose(command).await?;
+        replica.propose(command).await?;
     }
     Ok(())
 }
 
-pub async fn drain(node: &Node, request: DrainRequest) -> Result<DrainResponse> {
-    node.catalog.raft.confirm_leadership().await?;
-    let catalog = node.catalog.current();
+pub async fn drain(replica: &CatalogReplica, request: DrainRequest) -> Result<DrainResponse> {
+    replica.raft.confirm_leadership().await?;
+    let catalog = replica.current();
     let named = request.node.trim_start_matches("http://");
     let mut members = catalog.nodes.values().filter(|node| node.state.is_member());
     let target = members.find(|node| node.address == named || id_of(node) == named).ok_or_else(|| {
@@ -132,30 +120,10 @@ pub async fn drain(node: &Node, request: DrainRequest) -> Result<DrainResponse> 
             .because(format!("no broker has the address or id {:?}: see `millrace nodes`", excerpt(named)))
     })?;
     if !request.undo {
-        check_room_without(&catalog, target)?;
+        check_drain(&catalog, target)?;
     }
-    node.catalog.propose(Command::Drain { node: target.id, drain: !request.undo }).await?;
+    replica.propose(Command::Drain { node: target.id, drain: !request.undo }).await?;
     Ok(DrainResponse { id: id_of(target) })
-}
-
-fn check_room_without(catalog: &Catalog, node: &catalog::Node) -> Result<()> {
-    let left = catalog.pool(&node.pool).filter(|other| other.id != node.id).count() as u32;
-    let cause = match catalog.placements().find(|(topic, placement)| {
-        !topic.retained
-            && topic.names_pool_of(placement)
-            && placement.pool == node.pool
-            && placement.factor > left
-    }) {
-        Some((topic, placement)) => format!(
-            "topic {} has {} replicas, and the pool {} would have {left} brokers: add one, or lower replicationFactor",
-            topic.name, placement.factor, node.pool
-        ),
-        None if left == 0 && node.pool == catalog::DEFAULT_POOL => {
-            "it is the last broker of the default pool".into()
-        }
-        None => return Ok(()),
-    };
-    Err(ErrorKind::Conflict.because(cause))
 }
 
 fn id_of(node: &catalog::Node) -> String {

@@ -10,8 +10,8 @@ use millrace_api::{
 use millrace_core::catalog::{Catalog, Declared, Subscription};
 
 use crate::{
-    node::Node,
-    partition::{KeptAnswer, KeptRequest},
+    catalog::CatalogReplica,
+    protocol::{KeptAnswer, KeptRequest, Request},
 };
 
 pub const STAYS_IN_FORCE: &str = "The expression has not changed, so it stays in force";
@@ -21,7 +21,7 @@ const COUNT_WITHIN: Duration = Duration::from_secs(6);
 
 /// `before` is the catalog without the resources, and `faults` are those of their filters. Only a `dry_run` counts backlogs.
 pub async fn gather(
-    node: &Node,
+    replica: &CatalogReplica,
     before: &Catalog,
     resources: &[Declared],
     faults: &[(usize, Error)],
@@ -30,13 +30,14 @@ pub async fn gather(
     let (mut remarks, deadline) = (Vec::new(), tokio::time::Instant::now() + COUNT_WITHIN);
     for (resource, declared) in (0..).zip(resources) {
         let Declared::Subscription(name, config) = declared else { continue };
-        let mut remark = Remark { resource, warnings: warnings(node, before, name, config), taken_out: None };
+        let mut remark =
+            Remark { resource, warnings: warnings(replica, before, name, config), taken_out: None };
         let own = faults.iter().filter(|(index, _)| *index == resource as usize);
         remark.warnings.extend(own.map(|(_, fault)| format!("{fault}. {STAYS_IN_FORCE}")));
         if let Some(known) =
             before.subscriptions.get(name).filter(|known| dry_run && !known.config.has_filter_of(config))
         {
-            let (count, is_whole) = count_taken_out(node, known, config, deadline).await;
+            let (count, is_whole) = count_taken_out(replica, known, config, deadline).await;
             remark.taken_out = Some(count);
             if !is_whole {
                 remark
@@ -51,20 +52,25 @@ pub async fn gather(
     remarks
 }
 
-fn warnings(node: &Node, before: &Catalog, name: &Name, config: &SubscriptionConfig) -> Vec<String> {
+fn warnings(
+    replica: &CatalogReplica,
+    before: &Catalog,
+    name: &Name,
+    config: &SubscriptionConfig,
+) -> Vec<String> {
     let known = before.subscriptions.get(name).map(|known| &known.config);
     // Either takes effect only once.
     let start = known.is_none_or(|known| known.start == config.start).then_some(("start", &config.start));
     let replay = known.map(|_| ("replay.from", &config.replay_from));
     let future = [start, replay].into_iter().flatten().filter_map(|(field, text)| match text.parse() {
-        Ok(Start::At(time)) if time > node.clock().time() => Some(format!(
+        Ok(Start::At(time)) if time > replica.clock.time() => Some(format!(
             "{field} lies in the future: all that is published until {} is passed over",
             time.rfc3339()
         )),
         _ => None,
     });
     let has_prefix = config.filter_types.iter().any(|listed| listed.ends_with('*'));
-    let early = (has_prefix && node.catalog.raft.format() < Format::V2).then(|| {
+    let early = (has_prefix && replica.raft.format() < Format::V2).then(|| {
         "under a broker of 0.1, a prefix in filter.types matches nothing: run `millrace finalize` to rule that out"
             .into()
     });
@@ -73,17 +79,17 @@ fn warnings(node: &Node, before: &Catalog, name: &Name, config: &SubscriptionCon
 
 /// With whether that is of the whole backlog.
 async fn count_taken_out(
-    node: &Node,
+    replica: &CatalogReplica,
     subscription: &Subscription,
     edited: &SubscriptionConfig,
     deadline: tokio::time::Instant,
 ) -> (u64, bool) {
     let ask = |group| {
         let request = KeptRequest::TakenOutBy(subscription.id, edited.clone());
-        tokio::time::timeout_at(deadline, node.ask_on_kept(group, request))
+        tokio::time::timeout_at(deadline, replica.peers.ask_leader(group, Request::Kept((group, request))))
     };
     let answers =
-        stream::iter(node.groups_of(subscription.topic)).map(ask).buffer_unordered(PARTITIONS_AT_ONCE);
+        stream::iter(replica.groups_of(subscription.topic)).map(ask).buffer_unordered(PARTITIONS_AT_ONCE);
     let add = async |(sum, is_whole), answer| match answer {
         Ok(Ok(KeptAnswer::TakenOut(count, is_all))) => (sum + count, is_whole && is_all),
         _ => (sum, false),

@@ -7,33 +7,38 @@ use millrace_api::{Error, ErrorKind, Result, TopicId, proto::v1::Holder};
 use millrace_core::{
     catalog::{Catalog, Subscription},
     partition::{Config, Partition},
+    publish,
 };
+use millrace_format::GroupId;
 
 use crate::{
-    node::Node,
-    partition::{KeptAnswer, KeptRequest},
-    store::GroupId,
+    partition::Partitions,
+    protocol::{KeptAnswer, KeptRequest},
 };
 
 /// Kept messages may share their chunks with backlog, so one round of giving them up may not be enough.
 const SHEDDING_ROUNDS: usize = 8;
 
 /// Fails if `bytes` more would take a Queue past its `maxBytes`, even once it has given up what it only keeps.
-pub async fn check_queue(node: &Node, topic: TopicId, config: &Config, bytes: usize) -> Result<()> {
+pub async fn check_queue(
+    partitions: &Partitions,
+    topic: TopicId,
+    config: &Config,
+    bytes: usize,
+) -> Result<()> {
     let Some(limit) = config.topic.max_bytes.filter(|_| config.topic.is_queue()) else { return Ok(()) };
-    let mut held = held_bytes(node, topic);
+    let mut held = held_bytes(partitions, topic);
     for _ in 0..SHEDDING_ROUNDS {
-        // An empty Queue takes any batch, which would otherwise be refused for ever.
-        let excess = (held + bytes as u64).saturating_sub(limit).min(held);
+        let excess = publish::excess(held, bytes as u64, limit);
         if excess == 0 {
             return Ok(());
         }
-        match shed(node, topic, excess).await {
+        match shed(partitions, topic, excess).await {
             Some(freed) => held = held.saturating_sub(freed),
             None => break,
         }
     }
-    Err(full(node, topic, limit))
+    Err(full(partitions, topic, limit))
 }
 
 /// The subscriptions that have messages in this partition of a Queue, and deliver none.
@@ -48,23 +53,26 @@ pub fn holders(catalog: &Catalog, partition: &Partition) -> Vec<Holder> {
 }
 
 /// Goes by this node's own replicas where it has them, since the reports of others lag.
-fn held_bytes(node: &Node, topic: TopicId) -> u64 {
-    let reported = node.peers.reports().profiles(topic).into_iter().map(|(id, profile)| (id, profile.bytes));
-    let local =
-        node.partitions_of(topic).into_iter().map(|replica| (replica.group().partition, replica.bytes()));
+fn held_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
+    let reported =
+        partitions.peers.reports().details(topic).into_iter().map(|(id, profile)| (id, profile.bytes));
+    let local = partitions.of(topic).into_iter().map(|replica| (replica.group().partition, replica.bytes()));
     reported.chain(local).collect::<BTreeMap<_, _>>().values().sum()
 }
 
 /// Has the partitions share the giving up of `bytes`, and gives what that has freed. `None` if none keeps anything.
-async fn shed(node: &Node, topic: TopicId, bytes: u64) -> Option<u64> {
-    let may_keep = |group: &GroupId| match node.partition(*group) {
+async fn shed(partitions: &Partitions, topic: TopicId, bytes: u64) -> Option<u64> {
+    let may_keep = |group: &GroupId| match partitions.get(*group) {
         Ok(replica) => replica.with_partition(Partition::may_have_kept),
         Err(_) => true,
     };
-    let groups: Vec<_> = node.groups_of(topic).into_iter().filter(may_keep).collect();
+    let groups: Vec<_> = partitions.catalog.groups_of(topic).into_iter().filter(may_keep).collect();
     let share = bytes.div_ceil(groups.len().max(1) as u64);
     let answers = join_all(
-        groups.into_iter().map(|group| node.ask_on_kept(group, KeptRequest::Shed(share))).collect::<Vec<_>>(),
+        groups
+            .into_iter()
+            .map(|group| partitions.ask_on_kept(group, KeptRequest::Shed(share)))
+            .collect::<Vec<_>>(),
     )
     .await;
     let freed = answers.into_iter().filter_map(|answer| match answer {
@@ -74,9 +82,9 @@ async fn shed(node: &Node, topic: TopicId, bytes: u64) -> Option<u64> {
     freed.reduce(|sum, more| sum + more)
 }
 
-fn full(node: &Node, topic: TopicId, limit: u64) -> Error {
-    let (catalog, mut held) = (node.catalog.current(), BTreeMap::<_, u64>::new());
-    for replica in node.partitions_of(topic) {
+fn full(partitions: &Partitions, topic: TopicId, limit: u64) -> Error {
+    let (catalog, mut held) = (partitions.catalog.current(), BTreeMap::<_, u64>::new());
+    for replica in partitions.of(topic) {
         replica.with_partition(|partition| {
             backlogs(&catalog, partition)
                 .for_each(|(holder, count)| *held.entry(holder.id).or_default() += count);

@@ -12,15 +12,15 @@ use millrace_core::{
     partition::Position,
 };
 
-use crate::node::Node;
+use crate::catalog::CatalogReplica;
 
 /// Shorter than a client's patience, so that it hears what is being waited for.
 const WAIT_FOR_LEASES: Duration = Duration::from_secs(8);
 
-pub async fn seek(node: &Node, request: SeekRequest) -> Result<()> {
+pub async fn seek(replica: &CatalogReplica, request: SeekRequest) -> Result<()> {
     let subscription = SubscriptionId(request.subscription);
-    node.catalog.raft.confirm_leadership().await?;
-    let topic = node.catalog.current().subscription_by_id(subscription).map(|found| found.topic);
+    replica.raft.confirm_leadership().await?;
+    let topic = replica.current().subscription_by_id(subscription).map(|found| found.topic);
     let to = match request.to.ok_or_else(|| Error::invalid("the seek names no position"))? {
         To::Offset(offset) => Position::One(PartitionId(request.partition), Offset(offset)),
         To::Text(text) => match text.parse::<Cursor>() {
@@ -31,15 +31,15 @@ pub async fn seek(node: &Node, request: SeekRequest) -> Result<()> {
                 ));
             }
             Err(_) => match text.parse()? {
-                Start::Latest => Position::LatestAsOf(node.clock().time()),
+                Start::Latest => Position::LatestAsOf(replica.clock.time()),
                 start => start.into(),
             },
         },
     };
     if let Position::At(time) = to
-        && time > node.clock().time() + SLACK
+        && time > replica.clock.time() + SLACK
     {
-        let catalog = node.catalog.current();
+        let catalog = replica.current();
         if topic.and_then(|id| catalog.topic_by_id(id)).is_some_and(|topic| topic.config.is_queue()) {
             return Err(Error::invalid(format!(
                 "{} lies in the future, and a Queue would delete all that is published until then: \
@@ -54,14 +54,14 @@ pub async fn seek(node: &Node, request: SeekRequest) -> Result<()> {
             time.rfc3339()
         );
     }
-    node.catalog.propose(Command::Seek { subscription, seek: Seek { id: request.id, to } }).await?;
+    replica.propose(Command::Seek { subscription, seek: Seek { id: request.id, to } }).await?;
     let done = |catalog: &Catalog| {
         catalog.subscription_by_id(subscription).is_none_or(|found| {
             found.seeks.iter().all(|seek| seek.id != request.id)
                 && catalog.topic_by_id(found.topic).is_none_or(|topic| topic.confirmed >= topic.step)
         })
     };
-    let mut catalogs = node.catalog.watch();
+    let mut catalogs = replica.watch();
     match tokio::time::timeout(WAIT_FOR_LEASES, catalogs.wait_for(|catalog| done(catalog))).await {
         Ok(_) => Ok(()),
         Err(_) => {

@@ -2,8 +2,9 @@
 
 use millrace_api::{PartitionId, proto::v1::TierStatus};
 use millrace_core::catalog::{Catalog, ChangeProgress, Stage, Topic};
+use millrace_format::GroupId;
 
-use crate::{peer::Reports, store::GroupId};
+use crate::protocol::Reports;
 
 const PARTITIONS_NAMED: usize = 5;
 

@@ -11,10 +11,10 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use futures::future::join_all;
-use millrace_api::{DEFAULT_POOL, ErrorKind, FinalizeAfter, Name, proto::admin::resource::Config};
+use millrace_api::{DEFAULT_POOL, ErrorKind, FinalizeAfter, Format, Name, proto::admin::resource::Config};
 use millrace_client::Client;
 use millrace_crds::{Quantity, manifest::Manifests};
-use millrace_server::{Broker, ClusterId, Options, StorageError};
+use millrace_server::{Broker, ClusterId, Environment, Options, StorageError};
 use millrace_sidecar::{Api, Listener, Metrics, Readiness, Role};
 use tokio_util::sync::CancellationToken;
 
@@ -120,7 +120,8 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let (export, metrics) = (Export::start("millrace-broker")?, Metrics::default());
     let clustered = peer_listener.is_some();
     let advise = |fault| advise(&fault, &args.data_dir, clustered);
-    let broker = Broker::start(options, peer_listener).await.map_err(advise)?;
+    let environment = Environment::of_machine(args.data_dir.clone(), peer_listener, tls.clone());
+    let broker = Broker::start(options, environment).await.map_err(advise)?;
 
     let client = Client::embedded(broker.routes(), tls.clone());
     let readiness = Readiness::waiting_for("the broker to start");
@@ -243,7 +244,6 @@ impl Args {
         };
         let in_default_pool = if cluster.pool == DEFAULT_POOL { cluster.peers.len() as u32 } else { 0 };
         Ok(Options {
-            data_dir: self.data_dir.clone(),
             address: self.advertise.clone().unwrap_or(address),
             memory,
             peer_address,
@@ -255,6 +255,7 @@ impl Args {
             host: cluster.host.clone().unwrap_or_default(),
             copy_bytes_per_second: cluster.copy_rate.whole(),
             finalize_after: self.finalize_after,
+            founding_format: Format::NEWEST,
             tls,
             token_keys,
         })

@@ -1,0 +1,27 @@
+//! What a partition's leader changes in a step of the catalog's before proposing it, from what only the partition
+//! knows. Replicas apply the result as it is, whatever release they run.
+
+use millrace_api::{Format, Time};
+
+use super::{Config, Partition, Position};
+use crate::clock::TOLERANCE;
+
+impl Partition {
+    pub fn adapt(&self, config: &mut Config, now: Time) {
+        // A seek to the end goes by time, and would stop short of messages whose stamps lie in the future.
+        if self.last_stored_at() > now + TOLERANCE {
+            let positions =
+                config.subscriptions.values_mut().filter_map(|settings| settings.position.as_mut());
+            positions
+                .filter(|to| matches!(to, Position::LatestAsOf(_)))
+                .for_each(|to| *to = Position::Latest);
+        }
+        // Format 1 would give what has been waiting to only one of a Queue's first subscriptions.
+        let is_first = self.config().is_none_or(|known| known.subscriptions.is_empty());
+        if config.format < Format::V2 && config.topic.is_queue() && is_first {
+            let starts = config.subscriptions.values_mut().map(|settings| &mut settings.config.start);
+            let latest = starts.filter(|start| start.is_empty() || start.eq_ignore_ascii_case("latest"));
+            latest.for_each(|start| *start = "earliest".into());
+        }
+    }
+}

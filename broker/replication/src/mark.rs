@@ -1,0 +1,45 @@
+//! Raft's own rows in a group's state table. They are written together with the machine's, so they say exactly
+//! which entries the stored state includes.
+
+use millrace_format::{
+    StorageError, codec,
+    tables::{Change, Key, Table},
+};
+use millrace_storage::{Column, Frozen, GroupTables};
+
+use crate::stored::{LogId, Mark, Membership};
+
+/// A machine's own keys start with a small letter, and this crate's with a capital.
+pub const FIRST_KEY: &[u8] = b"a";
+const APPLIED: u8 = b'A';
+const MEMBERSHIP: u8 = b'M';
+
+/// Whether a row with this key is a machine's own, and so the same on every replica at the same entry.
+pub fn is_machine_row(key: &[u8]) -> bool {
+    key >= FIRST_KEY
+}
+
+/// The last entry whose effects would survive a power failure.
+pub fn flushed_index(tables: &GroupTables) -> Result<Option<u64>, StorageError> {
+    let value = tables.store.get_flushed(Column::Table(Table::State), &tables.group.key(&[APPLIED]))?;
+    Ok(value.map(|value| codec::decode::<LogId>(&value)).transpose()?.map(|id| id.index))
+}
+
+pub fn read(rows: &Frozen<'_>) -> Result<Mark, StorageError> {
+    Ok(Mark {
+        applied: rows.get(Table::State, &[APPLIED])?.map(|value| codec::decode(&value)).transpose()?,
+        membership: rows.get(Table::State, &[MEMBERSHIP])?.map(|value| codec::decode(&value)).transpose()?,
+    })
+}
+
+pub fn set(mark: &Mark) -> Vec<Change> {
+    mark.applied.map(set_applied).into_iter().chain(mark.membership.as_ref().map(set_membership)).collect()
+}
+
+pub fn set_applied(id: LogId) -> Change {
+    Change::Put(Table::State, Key::new(APPLIED), codec::encode(&id))
+}
+
+pub fn set_membership(membership: &Membership) -> Change {
+    Change::Put(Table::State, Key::new(MEMBERSHIP), codec::encode(membership))
+}

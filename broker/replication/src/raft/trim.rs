@@ -1,0 +1,62 @@
+//! Dropping the entries that nobody needs any more.
+//!
+//! A log is kept until its effects have been flushed, so that a replica which restarts mostly needs no
+//! snapshot. A busy one is dropped sooner: the flush then writes its messages once, not twice.
+
+use millrace_format::{Replica, StorageError};
+use openraft::async_runtime::WatchReceiver;
+
+use super::{Raft, members::replica};
+use crate::Application;
+
+impl<A: Application> Raft<A> {
+    /// Drops the entries whose effects have been flushed. To be called about once a second.
+    pub async fn tidy(&self) -> Result<(), StorageError> {
+        self.drop_abandoned_transfer().await?;
+        let metrics = self.raft.data_metrics().borrow_watched().clone();
+        if metrics.purged < metrics.last_applied
+            && let Some(upto) = self.unneeded(self.flushed()?)
+        {
+            self.purge(upto, metrics.snapshot.map(|id| id.index) < Some(upto)).await;
+        }
+        Ok(())
+    }
+
+    /// Runs until it is dropped.
+    pub(super) async fn trim_while_busy(self) {
+        loop {
+            self.shared.log.grown.notified().await;
+            if self.members().iter().all(|member| self.host.peers.report(member.node).is_some())
+                && let Some(upto) = self.unneeded(self.shared.log.surplus())
+            {
+                self.purge(upto, true).await;
+            }
+        }
+    }
+
+    /// The last entry, up to `upto`, that no replica in contact still needs from this one.
+    fn unneeded(&self, upto: Option<u64>) -> Option<u64> {
+        let progress = self.raft.data_metrics().borrow_watched().replication.clone();
+        let Some(progress) = progress.filter(|_| !self.host.store.disk().is_full()) else { return upto };
+        let in_contact =
+            self.members().into_iter().filter(|member| self.host.peers.contact(member.node).is_ok());
+        let matched = |member: Replica| progress.get(&member.id.0).copied().flatten().map(|id| id.index);
+        in_contact.map(matched).fold(upto, Ord::min)
+    }
+
+    /// Raft purges only what a snapshot covers. Ours cost nothing: they are marks, not copies. A new `mark`
+    /// is made in the background, for the next purge.
+    async fn purge(&self, upto: u64, mark: bool) {
+        // Both calls fail only once the replica has stopped.
+        if mark {
+            let _ = self.raft.trigger().snapshot().await;
+        }
+        if self.purged() < Some(upto) {
+            let _ = self.raft.trigger().purge_log(upto).await;
+        }
+    }
+
+    fn members(&self) -> Vec<Replica> {
+        self.raft.server_metrics().borrow_watched().membership_config.nodes().map(replica).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! Telling who calls, and whether they may, from this node's own copy of the catalog.
+
+use std::{sync::Arc, time::Duration};
+
+use millrace_api::{Caller, Error, ErrorKind, Result, Right};
+use millrace_core::catalog::Object;
+
+use crate::{catalog::CatalogReplica, clock::WallClock, tokens::TokenKeys};
+
+/// For what no change of the catalog announces: a token's expiry, and a new file of keys.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Access {
+    /// Without them, every caller is an administrator.
+    pub token_keys: Option<TokenKeys>,
+    pub catalog: Arc<CatalogReplica>,
+    /// Tokens expire by this, and not by the node's own time, since their issuer goes by a wall clock too.
+    pub wall_clock: WallClock,
+}
+
+impl Access {
+    /// A token counts before a certificate, since a broker passes on the calls of others.
+    pub fn identify(&self, token: Option<&str>, is_broker: bool) -> Result<Caller> {
+        match (&self.token_keys, token) {
+            (Some(keys), Some(token)) => {
+                keys.current(&self.catalog.current())?.verify(token, (self.wall_clock)()).map(Caller::Account)
+            }
+            (Some(_), None) if !is_broker => Err(ErrorKind::Unauthenticated.because(
+                "send a ServiceAccount token with the audience millrace, as Authorization: Bearer or with --token-file",
+            )),
+            _ => Ok(Caller::Administrator),
+        }
+    }
+
+    /// Makes sure of its copy of the catalog before it refuses.
+    pub async fn authorize(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
+        match self.check(caller, right, object) {
+            Err(error) if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotFound) => {
+                match self.catalog.sync().await {
+                    Err(unsure) if error.kind == ErrorKind::NotFound => Err(unsure),
+                    _ => self.check(caller, right, object),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Resolves once a caller that had the right has it no longer.
+    pub async fn revoked(&self, caller: &Caller, right: Right, object: Object<'_>) -> Error {
+        let mut catalogs = self.catalog.watch();
+        loop {
+            if let Err(error) = self.check(caller, right, object) {
+                return error;
+            }
+            let _ = tokio::time::timeout(LOOK_EVERY, catalogs.changed()).await;
+        }
+    }
+
+    fn check(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
+        let catalog = self.catalog.current();
+        if let (Caller::Account(account), Some(keys)) = (caller, &self.token_keys) {
+            keys.current(&catalog)?.vouch_for(account, (self.wall_clock)())?;
+        }
+        catalog.authorize(caller, right, object)
+    }
+}

@@ -1,0 +1,25 @@
+//! The duties of the catalog's leader. They work from the catalog alone, so a new leader picks up where the last one
+//! stopped.
+
+mod finalize;
+mod nodes;
+mod seeks;
+mod steps;
+mod tidy;
+
+pub use finalize::Finalizer;
+use millrace_replication::Leadership;
+
+use crate::catalog::CatalogReplica;
+
+/// Runs until it is dropped, at the end of the leadership.
+pub async fn lead(replica: &CatalogReplica, finalizer: &Finalizer, leadership: Leadership) {
+    let _guard = replica.begin_leading(leadership);
+    tokio::join!(
+        steps::roll_out(replica),
+        nodes::look_after(replica),
+        seeks::carry_out(replica),
+        tidy::keep_tidy(replica),
+        finalizer.finalize_when_due(),
+    );
+}

@@ -1,0 +1,64 @@
+//! What a broker is told at its start, and what it runs on.
+
+use std::{path::PathBuf, sync::Arc};
+
+use millrace_api::{FinalizeAfter, Format, Time};
+use millrace_format::ClusterId;
+use millrace_storage::{Directory, Volume};
+use millrace_transport::{Dialer, Listener, Tcp};
+use millrace_trust::Tls;
+use tokio::net::TcpListener;
+
+use crate::{clock::WallClock, tokens::TokenKeys};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where clients reach this node, as `host:port`.
+    pub address: String,
+    /// The memory that the whole process should stay within, in bytes.
+    pub memory: u64,
+    /// Where other nodes reach this one. Empty for a node that stands alone.
+    pub peer_address: String,
+    /// The peer addresses of some of the default pool, the same on every node.
+    pub peers: Vec<String>,
+    /// A node that is given one never founds a cluster.
+    pub cluster: Option<ClusterId>,
+    pub pool: String,
+    /// How many nodes the pool is meant to have, at least.
+    pub pool_size: u32,
+    /// These two are empty where they are not known.
+    pub zone: String,
+    pub host: String,
+    /// Bounds what the node sends to replicas that are being made or have fallen far behind.
+    pub copy_bytes_per_second: u64,
+    pub finalize_after: FinalizeAfter,
+    /// The newest format at which this node founds a cluster.
+    pub founding_format: Format,
+    /// This node's certificate, whose expiry it reports.
+    pub tls: Option<Tls>,
+    /// Without them, every caller is an administrator.
+    pub token_keys: Option<TokenKeys>,
+}
+
+/// All that a broker touches outside its own memory, besides the runtime's timers.
+pub struct Environment {
+    pub volume: Arc<dyn Volume>,
+    pub dialer: Arc<dyn Dialer>,
+    /// For other nodes. `None` for a node that stands alone.
+    pub listener: Option<Box<dyn Listener>>,
+    pub wall_clock: WallClock,
+}
+
+impl Environment {
+    /// RocksDB in `data_dir`, TCP, and this machine's clock. With `tls`, peers must show a certificate too.
+    #[expect(clippy::disallowed_methods, reason = "this is where the wall clock is read")]
+    pub fn of_machine(data_dir: PathBuf, peer_socket: Option<TcpListener>, tls: Option<Tls>) -> Self {
+        let tcp = Tcp { tls };
+        Self {
+            volume: Arc::new(Directory(data_dir)),
+            listener: peer_socket.map(|socket| tcp.listening_on(socket)),
+            dialer: Arc::new(tcp),
+            wall_clock: Arc::new(Time::now),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The leader of the partition that holds the keys.
+
+use std::{sync::Arc, time::Duration};
+
+use millrace_api::{Digest, ErrorKind, Result, TopicId};
+use millrace_core::partition::{Command, KeyChange, KeyStore, Outcome};
+use millrace_format::ReplicaId;
+use millrace_storage::blocking;
+
+use super::PartitionReplica;
+use crate::{
+    catalog::CatalogReplica,
+    erasure::generate_key,
+    protocol::{Fetch, Fetched},
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+
+pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }: Fetch) -> Result<Fetched> {
+    replica.raft.confirm_leadership().await?;
+    let subjects = Arc::new(subjects);
+    let read = async || {
+        let (tables, subjects) = (replica.tables.clone(), subjects.clone());
+        let read = move || {
+            let key_store = KeyStore(&tables);
+            let erasures = key_store.erasures()?;
+            Ok(Fetched {
+                erasures,
+                keys: subjects
+                    .iter()
+                    .map(|subject| key_store.key(topic, *subject))
+                    .collect::<Result<_, _>>()?,
+            })
+        };
+        blocking(read).await
+    };
+    let fetched = read().await?;
+    let new = subjects.iter().zip(&fetched.keys).filter(|(_, key)| issue && key.is_none());
+    let new = new.map(|(subject, _)| Ok((*subject, generate_key()?))).collect::<Result<Vec<_>>>()?;
+    if new.is_empty() {
+        return Ok(fetched);
+    }
+    replica.propose(Command::Keys(topic, KeyChange::Issue(new))).await?;
+    let fetched = Some(read().await?).filter(|fetched| fetched.keys.iter().all(Option::is_some));
+    fetched.ok_or_else(|| ErrorKind::Unavailable.because("a subject is being forgotten"))
+}
+
+/// Says whether the subject had a key.
+pub async fn forget(replica: &PartitionReplica, topic: TopicId, subject: Digest) -> Result<bool> {
+    Ok(replica.propose(Command::Keys(topic, KeyChange::Forget(subject))).await? == Outcome::Counted(1))
+}
+
+/// Drops the keys of the topics that are gone. Runs until it is dropped.
+pub async fn follow_topics(replica: &PartitionReplica, catalog: &CatalogReplica) {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let (tables, catalog) = (replica.tables.clone(), catalog.current());
+        for topic in blocking(move || KeyStore(&tables).topics()).await.unwrap_or_default() {
+            // Topics and replicas take their ids from one sequence.
+            if catalog.has_issued(ReplicaId(topic.0)) && catalog.topic_by_id(topic).is_none() {
+                let _ = replica.propose(Command::Keys(topic, KeyChange::ForgetAll)).await;
+            }
+        }
+    }
+}

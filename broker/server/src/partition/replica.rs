@@ -1,0 +1,236 @@
+//! This node's replica of one partition.
+//!
+//! The state machine and the leader's schedule share one lock, so the schedule sees every command's
+//! effects in the order of the log. Nothing waits for a sync or scans the log while holding it.
+
+use std::{ops::Range, sync::Arc};
+
+use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId};
+use millrace_core::{
+    catalog::{Phase, Placement},
+    dispatch::{Clearance, Now, Question, Schedule},
+    partition::{Command, Config, Outcome, Partition, PartitionSummary, Refusal},
+};
+use millrace_format::{
+    GroupId, ReplicaId, StorageError,
+    tables::{Changes, Tables},
+};
+use millrace_replication::{GroupOptions, Leadership, Machine};
+use millrace_storage::{GroupTables, Logged};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, watch};
+
+use super::chunk_cache;
+use crate::{
+    clock::NodeClock,
+    protocol::{self, Host, Peers, Proposal, Raft, Reply, Wire},
+};
+
+pub struct PartitionReplica {
+    pub raft: Raft,
+    pub tables: GroupTables,
+    pub(super) machine: Arc<PartitionMachine>,
+    pub(super) placement: watch::Sender<Placement>,
+    /// Gives a turn to each entry that copies much to the dead letters.
+    pub(super) copying: Arc<Semaphore>,
+}
+
+/// What a replica has in common with others on its node.
+pub(super) struct Shared {
+    pub clock: Arc<NodeClock>,
+    pub news: Arc<Notify>,
+    pub copying: Arc<Semaphore>,
+}
+
+pub(super) struct PartitionMachine {
+    pub(super) state: Mutex<State>,
+    /// Wakes the leader's loop.
+    pub(super) work: Notify,
+    /// Wakes the leader's care of settled and kept messages.
+    pub(super) tidying: Notify,
+    clock: Arc<NodeClock>,
+    /// Wakes the calls that wait for messages. All of a topic's partitions on this node share it.
+    pub(super) news: Arc<Notify>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) partition: Partition,
+    /// The log can be read from the store up to here.
+    readable_end: Offset,
+    pub(super) leader: Option<LeaderState>,
+}
+
+/// What a partition's leader keeps in memory only.
+pub(super) struct LeaderState {
+    pub(super) leadership: Leadership,
+    pub(super) schedule: Schedule,
+    pub(super) cached: Arc<chunk_cache::Section>,
+    /// See [`Partition::unmissed_after_removing`].
+    pub(super) unmissed: Range<Offset>,
+}
+
+impl PartitionReplica {
+    pub(super) async fn start(
+        host: Host,
+        (group, id): (GroupId, ReplicaId),
+        placement: &Placement,
+        Shared { clock, news, copying }: Shared,
+    ) -> Result<Arc<Self>, StorageError> {
+        let (state, work, tidying) = Default::default();
+        let machine = Arc::new(PartitionMachine { state, work, tidying, clock, news });
+        let founders = if placement.phase == Phase::Founding { &placement.replicas[..] } else { &[] };
+        let options = GroupOptions { group, id, founders, logged: Logged::No, quiesces: true };
+        let raft = Raft::start(host, options, machine.clone()).await?;
+        let placement = watch::Sender::new(placement.clone());
+        Ok(Arc::new(Self { tables: raft.tables().clone(), raft, machine, placement, copying }))
+    }
+
+    /// Tells it what the catalog now says of it.
+    pub fn place(&self, placement: &Placement) {
+        self.placement.send_if_modified(|known| {
+            known != placement && {
+                known.clone_from(placement);
+                true
+            }
+        });
+    }
+
+    /// What the fullest of its replicas' disks has free beyond its reserve.
+    pub fn spare_bytes(&self, peers: &Peers) -> u64 {
+        let nodes: Vec<_> = self.placement.borrow().nodes().collect();
+        nodes.into_iter().filter_map(|node| Some(peers.report(node)?.spare_bytes)).min().unwrap_or(u64::MAX)
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.machine.state.lock().partition.stored_bytes()
+    }
+
+    /// Its messages' bytes, as far as this replica has come.
+    pub fn bytes(&self) -> u64 {
+        self.machine.state.lock().partition.bytes()
+    }
+
+    /// Works on the partition as far as this replica has come, whether or not it leads.
+    pub fn with_partition<T>(&self, work: impl FnOnce(&Partition) -> T) -> T {
+        work(&self.machine.state.lock().partition)
+    }
+
+    pub fn has_seen(&self, producer: ProducerId, sequence: u64) -> bool {
+        self.machine.state.lock().partition.has_seen(producer, sequence)
+    }
+
+    /// Fails unless the subscription is paused here, with no message leased.
+    pub fn check_quiet(&self, subscription: SubscriptionId) -> Result<()> {
+        let quiet = self.as_leader(|partition, _, _| {
+            Some(
+                !partition.config()?.delivers_to(subscription)
+                    && partition.progress(subscription)?.leases() == 0,
+            )
+        })?;
+        if quiet == Some(true) { Ok(()) } else { Err(ErrorKind::Unavailable.because("messages are out")) }
+    }
+
+    pub fn clearance(&self, question: Question) -> Result<Clearance> {
+        self.as_leader(|partition, leader, _| leader.schedule.clearance(partition, question))
+    }
+
+    pub fn summary(&self, epoch: Epoch) -> Result<PartitionSummary> {
+        let current =
+            |partition: &Partition| partition.config().is_some_and(|config| config.routes.epoch == epoch.0);
+        let summary = self.as_leader(|partition, _, _| current(partition).then(|| partition.summary()))?;
+        summary.ok_or_else(|| ErrorKind::Unavailable.because("the partition has other routes"))
+    }
+
+    /// Fails if a caller whose routes are of `epoch` may not know all of the topic's partitions.
+    pub fn check_epoch(&self, epoch: Epoch) -> Result<()> {
+        self.as_leader(|partition, _, _| partition.check_epoch(epoch))?
+    }
+
+    /// Takes a step of the catalog's, unless it has already.
+    pub async fn configure(&self, mut config: Box<Config>) -> Result<()> {
+        if self.config().is_ok_and(|current| current.step >= config.step) {
+            return Ok(());
+        }
+        self.as_leader(|partition, _, _| partition.adapt(&mut config, self.now().wall))?;
+        self.propose(Command::Configure(config)).await.map(drop)
+    }
+
+    pub fn group(&self) -> GroupId {
+        self.tables.group
+    }
+
+    pub fn news(&self) -> &Arc<Notify> {
+        &self.machine.news
+    }
+
+    /// The configuration, if this node leads.
+    pub fn config(&self) -> Result<Arc<Config>> {
+        self.as_leader(|partition, _, _| partition.config().cloned())?
+            .ok_or_else(|| Refusal::NotConfigured.into())
+    }
+
+    /// Commits a command that does not depend on the schedule. A refusal becomes an error.
+    pub async fn propose(&self, command: Command) -> Result<Outcome> {
+        let leadership = self.as_leader(|_, leader, _| leader.leadership.clone())?;
+        self.propose_in(leadership, command).await
+    }
+
+    pub(super) async fn propose_in(&self, leadership: Leadership, command: Command) -> Result<Outcome> {
+        match self.raft.propose(&leadership, protocol::Command::Partition(command)).await? {
+            Reply::Partition(Outcome::Refused(refusal)) => Err(refusal.into()),
+            Reply::Partition(outcome) => Ok(outcome),
+            _ => Err(ErrorKind::Internal.because("a partition gave the catalog's answer")),
+        }
+    }
+
+    pub(super) fn clock(&self) -> &NodeClock {
+        &self.machine.clock
+    }
+
+    pub(super) fn now(&self) -> Now {
+        self.machine.clock.now()
+    }
+
+    /// Works on the partition, the leader's memory and the readable end of the log.
+    pub(super) fn as_leader<T>(
+        &self,
+        work: impl FnOnce(&Partition, &mut LeaderState, Offset) -> T,
+    ) -> Result<T> {
+        let State { partition, readable_end, leader } = &mut *self.machine.state.lock();
+        Ok(work(partition, leader.as_mut().ok_or_else(|| self.raft.not_leader())?, *readable_end))
+    }
+}
+
+impl Machine<Wire> for PartitionMachine {
+    fn load(&self, tables: &dyn Tables) -> Result<(), StorageError> {
+        let partition = Partition::load(tables)?;
+        *self.state.lock() = State { readable_end: partition.end(), partition, leader: None };
+        Ok(())
+    }
+
+    fn apply(&self, proposal: Proposal, tables: &dyn Tables) -> Result<(Reply, Changes), StorageError> {
+        let protocol::Command::Partition(command) = proposal.command else {
+            return Err(StorageError::Damaged("a partition's log holds the catalog's command".into()));
+        };
+        let State { partition, leader, .. } = &mut *self.state.lock();
+        let applied = partition.apply(proposal.time, command, tables)?;
+        if let Some(leader) = leader {
+            leader.schedule.observe(partition, applied.touched.as_ref(), self.clock.now());
+        }
+        Ok((Reply::Partition(applied.outcome), applied.changes))
+    }
+
+    fn written(&self) {
+        let mut state = self.state.lock();
+        state.readable_end = state.partition.end();
+        if state.leader.is_some() {
+            if state.partition.needs_sweep() || state.partition.owing_review().next().is_some() {
+                self.tidying.notify_one();
+            }
+            drop(state);
+            self.work.notify_one();
+            self.news.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! What nodes replicate and what they say to each other. These types are encoded like stored ones, and change by the
+//! same rules: variants keep their order, and new ones go last.
+
+use millrace_api::{
+    Digest, Epoch, Error, ErrorKind, Format, PartitionId, Result, SubscriptionId, TopicId,
+    proto::admin::{Change, Load, SubscriptionConfig},
+};
+use millrace_core::{
+    catalog,
+    clock::Reading,
+    dispatch::{Census, Clearance, Notice, Question},
+    partition::{self, DataKey, Original, PartitionSummary, Redrive, Step},
+    retention::Profile,
+};
+use millrace_format::{
+    GroupId, NodeId, Replica, ReplicaId,
+    codec::{format2, protobuf},
+};
+use millrace_replication::{Answer, Application, Call, Remains};
+use millrace_transport::{FromResponse, Protocol};
+use serde::{Deserialize, Serialize};
+
+/// Names this file's types to the transport and to replication.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wire;
+
+pub type Peers = millrace_transport::Peers<Wire>;
+pub type Raft = millrace_replication::Raft<Wire>;
+pub type Host = millrace_replication::Host<Wire>;
+pub type Proposal = millrace_replication::Proposal<Command>;
+/// Its details are the sizes of the partitions whose topic has a `maxBytes`.
+pub type Report = millrace_transport::Report<Profile>;
+pub type Reports = millrace_transport::Reports<Profile>;
+
+/// An entry of a group's log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Catalog(catalog::Entry),
+    Partition(partition::Command),
+    Barrier,
+}
+
+/// What applying a [`Command`] tells its proposer.
+#[derive(Debug, Default)]
+pub enum Reply {
+    #[default]
+    None,
+    Catalog(Result<Vec<Change>>),
+    Partition(partition::Outcome),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Raft {
+        group: GroupId,
+        to: ReplicaId,
+        call: Call<Command>,
+    },
+    /// Answered once the node's report has another serial.
+    Report {
+        seen: u64,
+    },
+    /// For the catalog's leader, to which any node passes it on.
+    Propose(catalog::Command),
+    /// Asks the catalog's leader how far its log is committed.
+    CatalogIndex,
+    Configure {
+        group: GroupId,
+        config: Box<partition::Config>,
+    },
+    /// Asks what the node has of each group.
+    Survey,
+    /// Makes a replica its group's only voter.
+    TakeOver {
+        group: GroupId,
+        replica: Replica,
+    },
+    /// Fails while the subscription has a lease out.
+    IsQuiet {
+        group: GroupId,
+        subscription: SubscriptionId,
+    },
+    Notice(Notice),
+    Clearance {
+        topic: TopicId,
+        question: Question,
+    },
+    /// Fails unless the partition's routes are of this epoch.
+    PartitionSummary {
+        group: GroupId,
+        epoch: Epoch,
+    },
+    /// Asks for the loads of the partitions that the node leads, of each subscription's groups with a tier.
+    Loads(Vec<(TopicId, SubscriptionId, String)>),
+    /// Asks which nodes have not caught up in the groups that the node leads.
+    Laggards,
+    /// Asks where the messages with these identities were stored, before the Close of `epoch`.
+    Originals {
+        group: GroupId,
+        epoch: Epoch,
+        identities: Vec<Digest>,
+    },
+    FetchKeys(Fetch),
+    ForgetKey(TopicId, Digest),
+    /// Fails until the node has run a release that reads this format for its `--finalize-after`.
+    #[serde(with = "format2::variant")]
+    IsDueToFinalize(Format),
+    /// The cluster has been finalized. Answered once the node's directory says so.
+    #[serde(with = "format2::variant")]
+    RaiseFormat(Format),
+    #[serde(with = "format2::variant")]
+    Time(()),
+    /// Like a `Notice` that asks what is leased, with an answer that says which partitions it covers.
+    #[serde(with = "format2::variant")]
+    Census(Notice),
+    /// For a partition's leader.
+    #[serde(with = "format2::variant")]
+    Kept((GroupId, KeptRequest)),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    Done,
+    /// With whether trying again can help. If so, it is not known whether the request had its effect.
+    Failed(bool, String),
+    Raft(Answer),
+    Report(Report),
+    Index(u64),
+    Survey(Vec<Remains>),
+    Held(Vec<u32>),
+    Clearance(Clearance),
+    PartitionSummary(PartitionSummary),
+    /// In the order of the request.
+    Loads(Vec<Vec<PartitionLoad>>),
+    /// Each once for every such group.
+    Laggards(Vec<NodeId>),
+    Originals(Vec<Option<Original>>),
+    Keys(Fetched),
+    /// With whether there was a key.
+    Forgotten(bool),
+    #[serde(with = "format2::variant")]
+    Time(Reading),
+    #[serde(with = "format2::variant")]
+    Census(Census),
+    #[serde(with = "format2::variant")]
+    Kept(KeptAnswer),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PartitionLoad(pub PartitionId, #[serde(with = "protobuf")] pub Load);
+
+/// A call on a Queue's leader, about the messages that it keeps for filters.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum KeptRequest {
+    /// Appends copies of kept messages whose keys have moved here.
+    Copy(Redrive),
+    /// Asks for the epoch of the first message that a subscription is owed a review of, as of this step.
+    FirstOwed(SubscriptionId, Step),
+    /// Gives up the oldest kept messages, until about this many bytes are free.
+    Shed(u64),
+    /// Asks how many messages of the backlog this configuration's filter would not match.
+    TakenOutBy(SubscriptionId, #[serde(with = "protobuf")] SubscriptionConfig),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum KeptAnswer {
+    Copied,
+    FirstOwed(Option<Epoch>),
+    /// `None` if it keeps nothing.
+    Freed(Option<u64>),
+    /// With whether the whole backlog was looked at.
+    TakenOut(u64, bool),
+}
+
+/// A call on the key store's leader.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fetch {
+    pub topic: TopicId,
+    /// None is named twice.
+    pub subjects: Vec<Digest>,
+    /// A subject that has no key gets one.
+    pub issue: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fetched {
+    /// The count as it was before the keys were read.
+    pub erasures: u64,
+    pub keys: Vec<Option<DataKey>>,
+}
+
+/// Lets a handler answer with a variant's content, and a caller ask for it by its type.
+macro_rules! responses {
+    ($($variant:ident($content:ty),)*) => {$(
+        impl From<$content> for Response {
+            fn from(content: $content) -> Self {
+                Self::$variant(content)
+            }
+        }
+
+        impl FromResponse<Wire> for $content {
+            fn from_response(response: Response) -> Option<Self> {
+                if let Response::$variant(content) = response { Some(content) } else { None }
+            }
+        }
+    )*};
+}
+
+responses! {
+    Raft(Answer),
+    Report(Report),
+    Index(u64),
+    Survey(Vec<Remains>),
+    Held(Vec<u32>),
+    Clearance(Clearance),
+    PartitionSummary(PartitionSummary),
+    Loads(Vec<Vec<PartitionLoad>>),
+    Laggards(Vec<NodeId>),
+    Originals(Vec<Option<Original>>),
+    Keys(Fetched),
+    Forgotten(bool),
+    Time(Reading),
+    Census(Census),
+    Kept(KeptAnswer),
+}
+
+impl From<()> for Response {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
+
+impl FromResponse<Wire> for () {
+    fn from_response(response: Response) -> Option<Self> {
+        matches!(response, Response::Done).then_some(())
+    }
+}
+
+impl Protocol for Wire {
+    type Request = Request;
+    type Response = Response;
+    type Details = Profile;
+
+    fn ask_for_report(seen: u64) -> Request {
+        Request::Report { seen }
+    }
+
+    fn report_in(response: Response) -> Option<Report> {
+        Report::from_response(response)
+    }
+
+    fn failure(error: Error) -> Response {
+        Response::Failed(error.kind.is_transient(), error.message)
+    }
+
+    fn into_result(response: Response) -> Result<Response> {
+        match response {
+            Response::Failed(true, cause) => Err(ErrorKind::Unavailable.because(cause)),
+            Response::Failed(false, cause) => Err(ErrorKind::Conflict.because(cause)),
+            response => Ok(response),
+        }
+    }
+
+    fn has_effect(request: &Request) -> bool {
+        matches!(
+            request,
+            Request::Propose(_)
+                | Request::Configure { .. }
+                | Request::TakeOver { .. }
+                | Request::ForgetKey(..)
+        )
+    }
+}
+
+impl Application for Wire {
+    type Command = Command;
+    type Reply = Reply;
+
+    fn barrier() -> Command {
+        Command::Barrier
+    }
+
+    fn is_barrier(command: &Command) -> bool {
+        matches!(command, Command::Barrier)
+    }
+
+    fn raises_format(command: &Command) -> bool {
+        matches!(command, Command::Catalog(catalog::Entry { command: catalog::Command::Finalize(_), .. }))
+    }
+
+    fn raft_request(group: GroupId, to: ReplicaId, call: Call<Command>) -> Request {
+        Request::Raft { group, to, call }
+    }
+
+    fn raft_answer_in(response: Response) -> Option<Answer> {
+        Answer::from_response(response)
+    }
+}

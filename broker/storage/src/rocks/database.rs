@@ -1,0 +1,78 @@
+//! An open RocksDB, which the writer's thread shares with every other.
+
+use std::{path::Path, time::Instant};
+
+use millrace_format::{StorageError, codec};
+use prometheus_client::metrics::histogram::Histogram;
+use rocksdb::{ColumnFamily, DB, WriteBatch, WriteOptions};
+
+use super::{
+    errors::classify,
+    options,
+    witness::{self, Witness},
+};
+use crate::{Column, Logged, Space, Tuning, Write, engine::sync_histogram, shortfall::Mark};
+
+pub struct Database {
+    pub rocks: DB,
+    pub witness: Witness,
+    pub syncs: Histogram,
+}
+
+impl Database {
+    pub fn open(dir: &Path, tuning: Tuning) -> Result<Self, StorageError> {
+        let witness = Witness::open(dir)?;
+        let rocks = options::open(dir, tuning, |rocks| Ok(witness.vouches_for(last_mark(rocks)?)))?;
+        witness.resume(last_mark(&rocks)?)?;
+        Ok(Self { rocks, witness, syncs: sync_histogram() })
+    }
+
+    pub fn column(&self, column: Column) -> &ColumnFamily {
+        self.rocks.cf_handle(options::name(column)).expect("every column family is opened at the start")
+    }
+
+    pub fn add(&self, batch: &mut WriteBatch, writes: Vec<Write>) {
+        for write in writes {
+            match write {
+                Write::Put(column, key, value) => batch.put_cf(self.column(column), key, value),
+                Write::Delete(column, key) => batch.delete_cf(self.column(column), key),
+                Write::DeleteRange(column, from, to) => batch.delete_range_cf(self.column(column), from, to),
+            }
+        }
+    }
+
+    pub fn write(&self, writes: Vec<Write>, logged: Logged) -> Result<(), StorageError> {
+        let (mut batch, mut options) = (WriteBatch::default(), WriteOptions::default());
+        self.add(&mut batch, writes);
+        options.disable_wal(logged == Logged::No);
+        self.rocks.write_opt(batch, &options).map_err(classify)
+    }
+
+    pub fn commit(&self, mut batch: WriteBatch) -> Result<(), StorageError> {
+        let (start, mark) = (Instant::now(), self.witness.next_mark());
+        batch.put(witness::ROW, codec::encode(&mark));
+        // Syncing apart from the write leaves RocksDB open to the state machines meanwhile.
+        let result = self.rocks.write(batch).and_then(|()| self.rocks.flush_wal(true));
+        self.syncs.observe(start.elapsed().as_secs_f64());
+        result.map_err(classify)?;
+        self.witness.note(mark)
+    }
+
+    pub fn flush(&self) -> Result<(), StorageError> {
+        let columns = Column::ALL.map(|column| self.column(column));
+        self.rocks.flush_cfs_opt(&columns, &Default::default()).map_err(classify)?;
+        self.witness.sync()
+    }
+}
+
+/// The space of the file system that holds `dir`.
+pub fn space(dir: &Path) -> Result<Space, StorageError> {
+    let volume =
+        rustix::fs::statvfs(dir).map_err(|error| StorageError::Io(format!("{}: {error}", dir.display())))?;
+    let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+    Ok(Space { available: bytes(volume.f_bavail), total: bytes(volume.f_blocks) })
+}
+
+fn last_mark(rocks: &DB) -> Result<Mark, StorageError> {
+    rocks.get(witness::ROW).map_err(classify)?.map_or(Ok(Mark::default()), |row| codec::decode(&row))
+}

@@ -1,0 +1,155 @@
+//! RocksDB as an [`Engine`].
+
+use std::{path::Path, sync::Arc};
+
+use millrace_format::{StorageError, tables::Visit};
+use prometheus_client::metrics::histogram::Histogram;
+use rocksdb::{DBRawIterator, PrefixRange, ReadOptions, ReadTier};
+
+use super::{
+    database::Database,
+    errors::classify,
+    writer::{Job, Writer},
+};
+use crate::{Column, Done, Engine, Logged, Shortfall, Snapshot, Tuning, Write};
+
+pub struct Rocks {
+    // Dropped first: the writer's thread ends, and lets go of the database, before this handle does.
+    writer: Writer,
+    db: Arc<Database>,
+}
+
+struct RocksSnapshot<'a> {
+    db: &'a Database,
+    snapshot: rocksdb::Snapshot<'a>,
+}
+
+impl Rocks {
+    pub fn open(dir: &Path, tuning: Tuning) -> Result<Self, StorageError> {
+        let db = Arc::new(Database::open(dir, tuning)?);
+        Ok(Self { writer: Writer::spawn(db.clone())?, db })
+    }
+
+    fn cursor(&self, column: Column, prefix: &[u8]) -> DBRawIterator<'_> {
+        self.db.rocks.raw_iterator_cf_opt(self.db.column(column), within(prefix, ReadOptions::default()))
+    }
+}
+
+impl Engine for Rocks {
+    fn get(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        self.db.rocks.get_cf(self.db.column(column), key).map_err(classify)
+    }
+
+    fn get_flushed(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        let mut options = ReadOptions::default();
+        options.set_read_tier(ReadTier::Persisted);
+        self.db.rocks.get_cf_opt(self.db.column(column), key, &options).map_err(classify)
+    }
+
+    fn scan(
+        &self,
+        column: Column,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visit<'_>,
+    ) -> Result<(), StorageError> {
+        walk(self.cursor(column, prefix), from, visit)
+    }
+
+    fn last(&self, column: Column, prefix: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        let mut cursor = self.cursor(column, prefix);
+        cursor.seek_to_last();
+        cursor.status().map_err(classify).map(|()| cursor.value().map(<[u8]>::to_vec))
+    }
+
+    fn snapshot(&self) -> Box<dyn Snapshot + '_> {
+        Box::new(RocksSnapshot { db: &self.db, snapshot: self.db.rocks.snapshot() })
+    }
+
+    fn write(&self, writes: Vec<Write>, logged: Logged) -> Result<(), StorageError> {
+        self.db.write(writes, logged)
+    }
+
+    fn queue_synced(&self, writes: Vec<Write>, done: Done) {
+        self.writer.submit(Job { writes, logged: Logged::Yes, done });
+    }
+
+    fn queue_unlogged(&self, writes: Vec<Write>, done: Done) {
+        self.writer.submit(Job { writes, logged: Logged::No, done });
+    }
+
+    fn flush(&self) -> Result<(), StorageError> {
+        self.db.flush()
+    }
+
+    fn sweep(&self) -> Result<(), StorageError> {
+        self.db.sweep()
+    }
+
+    fn rewrite(&self) -> Result<bool, StorageError> {
+        self.db.rewrite()
+    }
+
+    fn unflushed(&self) -> u64 {
+        self.db.unflushed()
+    }
+
+    fn size(&self) -> u64 {
+        self.db.size()
+    }
+
+    fn syncs(&self) -> Histogram {
+        self.db.syncs.clone()
+    }
+
+    fn shortfall(&self) -> Option<Shortfall> {
+        self.db.witness.shortfall()
+    }
+
+    fn clear_shortfall(&self) -> Result<(), StorageError> {
+        self.db.witness.clear_shortfall()
+    }
+}
+
+impl Snapshot for RocksSnapshot<'_> {
+    fn get(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
+        self.snapshot.get_cf_opt(self.db.column(column), key, uncached()).map_err(classify)
+    }
+
+    fn scan(
+        &self,
+        column: Column,
+        prefix: &[u8],
+        from: &[u8],
+        visit: &mut Visit<'_>,
+    ) -> Result<(), StorageError> {
+        walk(
+            self.snapshot.raw_iterator_cf_opt(self.db.column(column), within(prefix, uncached())),
+            from,
+            visit,
+        )
+    }
+}
+
+fn walk(mut cursor: DBRawIterator<'_>, from: &[u8], visit: &mut Visit<'_>) -> Result<(), StorageError> {
+    cursor.seek(from);
+    while let Some((key, value)) = cursor.item() {
+        if visit(key, value)?.is_break() {
+            break;
+        }
+        cursor.next();
+    }
+    // A cursor that has failed looks like one that has reached the end.
+    cursor.status().map_err(classify)
+}
+
+fn within(prefix: &[u8], mut options: ReadOptions) -> ReadOptions {
+    options.set_iterate_range(PrefixRange(prefix));
+    options
+}
+
+fn uncached() -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.fill_cache(false);
+    options
+}
