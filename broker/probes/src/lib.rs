@@ -56,8 +56,6 @@ named! {
         TrustedWallClock = "trusted-wall-clock",
         /// A Queue deletes what an edited filter takes out of its backlog, and does not count it.
         UncountedFilterEdit = "uncounted-filter-edit",
-        /// A stopped replica's leader goes on with its duties.
-        LingeringLeader = "lingering-leader",
         /// Commands of a new format are proposed before the cluster is finalized.
         NoFormatGate = "no-format-gate",
         /// The leader chooses commands of a new format without asking for the cluster's. The gate is in place.
@@ -69,6 +67,7 @@ named! {
     /// Code that runs only when faults or changes fall together in a certain way.
     RarePath {
         LogTruncated = "log truncated after a conflict",
+        BusyLogTrimmed = "log trimmed before the flush",
         SnapshotInstalled = "snapshot installed",
         SnapshotDiscarded = "unfinished snapshot discarded",
         MajorityUnheard = "leader stepped down without a majority",

@@ -243,7 +243,14 @@ impl<A: Application> RaftLogReader<Types<A>> for LogStore<A> {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<RaftEntry<A::Command>>> {
-        self.read(start..end).await
+        // Raft sends what it gets here as following `start - 1`. A stream to a replica that has just been removed, or
+        // of a leader that has just been deposed, may ask for entries that have been purged meanwhile.
+        let entries = self.read(start..end).await?;
+        Ok(if entries.first().is_some_and(|first| first.log_id.index == start) {
+            entries
+        } else {
+            Vec::new()
+        })
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {

@@ -1,21 +1,30 @@
-//! openraft's storage suite, and a snapshot's staging, on a real store.
+//! openraft's storage suite, a snapshot's staging, and a replica on its own.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use millrace_api::{Error, PartitionId, Result, TopicId};
+use futures::future::BoxFuture;
+use millrace_api::{Error, Format, PartitionId, Result, Time, TopicId};
 use millrace_format::{
-    GroupId, ReplicaId, StorageError,
+    GroupId, NodeId, Replica, ReplicaId, StorageError,
     tables::{Change, Changes, Key, Table, Tables},
 };
-use millrace_storage::{Directory, GroupTables, Store};
-use millrace_transport::{Protocol, Report};
-use openraft::testing::log::{StoreBuilder, Suite};
+use millrace_storage::{Directory, GroupTables, Logged, MemoryVolume, Store, Syncs};
+use millrace_transport::{FormatStore, Identity, Peers, Protocol, Report, Tcp};
+use openraft::{
+    RaftLogReader,
+    storage::{RaftLogStorage, RaftLogStorageExt},
+    testing::log::{StoreBuilder, Suite},
+};
 use tempfile::TempDir;
 
 use crate::{
-    Answer, Application, Call, Machine, Proposal, application::Types, log::LogStore, machine::StateMachine,
-    staging::Staging, stored::Mark,
+    Answer, Application, Call, CopyLimit, GroupOptions, Host, Machine, Proposal, Raft,
+    application::Types,
+    log::LogStore,
+    machine::StateMachine,
+    staging::Staging,
+    stored::{Entry, LogId, Mark, RaftVote},
 };
 
 /// A value in format 1.
@@ -80,6 +89,45 @@ impl Machine<Self> for Inert {
     fn written(&self) {}
 }
 
+impl FormatStore for Inert {
+    fn get(&self) -> Format {
+        Format::NEWEST
+    }
+
+    fn raise(&self, _: Format) -> Result<(), StorageError> {
+        Ok(())
+    }
+
+    fn exceeds(&self, _: Format) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
+    }
+}
+
+const OWN: Replica = Replica { id: ReplicaId(1), node: NodeId(1) };
+
+async fn start(founders: &[Replica]) -> (Raft<Inert>, MemoryVolume) {
+    let volume = MemoryVolume::new(1 << 30, 1 << 20, fastrand::Rng::with_seed(1));
+    let (address, peer_address, founder) = Default::default();
+    let identity = Identity { node: OWN.node, address, peer_address, founder };
+    let host = Host {
+        store: Store::open(Arc::new(volume.clone()), 64 << 20).unwrap(),
+        peers: Peers::new(identity, Arc::new(Tcp { tls: None }), Box::new(Inert)),
+        copy_limit: Arc::new(CopyLimit::new(1 << 20)),
+        time: Arc::new(Time::default),
+    };
+    let options =
+        GroupOptions { group: GroupId::CATALOG, id: OWN.id, founders, logged: Logged::No, quiesces: false };
+    (Raft::start(host, options, Arc::new(Inert)).await.unwrap(), volume)
+}
+
+fn log_id(index: u64) -> LogId {
+    LogId { term: 1, leader: 2, index }
+}
+
+fn entry(index: u64) -> Entry<()> {
+    Entry::of_voters(log_id(index), &[Replica { id: ReplicaId(2), node: NodeId(2) }])
+}
+
 fn tables(dir: &TempDir) -> GroupTables {
     let store = Store::open(Arc::new(Directory(dir.path().into())), 64 << 20).expect("the store opens");
     GroupTables::new(store, GroupId { topic: TopicId(1), partition: PartitionId(0) })
@@ -130,4 +178,42 @@ fn a_crash_leaves_the_old_state_or_the_snapshots_and_no_stray_data() {
         Staging::open(tables.clone()).unwrap();
         assert_eq!([keys(&tables, Table::State), keys(&tables, Table::Data)], [expected; 2]);
     }
+}
+
+#[tokio::test]
+async fn leading_ends_when_raft_stops_for_a_failed_disk() {
+    let (raft, volume) = start(&[OWN]).await;
+    let fail = async |leadership| {
+        volume.set_syncs(Syncs::Failing);
+        assert!(raft.propose(&leadership, ()).await.is_err());
+    };
+    tokio::time::timeout(Duration::from_secs(30), raft.while_leading(fail)).await.unwrap();
+    assert!(raft.tables().store.fault().is_some());
+}
+
+#[tokio::test]
+async fn a_read_for_sending_never_skips_purged_entries() {
+    let dir = TempDir::new().unwrap();
+    let mut log = LogStore::<Inert>::open(tables(&dir)).unwrap();
+    log.blocking_append((0..6).map(|index| entry(index).into_raft().unwrap())).await.unwrap();
+    log.purge(log_id(2).into()).await.unwrap();
+    assert_eq!(log.limited_get_log_entries(3, 6).await.unwrap().len(), 3);
+    assert_eq!(log.limited_get_log_entries(1, 6).await.unwrap().len(), 0);
+}
+
+#[tokio::test]
+async fn entries_that_would_leave_a_hole_are_refused() {
+    let (raft, _) = start(&[]).await;
+    let append = |previous: Option<u64>, index| {
+        let vote = RaftVote::new_committed(1, 2).into();
+        raft.answer(Call::Append {
+            vote,
+            previous: previous.map(log_id),
+            entries: vec![entry(index)],
+            committed: None,
+        })
+    };
+    assert!(matches!(append(None, 0).await, Ok(Answer::Done)));
+    assert!(append(Some(0), 5).await.is_err());
+    assert!(matches!(append(Some(0), 1).await, Ok(Answer::Done)));
 }

@@ -324,6 +324,12 @@ impl Partition {
             progress.passed.owed.remove(one.clone());
             work.settled.push(one);
         }
+        self.note_copied(id, copied, work);
+    }
+
+    /// The subscription has been given copies of these kept messages.
+    pub(super) fn note_copied(&mut self, id: SubscriptionId, copied: &[Offset], work: &mut Work<'_>) {
+        let Some(progress) = self.subscriptions.get_mut(&id) else { return };
         for one in copied.iter().map(|offset| *offset..offset.plus(1)) {
             if progress.passed.all.remove(one.clone()) > 0 {
                 progress.passed.give_up(one.clone());

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use millrace_api::{Batch, Offset, SubscriptionId};
+use millrace_api::{Batch, Offset, PartitionId, SubscriptionId};
 
 use super::{Outcome, Partition, Redrive, Refusal, Work, keys};
 use crate::{
@@ -38,6 +38,13 @@ impl Copies {
             self.0.remove(&first);
             changes.forget(keys::copies().number(first.0));
         }
+    }
+}
+
+impl Redrive {
+    /// The `source` of copies of a partition's kept messages, which are numbered by their offsets.
+    pub fn kept_source(partition: PartitionId) -> PartitionId {
+        PartitionId(partition.0 | 1 << 31)
     }
 }
 
@@ -78,6 +85,11 @@ impl Partition {
                 progress.settle(run.clone());
                 progress.save(&mut work.changes);
             }
+        }
+        // In the same entry, or a new leader could count as given up what has been copied.
+        if self.config.as_ref().is_some_and(|config| redrive.source == Redrive::kept_source(config.partition))
+        {
+            self.note_copied(id, &Vec::from_iter(redrive.numbers.iter().copied().map(Offset)), work);
         }
         Ok(Outcome::Done)
     }

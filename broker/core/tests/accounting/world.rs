@@ -335,11 +335,14 @@ impl World {
         self.apply(Command::Redrive(Redrive {
             subscription,
             epoch: Epoch(1),
-            source: PartitionId(9),
+            source: Redrive::kept_source(self.config.partition),
             numbers,
             batch,
         }));
-        self.apply(Command::Kept(KeptChange::Reviewed { subscription, revision, refused, copied }));
+        // Otherwise the leader is deposed between the two entries.
+        if copied.len().is_multiple_of(2) {
+            self.apply(Command::Kept(KeptChange::Reviewed { subscription, revision, refused, copied }));
+        }
     }
 
     fn number_at(&self, offset: Offset) -> u64 {

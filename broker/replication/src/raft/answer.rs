@@ -7,18 +7,25 @@ use openraft::{
 };
 
 use super::Raft;
-use crate::{Answer, Application, Call, stored::Entry};
+use crate::{Answer, Application, Call, application::Types, stored::Entry};
 
 impl<A: Application> Raft<A> {
     pub async fn answer(&self, call: Call<A::Command>) -> Result<Answer> {
         match call {
             Call::Append { vote, previous, entries, committed } => {
-                let request = AppendEntriesRequest {
+                let request = AppendEntriesRequest::<Types<A>> {
                     vote: vote.into(),
                     prev_log_id: previous.map(Into::into),
                     entries: entries.into_iter().map(Entry::into_raft).collect::<Result<_, _>>()?,
                     leader_commit: committed.map(Into::into),
                 };
+                // A leader of 0.1 may skip entries that it has purged, and Raft would store the rest behind a hole.
+                let next = previous.map_or(0, |id| id.index + 1);
+                if request.entries.first().is_some_and(|first| first.log_id.index != next) {
+                    return Err(
+                        ErrorKind::Conflict.because("the entries do not follow the one that they name")
+                    );
+                }
                 let response = self.raft.append_entries(request).await.map_err(|_| self.stopped())?;
                 if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
                     self.heard_leader(committed.map(|id| id.index));

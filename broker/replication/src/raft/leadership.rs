@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use millrace_api::{ErrorKind, Result};
 use millrace_format::StorageError;
-use millrace_probes::{Bug, RarePath};
+use millrace_probes::RarePath;
 use openraft::{
     Instant as _, ReadPolicy, ServerState, async_runtime::WatchReceiver, errors::ClientWriteError,
     impls::ProgressResponder, metrics::RaftServerMetrics,
@@ -36,10 +36,7 @@ impl<A: Application> Raft<A> {
     /// Runs `lead` whenever this replica leads and has applied all that was proposed before, and drops
     /// that future when that leadership ends. Returns when the replica stops.
     pub async fn while_leading<F: Future<Output = ()>>(&self, lead: impl FnMut(Leadership) -> F) {
-        // A stopped Raft keeps its last metrics, in which it may still lead.
-        let stopped =
-            if Bug::LingeringLeader.is_planted() { &CancellationToken::new() } else { &self.shared.stopped };
-        if stopped.run_until_cancelled(self.lead_in_each_term(lead)).await.is_some()
+        if self.shared.stopped.run_until_cancelled(self.lead_in_each_term(lead)).await.is_some()
             && !self.shared.stopped.is_cancelled()
         {
             let cause = format!("{} has stopped unasked; MILLRACE_LOG=openraft=error shows why", self.group);
@@ -63,9 +60,12 @@ impl<A: Application> Raft<A> {
                 }
             };
             tokio::select! {
-                () = serve => {}
-                _ = metrics.wait_until(|metrics| leading(metrics) != Some(leader)) => {}
+                            () = serve => {}
+                            changed = metrics.wait_until(|metrics| leading(metrics) != Some(leader)) => {
+                                // A Raft that has stopped keeps its last metrics, in which it still leads.
+             if changed.is_err() { return; }
             }
+                        }
         }
     }
 

@@ -4,6 +4,7 @@
 //! snapshot. A busy one is dropped sooner: the flush then writes its messages once, not twice.
 
 use millrace_format::{Replica, StorageError};
+use millrace_probes::RarePath;
 use openraft::async_runtime::WatchReceiver;
 
 use super::{Raft, members::replica};
@@ -29,6 +30,7 @@ impl<A: Application> Raft<A> {
             if self.members().iter().all(|member| self.host.peers.report(member.node).is_some())
                 && let Some(upto) = self.unneeded(self.shared.log.surplus())
             {
+                RarePath::BusyLogTrimmed.reached();
                 self.purge(upto, true).await;
             }
         }

@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::try_join_all;
 use millrace_api::{
-    Epoch, ErrorKind, Message, Offset, PartitionId, Result, SubscriptionId, proto::admin::SubscriptionConfig,
+    Epoch, ErrorKind, Message, Offset, Result, SubscriptionId, proto::admin::SubscriptionConfig,
 };
 use millrace_core::{
     dispatch::Reviewed,
@@ -29,8 +29,6 @@ const SHED_BYTES: u64 = 64 << 20;
 const CHUNKS_PER_SHED: usize = 4096;
 /// Well within the time that a peer waits for an answer.
 const COUNT_FOR: Duration = Duration::from_secs(3);
-/// Marks a redrive's source as the kept messages of a partition, by offset, and not its dead letters.
-const KEPT_SOURCE: u32 = 1 << 31;
 
 /// Runs until it is dropped.
 pub async fn look_after(replica: &PartitionReplica, partitions: &Partitions) {
@@ -105,7 +103,7 @@ async fn review(
     }
     for (partition, copies) in targets {
         let (numbers, messages): (_, Vec<&Message>) = copies.into_iter().unzip();
-        let (epoch, source) = (Epoch(config.routes.epoch), PartitionId(config.partition.0 | KEPT_SOURCE));
+        let (epoch, source) = (Epoch(config.routes.epoch), Redrive::kept_source(config.partition));
         let redrive = Redrive { subscription, epoch, source, numbers, batch: messages.into_iter().collect() };
         partitions.ask_on_kept(GroupId { partition, ..replica.group() }, KeptRequest::Copy(redrive)).await?;
         RarePath::KeptMessageCopied.reached();
