@@ -100,7 +100,6 @@ fn a_mistake_is_named_with_its_line() {
     assert!(second.starts_with("shop.yaml:4: spec.pause:"), "{second}");
 }
 
-/// Case O6.
 #[test]
 fn durations_need_a_unit() {
     let with = |deadline| read(CLEAN.replace("paused: true", &format!("ackDeadline: {deadline}")));

@@ -11,7 +11,7 @@ use rcgen::{
 };
 use serde_json::json;
 
-use crate::{certificates::text, context::Context, names};
+use crate::{context::Context, names, secret::text};
 
 const CERTIFICATE: &str = "ca.crt";
 const KEY: &str = "ca.key";

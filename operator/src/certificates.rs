@@ -15,11 +15,13 @@ use millrace_api::Time;
 use millrace_trust::Certificate;
 use serde_json::json;
 
-use crate::{authority::Authority, context::Context, names};
+use crate::{
+    authority::Authority,
+    context::Context,
+    names,
+    secret::{AUTHORITIES, CERTIFICATE, KEY, text},
+};
 
-pub const AUTHORITIES: &str = "ca.crt";
-pub const CERTIFICATE: &str = "tls.crt";
-pub const KEY: &str = "tls.key";
 /// The authority that has signed the certificate, and when the Secret was last written.
 const ISSUER: &str = "issuer.crt";
 const WRITTEN: &str = "written";
@@ -184,13 +186,6 @@ impl Issued {
             written: Time(text(WRITTEN)?.parse().ok()?),
         })
     }
-}
-
-pub fn text(secret: &Secret, key: &str) -> anyhow::Result<String> {
-    let bytes = secret.data.as_ref().and_then(|data| data.get(key));
-    bytes
-        .and_then(|bytes| String::from_utf8(bytes.0.clone()).ok())
-        .with_context(|| format!("it has no {key}"))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{autoscaler::Outlook, desired::Owner, names, pacing::Pacing, settings::Settings};
+use crate::{desired::Owner, names, outlook::Outlook, pacing::Pacing, settings::Settings};
 
 /// Shorter than the client's own patience: a status must tell of an outage while it lasts.
 const BROKERS_ANSWER_WITHIN: Duration = Duration::from_secs(10);

@@ -19,8 +19,10 @@ mod controllers;
 mod desired;
 mod metrics;
 mod names;
+mod outlook;
 mod pacing;
 mod rollout;
+mod secret;
 mod settings;
 mod state;
 mod webhook;
@@ -78,8 +80,12 @@ async fn main() -> anyhow::Result<()> {
         (bind(&context.settings.webhook_listen).await?, bind(&context.settings.listen).await?);
     let ok = || get(|| async { "ok\n" });
     let scraped = context.clone();
-    let scrape =
-        get(async move || ([(http::header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&scraped)));
+    let scrape = get(async move || {
+        (
+            [(http::header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
+            metrics::render(&scraped.metrics, &scraped.outlooks.lock()),
+        )
+    });
     let work = async {
         // Every reconcile is safe to cut off.
         let outcome = tokio::select! {

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use millrace_api::Name;
 use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text,
@@ -18,7 +19,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{context::Context, pacing, state::Phase};
+use crate::{outlook::Outlook, pacing, state::Phase};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Every resource is reconciled more often than this, for as long as it is there.
@@ -59,16 +60,15 @@ impl Metrics {
     }
 }
 
-pub fn render(context: &Context) -> String {
-    let (metrics, [resources, replicas]) =
-        (&context.metrics, [(); 2].map(|()| Family::<Labels, Gauge>::default()));
+pub fn render(metrics: &Metrics, outlooks: &HashMap<Name, Outlook>) -> String {
+    let [resources, replicas] = [(); 2].map(|()| Family::<Labels, Gauge>::default());
     for (kind, own, _) in metrics.phases.lock().values().filter(|(.., seen)| seen.elapsed() < FORGET_AFTER) {
         for phase in [Phase::Ready, Phase::Reconciling, Phase::Stalled] {
             let labels = vec![("kind", kind.clone()), ("phase", format!("{phase:?}"))];
             resources.get_or_create(&labels).inc_by((phase == *own).into());
         }
     }
-    for (group, outlook) in context.outlooks.lock().iter() {
+    for (group, outlook) in outlooks {
         let labels = vec![("namespace", group.namespace.clone()), ("group", group.name.clone())];
         outlook.scale.as_ref().map(|scale| replicas.get_or_create(&labels).set(scale.wanted.into()));
     }

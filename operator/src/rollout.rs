@@ -148,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn r5_the_next_pod_waits_for_a_slow_follower() {
+    fn the_next_pod_waits_for_a_slow_follower() {
         assert_eq!(step(3, "up+ up+ up+"), Some(Step::Restart(2)));
         assert!(waits(step(3, "up+ up+ up!"), "broker 2 to be ready"));
         assert!(waits(step(3, "up+ up+ up~"), "millrace-gold-2 to catch up"));
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn r6_replicas_move_off_before_pods_go_and_a_broker_that_returns_is_taken_back() {
+    fn replicas_move_off_before_pods_go_and_a_broker_that_returns_is_taken_back() {
         assert_eq!(step(3, "up up up up up"), Some(Step::Drain("4".into())));
         assert_eq!(step(3, "up up up down! draining"), Some(Step::Drain("3".into())));
         assert!(waits(step(3, "up up up draining drained"), "off millrace-gold-3"));

@@ -22,10 +22,15 @@ const TAGGED_NAMES: [&str; 15] = [
     "priority",
     "traceparent",
     "tracestate",
-    crate::stamps::VERSION,
-    crate::stamps::KEY,
-    crate::stamps::ERASED,
+    VERSION,
+    KEY,
+    ERASED,
 ];
+// The names of the stamps that a broker adds.
+pub(crate) const VERSION: &str = "millraceversion";
+pub(crate) const KEY: &str = "millracekey";
+pub(crate) const ERASED: &str = "millraceerased";
+
 /// The tags from here on are the broker's.
 const FIRST_STAMP: u8 = 13;
 const REQUIRED: [&str; 3] = ["id", "source", "type"];

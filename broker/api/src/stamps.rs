@@ -3,11 +3,10 @@
 
 use bytes::Bytes;
 
-use crate::{Attributes, AttributesBuilder, Message, Value};
-
-pub(crate) const VERSION: &str = "millraceversion";
-pub(crate) const KEY: &str = "millracekey";
-pub(crate) const ERASED: &str = "millraceerased";
+use crate::{
+    Attributes, AttributesBuilder, Message, Value,
+    attributes::{ERASED, KEY, VERSION},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamps {

@@ -19,7 +19,7 @@ use crate::{
     LocalBroker, Metrics, Readiness,
     front::{self, Capacity, Front, is_grpc},
     grpc, hooks, http,
-    http::Problem,
+    problem::Problem,
     session::Sessions,
 };
 

@@ -9,6 +9,7 @@
 //! It is written on the client alone, so a broker mounts the very same code as a sidecar.
 
 mod api;
+mod discard;
 mod failures;
 mod front;
 mod grpc;
@@ -16,6 +17,7 @@ pub mod hooks;
 mod http;
 mod listen;
 mod metrics;
+mod problem;
 mod publish;
 mod push;
 mod readiness;

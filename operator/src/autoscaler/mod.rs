@@ -31,9 +31,13 @@ use plan::ReplicaRequest;
 use serde::Deserialize;
 use tokio::{sync::watch, time::timeout};
 use tracked::Tracked;
-pub use workload::{Scale, Workload};
+pub use workload::Workload;
 
-use crate::{context::Context, desired::Owner, state::State};
+use crate::{
+    context::Context,
+    desired::Owner,
+    outlook::{Outlook, Scale},
+};
 
 /// The brokers report more often than this.
 const HEARD_WITHIN: Duration = Duration::from_secs(2);
@@ -41,16 +45,6 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_millis(500);
 const WORKLOADS_AT_ONCE: usize = 16;
 const STEP_WITHIN: Duration = Duration::from_secs(10);
-
-/// How a group's workload stands with the autoscaler.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outlook {
-    /// That of the group, which all of this is about.
-    pub generation: i64,
-    pub scale: Option<Scale>,
-    pub last_step: Option<String>,
-    pub trouble: Option<State>,
-}
 
 /// What the autoscaler watches, in all namespaces.
 pub struct Sources {

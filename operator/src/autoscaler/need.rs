@@ -177,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn a1_a_long_message_keeps_its_pod_and_a_retry_wakes_one() {
+    fn a_long_message_keeps_its_pod_and_a_retry_wakes_one() {
         let mut group = Group::new();
         assert_eq!([0, 300].map(|second| group.pods_at(second, load(1, 1, 1))), [Some(1); 2]);
         assert_eq!(
@@ -202,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn a3_time_without_word_does_not_count_towards_scaling_down() {
+    fn time_without_word_does_not_count_towards_scaling_down() {
         let mut group = Group::new();
         assert_eq!(group.pods_at(0, load(3000, 3000, 0)), Some(10));
         assert_eq!(group.pods_at(600, None), None);
@@ -210,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn a5_no_more_pods_than_can_run() {
+    fn no_more_pods_than_can_run() {
         assert_eq!(Group::new().pods_at(0, load(100_000, 1, 1)), Some(1));
         for (limits, pods) in [
             (SubscriptionConfig { per_second: 20, ..Default::default() }, 2),

@@ -55,7 +55,7 @@ mod tests {
     }
 
     #[test]
-    fn a3_without_word_from_the_brokers_it_holds_within_its_bounds() {
+    fn without_word_from_the_brokers_it_holds_within_its_bounds() {
         assert_eq!([0, 7, 12].map(|current| plan(&[None], current, 200)), [Some(1), None, Some(10)]);
         assert_eq!(plan(&[None, Some(8)], 7, 200), Some(9));
     }

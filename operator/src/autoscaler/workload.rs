@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::{
     context::{Context, patch_params},
     names,
+    outlook::Scale,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,13 +23,6 @@ pub struct Workload {
     api_version: String,
     kind: String,
     name: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Scale {
-    pub wanted: u32,
-    pub present: u32,
-    pub selector: Option<String>,
 }
 
 impl fmt::Display for Workload {

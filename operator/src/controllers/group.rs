@@ -11,10 +11,11 @@ use serde::Deserialize;
 
 use super::{catalog, reconcile::Kind, watch};
 use crate::{
-    autoscaler::{Outlook, Workload},
+    autoscaler::Workload,
     context::Context,
     desired::{Owner, workers},
     names,
+    outlook::Outlook,
     state::State,
 };
 

@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn o13_an_edit_gets_through_a_watch_that_has_gone_silent() {
+    async fn an_edit_gets_through_a_watch_that_has_gone_silent() {
         let mut watches = 0;
         let server = tower::service_fn(move |request: Request<kube::client::Body>| {
             let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));

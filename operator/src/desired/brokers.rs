@@ -6,7 +6,7 @@ use millrace_crds::BrokerPoolSpec;
 use serde_json::{Value, json};
 
 use super::{Owner, USER, restricted};
-use crate::{certificates, names, settings::Settings};
+use crate::{names, secret, settings::Settings};
 
 pub const CLUSTER_ID: &str = "id";
 const PEERS: &str = "peers";
@@ -140,9 +140,9 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         // No flag, which the image of an earlier release would refuse.
         json!({"name": "MILLRACE_FINALIZE_AFTER", "value": settings.finalize_after}),
         // These four also serve the commands that are run in the pod.
-        file("MILLRACE_CA_FILE", certificates::AUTHORITIES),
-        file("MILLRACE_CERT_FILE", certificates::CERTIFICATE),
-        file("MILLRACE_KEY_FILE", certificates::KEY),
+        file("MILLRACE_CA_FILE", secret::AUTHORITIES),
+        file("MILLRACE_CERT_FILE", secret::CERTIFICATE),
+        file("MILLRACE_KEY_FILE", secret::KEY),
         json!({"name": "MILLRACE_SERVER", "value": format!("https://127.0.0.1:{}", names::PORT)}),
     ];
     let limit = spec.resources.as_ref().and_then(|resources| resources.limits.get("memory"));

@@ -78,7 +78,7 @@ fn container(namespace: &str, groups: &[&str], settings: &Settings) -> Value {
         format!("--server={}", names::broker_url(&settings.namespace)),
         format!("--namespace={namespace}"),
         format!("--token-file={MOUNT}/token"),
-        format!("--ca-file={MOUNT}/{}", crate::certificates::AUTHORITIES),
+        format!("--ca-file={MOUNT}/{}", crate::secret::AUTHORITIES),
     ];
     let port = settings.sidecar_metrics_port;
     let args = args.into_iter().chain(port.map(|port| format!("--metrics-listen=0.0.0.0:{port}")));

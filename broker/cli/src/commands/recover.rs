@@ -9,7 +9,7 @@ use crate::{
     output,
 };
 
-const VAULT: &str = "millrace.dev/erasure-keys";
+const KEY_STORE: &str = "millrace.dev/erasure-keys";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,10 +52,10 @@ fn describe(report: RecoverResponse, planned: bool) -> String {
             topic => format!("{topic}, partition {}", group.partition),
         };
         match (&*group.survivor, &*group.intact_until) {
-            ("", _) if group.topic == VAULT => {
+            ("", _) if group.topic == KEY_STORE => {
                 [name, "nothing".into(), "the data of every topic with erasure".into()]
             }
-            (survivor, _) if group.topic == VAULT => {
+            (survivor, _) if group.topic == KEY_STORE => {
                 [name, survivor.into(), "the newest subjects' data; repeat the latest forgets".into()]
             }
             ("", _) => [name, "nothing".into(), "everything".into()],

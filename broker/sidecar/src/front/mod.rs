@@ -16,7 +16,7 @@ use axum::{
 pub use capacity::{Capacity, Room};
 use millrace_api::{Caller, Error, ErrorKind, Result};
 
-use crate::{LocalBroker, Metrics, hooks, http::Problem, listen::Origin, metrics};
+use crate::{LocalBroker, Metrics, hooks, listen::Origin, metrics, problem::Problem};
 
 pub struct Front {
     pub broker: Option<Arc<dyn LocalBroker>>,

@@ -5,10 +5,7 @@ use std::{io::Read, time::Duration};
 use axum::{
     body::{Body, HttpBody},
     extract::{FromRequest, Request},
-    http::{
-        HeaderMap,
-        header::{CONTENT_ENCODING, EXPECT},
-    },
+    http::{HeaderMap, header::CONTENT_ENCODING},
 };
 use bytes::Bytes;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
@@ -16,10 +13,13 @@ use http_body_util::BodyExt;
 use millrace_api::{Error, ErrorKind, Result, excerpt, limits};
 
 use super::Problem;
-use crate::{front::Room, listen::BODY_WITHIN};
+use crate::{
+    discard::{discard, discard_unasked},
+    front::Room,
+    listen::BODY_WITHIN,
+};
 
 const NEXT_BYTES_WITHIN: Duration = Duration::from_secs(30);
-const DISCARD_FOR: Duration = Duration::from_secs(5);
 const ENCODINGS: usize = 2;
 const INFLATE_STEP: usize = 64 * 1024;
 
@@ -61,18 +61,6 @@ impl<S: Sync> FromRequest<S> for Payload {
                 .map_err(|e| ErrorKind::Internal.because(e.to_string()))??;
         }
         Ok(Self { headers, body: bytes.into(), _room: room })
-    }
-}
-
-/// A client that is still sending when the connection closes gets a reset in place of the answer.
-async fn discard(mut body: Body) {
-    let _ = tokio::time::timeout(DISCARD_FOR, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-}
-
-/// Like [`discard`], but a client that waits to be asked for its body is not asked.
-pub async fn discard_unasked(headers: &HeaderMap, body: Body) {
-    if !headers.contains_key(EXPECT) {
-        discard(body).await;
     }
 }
 

@@ -4,7 +4,6 @@ mod body;
 mod extract;
 mod failures;
 mod lists;
-mod problem;
 mod subscriptions;
 mod topics;
 
@@ -12,8 +11,8 @@ use axum::{
     Router,
     routing::{MethodRouter, get, post},
 };
-pub use problem::Problem;
 
+use crate::problem::Problem;
 use crate::session::Sessions;
 
 pub fn router(sessions: Sessions) -> Router {

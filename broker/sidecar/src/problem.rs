@@ -11,6 +11,8 @@ use axum::{
 use millrace_api::Error;
 use serde::{Serialize, Serializer};
 
+use crate::discard::discard_unasked;
+
 #[derive(Debug, Serialize)]
 pub struct Problem {
     r#type: &'static str,
@@ -36,7 +38,7 @@ impl Problem {
     /// For a request that is refused unread, whose sender must still get the answer.
     pub async fn after_reading(self, request: Request) -> Self {
         let (parts, body) = request.into_parts();
-        super::body::discard_unasked(&parts.headers, body).await;
+        discard_unasked(&parts.headers, body).await;
         self
     }
 }
