@@ -6,6 +6,8 @@ WITH_TOOLS := . scripts/env.sh &&
 # Not in scripts/env.sh, where this Python would displace the caller's own.
 WITH_PYTHON := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/python/bin:$$PATH"
 BENCH := --manifest-path bench/Cargo.toml
+# The simulation would give tokio a clock that can be paused, which is slower to read.
+MEASURED := --workspace --exclude millrace-simulation
 SCRIPTS := .ci/run $(wildcard scripts/*) tests/cluster tests/kube-sandbox $(wildcard examples/*/demo* examples/*/*.sh)
 EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPolicy.enabled=true' \
 	--set logs.format=json,tracing.endpoint=http://collector:4317,tracing.protocol=grpc \
@@ -13,7 +15,7 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
 
-.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-kubernetes test-upgrade test-all soak measure bench
+.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-kubernetes test-planted test-upgrade test-all simulate soak measure bench
 
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -61,7 +63,7 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the chart an
 	$(WITH_TOOLS) rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/fuzz_targets/*.rs
 	$(WITH_TOOLS) cargo fmt $(BENCH) --check
 	$(WITH_TOOLS) cargo clippy --workspace --all-targets --locked -- -D warnings
-	$(WITH_TOOLS) cargo clippy --workspace --test clients --test kubernetes --test upgrade --locked -- -D warnings
+	$(WITH_TOOLS) cargo clippy --workspace --test clients --test kubernetes --test planted --test upgrade --locked -- -D warnings
 	$(WITH_TOOLS) cargo clippy $(BENCH) --all-targets --locked -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(WITH_PYTHON) ruff check --no-cache examples/python
@@ -85,6 +87,10 @@ test-clients: ## Test the clients that are generated from openapi.yaml
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) cargo test --workspace --locked --test clients
 
+test-planted: ## Test that the simulation finds each bug that is planted in the brokers
+	@scripts/setup build
+	$(WITH_TOOLS) cargo test --workspace --locked --test planted
+
 test-kubernetes: ## Test the chart and the operator on a throwaway Kubernetes
 	@scripts/setup kubernetes
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
@@ -98,11 +104,18 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
-test-all: ## Run every test: those of `make test`, of clients, of upgrades and on Kubernetes
+test-all: ## Run every test: those of `make test`, of planted bugs, of clients, of upgrades and on Kubernetes
 	$(MAKE) test
+	$(MAKE) test-planted
 	$(MAKE) test-clients
 	$(MAKE) test-upgrade
 	$(MAKE) test-kubernetes
+
+simulate: ## Simulate whole clusters under faults: make simulate [SEED=n] [SEEDS=k] [PLANT=bug]
+	@scripts/setup build
+	$(WITH_TOOLS) cargo build --profile simulation --locked -p millrace-simulation
+	"$$CARGO_TARGET_DIR/simulation/simulate" $(if $(SEED),--seed $(SEED)) --seeds $(or $(SEEDS),$(if $(SEED),1,100)) \
+		$(if $(PLANT),--plant $(PLANT))
 
 soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 	@scripts/setup build
@@ -111,13 +124,13 @@ soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 
 measure: ## Repeat a measurement of docs/measurements.md: make measure NAME=failover
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --profile lto --workspace --locked
+	$(WITH_TOOLS) cargo build --profile lto $(MEASURED) --locked
 	"$$CARGO_TARGET_DIR/lto/measure" $(NAME)
 
 # The peers come with a Perl and an OpenSSL of their own, so they are on PATH only here.
 bench: ## Measure beside Valkey, NATS and RabbitMQ: make bench [ROWS=publish,drain] [RUNS=3] [SECS=3] [ARGS=--help]
 	@scripts/setup bench
-	$(WITH_TOOLS) cargo build --profile lto --workspace --locked
+	$(WITH_TOOLS) cargo build --profile lto $(MEASURED) --locked
 	$(WITH_TOOLS) cargo test $(BENCH) --release --locked --quiet
 	$(WITH_TOOLS) cargo build $(BENCH) --release --locked
 	$(WITH_TOOLS) PATH="$$MILLRACE_CACHE/peers/bin:$$PATH" exec "$$CARGO_TARGET_DIR/release/millrace-bench" \

@@ -117,7 +117,7 @@ impl Client {
         }
     }
 
-    fn with_seed(url: &str, seed: Connection, dialer: Dialer) -> Self {
+    pub(crate) fn with_seed(url: &str, seed: Connection, dialer: Dialer) -> Self {
         Self {
             cluster: Arc::new(Cluster::new(url, seed, dialer)),
             namespace: "".into(),

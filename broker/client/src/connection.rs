@@ -17,7 +17,7 @@ use tonic::{
     service::Routes,
     transport::{Channel, Endpoint},
 };
-use tower::{Service, ServiceExt};
+use tower::{Service, ServiceExt, service_fn};
 
 use crate::dialer::{Dialer, parse_url};
 
@@ -54,12 +54,15 @@ impl Connection {
             .keep_alive_timeout(PING_ANSWERED_WITHIN)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(4 * WINDOW_BYTES);
-        let connector = dialer.clone();
-        let connector = tower::service_fn(move |to| connector.clone().dial(to).map_ok(TokioIo::new));
-        Ok(Self {
-            transport: Transport::Network(endpoint.connect_with_connector_lazy(connector), dialer),
-            node: None,
-        })
+        let tcp = dialer.clone();
+        let channel = match dialer.simulated {
+            None => endpoint
+                .connect_with_connector_lazy(service_fn(move |to| tcp.clone().dial(to).map_ok(TokioIo::new))),
+            Some(dial) => {
+                endpoint.connect_with_connector_lazy(service_fn(move |to| dial(to).map_ok(TokioIo::new)))
+            }
+        };
+        Ok(Self { transport: Transport::Network(channel, dialer), node: None })
     }
 
     pub fn local(routes: Routes) -> Self {

@@ -7,10 +7,14 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use http::{HeaderValue, Uri};
 use millrace_api::{Error, Result, excerpt};
 use millrace_trust::{Followed, Stream, Tls};
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 
@@ -27,12 +31,21 @@ pub struct ConnectOptions {
     pub certificate_files: Option<[PathBuf; 2]>,
 }
 
+/// Opens a connection on a simulated network.
+pub type Dial = fn(Uri) -> BoxFuture<'static, io::Result<Box<dyn Io>>>;
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
 /// A cheap handle.
 #[derive(Clone, Default)]
 pub struct Dialer {
     /// With the name that every broker must go by, wherever it is dialled.
     tls: Option<(Tls, Arc<str>)>,
     token: Option<Arc<Followed<HeaderValue>>>,
+    /// Takes the place of TCP.
+    pub simulated: Option<Dial>,
 }
 
 impl ConnectOptions {
@@ -50,15 +63,19 @@ impl Dialer {
     pub fn new(seed: &Uri, options: &ConnectOptions) -> Result<Self> {
         let token = options.token_file.as_deref().map(follow_token).transpose()?.map(Arc::new);
         if seed.scheme_str() != Some("https") {
-            return Ok(Self { tls: None, token });
+            return Ok(Self { tls: None, token, simulated: None });
         }
         let tls = options.tls()?.map_or_else(Tls::of_system, Ok)?;
-        Ok(Self { tls: Some((tls, seed.host().unwrap_or_default().into())), token })
+        Ok(Self { tls: Some((tls, seed.host().unwrap_or_default().into())), token, simulated: None })
     }
 
     /// For whoever has the brokers' own certificate, if they have one.
     pub fn of_broker(tls: Option<Tls>) -> Self {
-        Self { tls: tls.map(|tls| (tls, "".into())), token: None }
+        Self { tls: tls.map(|tls| (tls, "".into())), ..Self::default() }
+    }
+
+    pub fn simulated(dial: Dial) -> Self {
+        Self { simulated: Some(dial), ..Self::default() }
     }
 
     /// The `Authorization` header.

@@ -26,6 +26,8 @@ mod dialer;
 mod producer;
 mod read;
 mod retry;
+#[doc(hidden)]
+pub mod simulated;
 mod subscription;
 mod topic;
 mod upgrade;
@@ -50,12 +52,3 @@ pub use subscription::{
 pub use tokio_util::sync::CancellationToken;
 pub use topic::Topic;
 pub use worker::{Handler, WorkOptions};
-
-/// The producer's decisions without its I/O, for simulations. It is no part of the public API.
-#[doc(hidden)]
-pub mod routing {
-    pub use crate::{
-        producer::{Fate, Outbox, Shipment, Ticket},
-        view::TopicView,
-    };
-}

@@ -3,28 +3,26 @@
 //!
 //! A seed fixes the faults and what each client does. It cannot fix how the processes interleave.
 
-mod accounting;
-mod check;
-pub mod entity;
 mod fault;
-mod history;
-mod reroute;
-mod workload;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub use check::{Finding, Wrong};
 use fastrand::Rng;
 pub use fault::Fault;
-use history::{Consumption, Fate};
 use millrace_client::Client;
+use millrace_workload::{
+    ACK_DEADLINE, Consumption, Recorder,
+    accounting::{Accounts, WANTED},
+    check, drain, reroute,
+};
+pub use millrace_workload::{Finding, Wrong, entity};
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
-use workload::Recorder;
 
-use crate::{Cluster, PATIENCE, eventually, manifest};
+use crate::{Cluster, eventually, manifest};
 
-const ACK_DEADLINE: Duration = Duration::from_secs(2);
+/// The Queue whose messages are counted.
+const COUNTED: &str = "counted";
 const ENTITY_PAUSE: Duration = Duration::from_secs(8);
 const PUBLISHERS_PER_TOPIC: u32 = 2;
 const WORKERS_PER_SUBSCRIPTION: usize = 2;
@@ -51,7 +49,7 @@ pub struct Trial {
     pub random: Rng,
     recorders: Vec<Recorder>,
     race: entity::Race,
-    accounts: accounting::Accounts,
+    accounts: Accounts,
     publishers: JoinSet<()>,
     workers: JoinSet<()>,
     changes: JoinSet<()>,
@@ -80,7 +78,7 @@ impl Trial {
             cluster,
             random: Rng::with_seed(seed),
             race: entity::Race::default(),
-            accounts: Default::default(),
+            accounts: Accounts::new(COUNTED),
             recorders,
             publishers,
             workers,
@@ -98,7 +96,7 @@ impl Trial {
                 .await;
             let recorder = Recorder::new(topic);
             for &(name, delivery) in subscriptions {
-                let consumption = Consumption { ordered: delivery != "Competing", deliveries: Vec::new() };
+                let consumption = Consumption { ordered: delivery != "Competing", ..Consumption::default() };
                 recorder.history.lock().subscriptions.insert(name.into(), consumption);
                 let (follows_log, mut groups) = (
                     matches!(delivery, "Partitioned" | "Exclusive"),
@@ -149,7 +147,7 @@ impl Trial {
     /// Begins to change both topics' tiers and partitions.
     pub fn reroute(&mut self) {
         for (topic, ..) in TOPICS {
-            self.changes.spawn(reroute::reroute(self.administrator.clone(), topic, self.random.fork()));
+            self.changes.spawn(reroute(self.administrator.clone(), topic, self.random.fork()));
         }
     }
 
@@ -172,8 +170,7 @@ impl Trial {
     /// Waits until each topic has confirmed some more.
     pub async fn await_progress(&self) {
         for recorder in &self.recorders {
-            let confirmed =
-                || recorder.history.lock().published.values().filter(|f| **f == Fate::Confirmed).count();
+            let confirmed = || recorder.history.lock().confirmed().count();
             let before = confirmed();
             eventually(
                 &format!("{} takes messages", recorder.topic),
@@ -191,47 +188,37 @@ impl Trial {
         std::mem::take(&mut self.publishers).join_all().await;
         let (client, mut findings) = (self.client().await, Vec::new());
         let names = TOPICS.iter().flat_map(|(.., subscriptions)| *subscriptions).map(|(name, _)| *name);
-        for name in names.chain([accounting::NAME]) {
-            let (mut least, mut deadline) = (u64::MAX, Instant::now() + PATIENCE);
-            while least > 0 && Instant::now() < deadline {
-                let backlog =
-                    client.subscription(name).status().await.map_or(u64::MAX, |status| status.backlog);
-                if backlog < least {
-                    (least, deadline) = (backlog, Instant::now() + PATIENCE);
-                }
-                sleep(Duration::from_millis(50)).await;
-            }
-            findings.extend((least > 0).then(|| (Wrong::Stuck, format!("{name} has {least} left"))));
-            let Ok(status) = client.subscription(name).status().await else { continue };
-            if name == accounting::NAME {
-                let topic = client.topic(name).status().await.expect("it has just answered");
-                findings.extend(self.accounts.check(&topic, &status));
-            } else if status.removed > 0 {
+        for name in names {
+            findings.extend(drain(&client, name).await);
+            if let Some(status) =
+                client.subscription(name).status().await.ok().filter(|status| status.removed > 0)
+            {
                 findings.push((Wrong::Lost, format!("{name}: no rule was due, yet {:?}", status.removed_by)));
             }
         }
+        findings.extend(self.accounts.check(&client).await);
         assert!(self.workers.try_join_next().is_none(), "a worker has failed");
         self.workers.shutdown().await;
         findings.extend(self.race.check(&client).await);
-        let epochs = self.recorders[0].read(&client).await;
+        let epochs = self.recorders[0].read(&client, &self.calm).await;
 
         let mut verdict = Verdict { confirmed: 0, unconfirmed: 0, deliveries: 0, epochs, findings };
         for recorder in &self.recorders {
             let history = recorder.history.lock();
-            let confirmed = history.published.values().filter(|fate| **fate == Fate::Confirmed).count();
+            let confirmed = history.confirmed().count();
             verdict.confirmed += confirmed;
             verdict.unconfirmed += history.published.len() - confirmed;
             verdict.deliveries += history.subscriptions.values().map(|s| s.deliveries.len()).sum::<usize>();
-            verdict.findings.extend(check::check(&history));
+            verdict.findings.extend(check(&history));
         }
         verdict
     }
 
     async fn begin_accounting(&mut self, mut random: Rng) {
-        self.cluster[0].apply(&accounting::manifests()).await;
+        self.cluster[0].apply(&manifest::topic(COUNTED, "type: Queue, partitions: 2")).await;
         let (client, accounts, calm) = (self.cluster[0].client(), self.accounts.clone(), self.calm.clone());
         client.reach().await.unwrap();
-        accounting::declare(&client, accounting::WANTED).await.unwrap();
+        accounts.declare(&client, WANTED).await.unwrap();
         self.publishers.spawn(accounts.clone().publish(client.clone(), random.fork(), calm.clone()));
         self.publishers.spawn(accounts.clone().meddle(client.clone(), random.fork(), calm.clone()));
         self.workers.spawn(accounts.work(client, random.fork(), calm));

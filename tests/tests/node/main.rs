@@ -15,6 +15,7 @@ mod filters;
 mod grpc;
 mod handlers;
 mod json_data;
+mod layers;
 mod leases;
 mod long_lists;
 mod manual;

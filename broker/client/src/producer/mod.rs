@@ -26,8 +26,9 @@ use millrace_api::{
     ErrorKind, Message, Offset, Result, limits,
     proto::broker::{AppendRequest, AppendResponse},
 };
-pub use outbox::{Fate, Outbox, Shipment};
-pub use ticket::{Confirmations, Published, Ticket};
+use outbox::{Fate, Outbox, Shipment};
+use ticket::Ticket;
+pub use ticket::{Confirmations, Published};
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::{

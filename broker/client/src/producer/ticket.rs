@@ -79,6 +79,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    #[cfg(test)]
     pub fn new(count: usize, room: Option<OwnedSemaphorePermit>) -> (Arc<Self>, Confirmations) {
         Self::expecting(None, count, room)
     }

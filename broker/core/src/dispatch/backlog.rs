@@ -6,9 +6,9 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
 use millrace_api::Offset;
 
+use super::hash::HashMap;
 use super::{
     budget::{Account, Budget},
     line::{Entry, Line, Refilling},

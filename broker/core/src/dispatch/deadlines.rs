@@ -5,9 +5,9 @@ use std::{
     time::Instant,
 };
 
-use foldhash::HashMap;
 use millrace_api::Offset;
 
+use super::hash::HashMap;
 use crate::partition::Lease;
 
 #[derive(Debug, Default)]

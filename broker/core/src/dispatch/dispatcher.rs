@@ -12,11 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
 use millrace_api::{
     Format, MemberId, Offset, SubscriptionId, TenantHash, Time, limits, proto::v1::SubscriptionStatus,
 };
 
+use super::hash::HashMap;
 use super::{
     Now, Setting,
     backlog::{Backlog, Item, KeyHash, LaneId, LineId},

@@ -13,6 +13,7 @@ mod clearance;
 mod deadlines;
 mod dispatcher;
 mod gates;
+mod hash;
 mod head;
 mod intake;
 mod line;

@@ -5,8 +5,9 @@
 
 use std::ops::Index;
 
-use foldhash::HashMap;
 use millrace_api::{Offset, TenantHash};
+
+use super::hash::HashMap;
 
 /// Stands for a tenant for as long as it has a backlog.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -10,9 +10,9 @@ use std::{
     time::Instant,
 };
 
-use foldhash::HashMap;
 use millrace_api::Offset;
 
+use super::hash::HashMap;
 use super::{
     backlog::{Item, LaneId},
     classes::{Class, Share},

@@ -1,4 +1,4 @@
-//! A Queue whose filter is mistyped and reverted, and whose subscription seeks, while its worker acks and rejects.
+//! A subscription whose filter is mistyped and reverted, and which seeks, while its worker acks and rejects.
 //! Whatever the subscription does not get must be counted.
 
 use std::{
@@ -9,27 +9,23 @@ use std::{
 
 use fastrand::Rng;
 use millrace_api::proto::admin::{Resource, SubscriptionConfig, resource::Config};
-use millrace_client::{
-    AttributesBuilder, Client, ErrorKind, Message, ReadFrom, ReceiveOptions, SeekTo, Start,
-    SubscriptionStatus, TopicStatus, Verdict,
-};
+use millrace_client::{AttributesBuilder, Client, Message, ReadFrom, ReceiveOptions, SeekTo, Start, Verdict};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Finding, Wrong, history::Fate};
-use crate::manifest;
+use super::{Finding, Wrong, drain, history::Fate};
 
-pub const NAME: &str = "counted";
 pub const WANTED: &str = "wanted";
 
-pub fn manifests() -> String {
-    manifest::topic(NAME, "type: Queue, partitions: 2")
+/// Of a topic, and of its subscription of the same name. A cheap handle.
+#[derive(Clone)]
+pub struct Accounts {
+    name: &'static str,
+    /// Retention may remove a message while it is leased. It is then counted, although its ack succeeds.
+    pub has_retention: bool,
+    books: Arc<Mutex<Books>>,
 }
-
-/// A cheap handle.
-#[derive(Clone, Default)]
-pub struct Accounts(Arc<Mutex<Books>>);
 
 /// By each message's number.
 #[derive(Clone, Default)]
@@ -43,26 +39,31 @@ struct Books {
 }
 
 impl Accounts {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, has_retention: false, books: Arc::default() }
+    }
+
+    pub fn confirmed(&self) -> usize {
+        self.books.lock().published.values().filter(|fate| **fate == Fate::Confirmed).count()
+    }
+
     pub async fn publish(self, client: Client, mut random: Rng, stop: CancellationToken) {
         for number in (0u64..).take_while(|_| !stop.is_cancelled()) {
-            let matches = random.u8(..4) > 0 || !self.0.lock().is_counting;
+            let matches = random.u8(..4) > 0 || !self.books.lock().is_counting;
             let attributes = AttributesBuilder::default()
                 .with("id", &number.to_string())
                 .with("type", if matches { WANTED } else { "other" });
-            let fate =
-                match client.topic(NAME).publish(Message::new(attributes.fill_in(), "x").unwrap()).await {
-                    Ok(_) => Fate::Confirmed,
-                    Err(error) if error.kind == ErrorKind::UnknownOutcome => Fate::Unknown,
-                    Err(_) => Fate::Refused,
-                };
-            self.0.lock().published.insert(number, fate);
+            let fate = Fate::of(
+                &client.topic(self.name).publish(Message::new(attributes.fill_in(), "x").unwrap()).await,
+            );
+            self.books.lock().published.insert(number, fate);
             sleep(Duration::from_millis(random.u64(..300))).await;
         }
     }
 
     /// It is slow until `calm`, so that there is a backlog to lose.
     pub async fn work(self, client: Client, mut random: Rng, calm: CancellationToken) {
-        let (subscription, mut options) = (client.subscription(NAME), ReceiveOptions::default());
+        let (subscription, mut options) = (client.subscription(self.name), ReceiveOptions::default());
         (options.max, options.wait) = (10, Duration::from_millis(500));
         loop {
             calm.run_until_cancelled(sleep(Duration::from_millis(random.u64(..2000)))).await;
@@ -71,9 +72,13 @@ impl Accounts {
             let receipts: Vec<_> = leased.iter().map(|leased| leased.receipt).collect();
             let verdict =
                 if random.u8(..5) > 0 { Verdict::Ack } else { Verdict::Reject { reason: "no".into() } };
-            self.0.lock().answered.extend(numbers.clone());
-            if subscription.settle(&receipts, &verdict).await.is_ok_and(|stale| stale.is_empty()) {
-                self.0.lock().settled.extend(numbers);
+            self.books.lock().answered.extend(numbers.clone());
+            if subscription
+                .settle(&receipts, &verdict)
+                .await
+                .is_ok_and(|stale| stale.is_empty() && !self.has_retention)
+            {
+                self.books.lock().settled.extend(numbers);
             }
         }
     }
@@ -86,39 +91,51 @@ impl Accounts {
             }
             // A fault may keep either from being recorded, or from being confirmed.
             match random.u8(..5) {
-                0 => drop(client.subscription(NAME).seek(&SeekTo::All(ReadFrom::Start(Start::Latest))).await),
+                0 => drop(
+                    client.subscription(self.name).seek(&SeekTo::All(ReadFrom::Start(Start::Latest))).await,
+                ),
                 1 | 2 => {
-                    let is_in_force = declare(&client, "wnated").await.is_ok();
-                    self.0.lock().is_counting |= is_in_force;
+                    let is_in_force = self.declare(&client, "wnated").await.is_ok();
+                    self.books.lock().is_counting |= is_in_force;
                 }
-                _ => drop(declare(&client, WANTED).await),
+                _ => drop(self.declare(&client, WANTED).await),
             }
         }
         let revert = async {
-            while declare(&client, WANTED).await.is_err() {
+            while self.declare(&client, WANTED).await.is_err() {
                 sleep(Duration::from_millis(200)).await;
             }
         };
         timeout(Duration::from_secs(120), revert).await.expect("the filter is reverted once the faults end");
     }
 
-    /// To be called once the backlog has drained.
-    pub fn check(&self, topic: &TopicStatus, subscription: &SubscriptionStatus) -> Vec<Finding> {
-        self.0.lock().check(subscription.removed, topic.unmatched + topic.unmatched_dropped)
+    /// Waits for the backlog to drain, and then compares the counts.
+    pub async fn check(&self, client: &Client) -> Vec<Finding> {
+        if let Some(stuck) = drain(client, self.name).await {
+            return vec![stuck];
+        }
+        let removed = client.subscription(self.name).status().await.unwrap().removed;
+        let topic = client.topic(self.name).status().await.unwrap();
+        let findings = self.books.lock().check(removed, topic.unmatched + topic.unmatched_dropped);
+        findings.into_iter().map(|(wrong, detail)| (wrong, format!("{}: {detail}", self.name))).collect()
     }
-}
 
-pub async fn declare(client: &Client, r#type: &str) -> millrace_client::Result<()> {
-    let config = SubscriptionConfig {
-        topic: NAME.into(),
-        filter_types: vec![r#type.into()],
-        ack_deadline_ms: 2000,
-        max_attempts: u32::MAX,
-        ..Default::default()
-    };
-    let resource =
-        Resource { name: NAME.into(), config: Some(Config::Subscription(config)), ..Resource::default() };
-    client.apply(vec![resource], false).await.map(drop)
+    /// Applies the subscription, with a filter for this type.
+    pub async fn declare(&self, client: &Client, r#type: &str) -> millrace_client::Result<()> {
+        let config = SubscriptionConfig {
+            topic: self.name.into(),
+            filter_types: vec![r#type.into()],
+            ack_deadline_ms: 2000,
+            max_attempts: u32::MAX,
+            ..Default::default()
+        };
+        let resource = Resource {
+            name: self.name.into(),
+            config: Some(Config::Subscription(config)),
+            ..Resource::default()
+        };
+        client.apply(vec![resource], false).await.map(drop)
+    }
 }
 
 impl Books {
@@ -129,7 +146,7 @@ impl Books {
         };
         let least = count(&|number, fate| fate == Fate::Confirmed && !self.answered.contains(number));
         let most = count(&|number, fate| fate != Fate::Refused && !self.settled.contains(number));
-        let counted = format!("{NAME}: {removed} are removed and {unmatched} unmatched");
+        let counted = format!("{removed} are removed and {unmatched} unmatched");
         let lost = (removed + unmatched < least)
             .then(|| (Wrong::Lost, format!("{counted}, but {least} never came")));
         let invented =

@@ -1,8 +1,8 @@
-//! What publishers and workers saw of one topic. Times count from the start of the trial.
+//! What publishers and workers saw of one topic. Times count from the start of the recording.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use millrace_client::Message;
+use millrace_client::{ErrorKind, Message, Result};
 
 /// A message's key, and its place among that key's messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +40,7 @@ pub struct Delivery {
 #[derive(Clone, Debug, Default)]
 pub struct Consumption {
     pub ordered: bool,
+    pub in_flight_per_tenant: Option<u32>,
     pub deliveries: Vec<Delivery>,
 }
 
@@ -49,6 +50,22 @@ pub struct History {
     pub subscriptions: BTreeMap<String, Consumption>,
     /// What a Stream holds at the end, in the order in which it is read.
     pub log: Option<Vec<(Option<Id>, Place)>>,
+}
+
+impl Fate {
+    pub fn of<T>(result: &Result<T>) -> Self {
+        match result {
+            Ok(_) => Self::Confirmed,
+            Err(error) if error.kind == ErrorKind::UnknownOutcome => Self::Unknown,
+            Err(_) => Self::Refused,
+        }
+    }
+}
+
+impl History {
+    pub fn confirmed(&self) -> impl Iterator<Item = Id> {
+        self.published.iter().filter(|(_, fate)| **fate == Fate::Confirmed).map(|(id, _)| *id)
+    }
 }
 
 impl Id {

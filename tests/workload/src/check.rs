@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    ACK_DEADLINE,
+    ACK_DEADLINE, TENANTS,
     history::{Consumption, Delivery, Fate, History, Id, Place},
 };
 
@@ -21,6 +21,14 @@ pub enum Wrong {
     OutOfOrder,
     /// With every fault over, a backlog did not drain.
     Stuck,
+    /// A tenant had more leased than `inFlightPerTenant`.
+    OverLimit,
+    /// Data could be read after it was forgotten.
+    NotErased,
+    /// Replicas that have applied the same entries hold different rows.
+    Diverged,
+    /// A broker or a client panicked, or stopped for a fault that nobody had caused.
+    Crashed,
 }
 
 pub type Finding = (Wrong, String);
@@ -35,16 +43,15 @@ pub fn check(history: &History) -> Vec<Finding> {
         let before = findings.len();
         check_acks(history, consumption, &mut findings);
         check_leases(consumption, &mut findings);
+        if let Some(limit) = consumption.in_flight_per_tenant {
+            check_limit(consumption, limit, &mut findings);
+        }
         if consumption.ordered {
             check_order(history, consumption, &mut findings);
         }
         findings[before..].iter_mut().for_each(|(_, detail)| detail.insert_str(0, &format!("{name}: ")));
     }
     findings
-}
-
-fn confirmed(history: &History) -> impl Iterator<Item = Id> {
-    history.published.iter().filter(|(_, fate)| **fate == Fate::Confirmed).map(|(id, _)| *id)
 }
 
 /// Whatever was seen was published, and has one place.
@@ -73,7 +80,7 @@ fn check_log(history: &History, log: &[(Option<Id>, Place)], findings: &mut Vec<
             findings.push((Wrong::OutOfOrder, format!("{id} is stored behind a later one of its key")));
         }
     }
-    let missing = confirmed(history).filter(|id| !held.contains(id));
+    let missing = history.confirmed().filter(|id| !held.contains(id));
     findings.extend(missing.map(|id| (Wrong::Lost, format!("{id} is not in the log"))));
 }
 
@@ -95,7 +102,7 @@ fn earliest(
 
 fn check_acks(history: &History, consumption: &Consumption, findings: &mut Vec<Finding>) {
     let (sent, counted) = (first_acks(consumption), earliest(consumption, |delivery| delivery.acked));
-    let missing = confirmed(history).filter(|id| !sent.contains_key(id));
+    let missing = history.confirmed().filter(|id| !sent.contains_key(id));
     findings.extend(missing.map(|id| (Wrong::Lost, format!("{id} was never handled"))));
     for delivery in &consumption.deliveries {
         if delivery.id.and_then(|id| counted.get(&id)).is_some_and(|acked| *acked < delivery.asked) {
@@ -113,9 +120,7 @@ fn check_leases(consumption: &Consumption, findings: &mut Vec<Finding>) {
         if !leases.insert((delivery.place, delivery.handout)) {
             findings.push((Wrong::TwoOut, format!("this lease was given out before: {delivery:?}")));
         }
-        // It was granted no sooner than it was asked for.
-        let until =
-            (delivery.asked + ACK_DEADLINE).min(delivery.settled.map_or(Duration::MAX, |(time, _)| time));
+        let until = surely_leased_until(delivery);
         let Some(id) = delivery.id.filter(|_| delivery.received < until) else { continue };
         let held = out
             .entry(if consumption.ordered { Id { serial: 0, ..id } } else { id })
@@ -129,11 +134,31 @@ fn check_leases(consumption: &Consumption, findings: &mut Vec<Finding>) {
     }
 }
 
+/// A lease was granted no sooner than it was asked for.
+fn surely_leased_until(delivery: &Delivery) -> Duration {
+    (delivery.asked + ACK_DEADLINE).min(delivery.settled.map_or(Duration::MAX, |(time, _)| time))
+}
+
+fn check_limit(consumption: &Consumption, limit: u32, findings: &mut Vec<Finding>) {
+    let mut deliveries = Vec::from_iter(&consumption.deliveries);
+    deliveries.sort_by_key(|delivery| delivery.received);
+    let mut leased = HashMap::<u32, Vec<Duration>>::new();
+    for (delivery, id) in deliveries.into_iter().filter_map(|delivery| Some((delivery, delivery.id?))) {
+        let ends = leased.entry(id.key % TENANTS).or_default();
+        ends.push(surely_leased_until(delivery));
+        ends.retain(|end| *end > delivery.received);
+        if ends.len() > limit as usize {
+            findings
+                .push((Wrong::OverLimit, format!("its tenant had {} leased with {delivery:?}", ends.len())));
+        }
+    }
+}
+
 /// A message goes out only once the one before it has been acked, or behind it in the same answer.
 fn check_order(history: &History, consumption: &Consumption, findings: &mut Vec<Finding>) {
     let acks = first_acks(consumption);
     let delivered = consumption.deliveries.iter().filter_map(|delivery| delivery.id);
-    let stored: BTreeMap<_, _> = confirmed(history).chain(delivered).map(|id| (id, ())).collect();
+    let stored: BTreeMap<_, _> = history.confirmed().chain(delivered).map(|id| (id, ())).collect();
     let mut seen = HashSet::new();
     for (delivery, id) in consumption.deliveries.iter().filter_map(|delivery| Some((delivery, delivery.id?)))
     {
@@ -173,7 +198,11 @@ mod tests {
             published: [(id(0), Fate::Confirmed), (id(1), Fate::Confirmed)].into(),
             subscriptions: [(
                 "s".into(),
-                Consumption { ordered: true, deliveries: vec![delivery(0), delivery(1)] },
+                Consumption {
+                    ordered: true,
+                    in_flight_per_tenant: None,
+                    deliveries: vec![delivery(0), delivery(1)],
+                },
             )]
             .into(),
             log: Some(vec![(Some(id(0)), (0, 0)), (Some(id(1)), (0, 1))]),
@@ -184,7 +213,7 @@ mod tests {
         let mut history = clean();
         let mut deliveries = history.subscriptions["s"].deliveries.clone();
         spoil(&mut history, &mut deliveries);
-        history.subscriptions.insert("s".into(), Consumption { ordered: true, deliveries });
+        history.subscriptions.get_mut("s").unwrap().deliveries = deliveries;
         let mut kinds: Vec<_> = check(&history).into_iter().map(|(wrong, _)| wrong).collect();
         kinds.dedup();
         kinds
@@ -204,6 +233,12 @@ mod tests {
         assert_eq!(found(|h, d| _ = h.published.insert(d[1].id.unwrap(), Fate::Refused)), [Wrong::Invented]);
         assert_eq!(found(|_, d| d.push(later(&d[1]))), [Wrong::AckCameBack]);
         assert_eq!(found(|_, d| d.push(Delivery { handout: 2, call: 9, ..d[1].clone() })), [Wrong::TwoOut]);
+        let limit = |most| {
+            move |h: &mut History, _: &mut _| {
+                h.subscriptions.get_mut("s").unwrap().in_flight_per_tenant = Some(most)
+            }
+        };
+        assert_eq!([found(limit(1)), found(limit(0))], [vec![], vec![Wrong::OverLimit]]);
         assert_eq!(found(|h, _| h.log.as_mut().unwrap().reverse()), [Wrong::OutOfOrder]);
         assert_eq!(
             found(

@@ -10,8 +10,7 @@ use std::{
 
 use fastrand::Rng;
 use millrace_client::{
-    AttributesBuilder, Client, ErrorKind, Leased, Message, ReadFrom, ReadOptions, ReceiveOptions,
-    Subscription, Verdict,
+    AttributesBuilder, Client, Leased, Message, ReadFrom, ReadOptions, ReceiveOptions, Subscription, Verdict,
 };
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
@@ -29,13 +28,15 @@ const ANSWERS_AT_ONCE: usize = 4;
 pub struct Recorder {
     pub topic: &'static str,
     pub history: Arc<Mutex<History>>,
+    /// Publishers pause, and workers wait for messages, this many times as long.
+    pub slowness: u32,
     start: Instant,
     calls: Arc<AtomicU64>,
 }
 
 impl Recorder {
     pub fn new(topic: &'static str) -> Self {
-        Self { topic, history: Arc::default(), start: Instant::now(), calls: Arc::default() }
+        Self { topic, history: Arc::default(), slowness: 1, start: Instant::now(), calls: Arc::default() }
     }
 
     /// Publishes small batches on keys of its own, and never sends a message twice.
@@ -53,13 +54,9 @@ impl Recorder {
                 Ok(confirmations) => confirmations.await,
                 Err(error) => vec![Err(error); count],
             };
-            let fates = results.into_iter().map(|result| match result {
-                Ok(_) => Fate::Confirmed,
-                Err(error) if error.kind == ErrorKind::UnknownOutcome => Fate::Unknown,
-                Err(_) => Fate::Refused,
-            });
+            let fates = results.iter().map(Fate::of);
             self.history.lock().published.extend(ids.into_iter().zip(fates));
-            sleep(Duration::from_millis(random.u64(..150))).await;
+            sleep(Duration::from_millis(random.u64(..150)) * self.slowness).await;
         }
     }
 
@@ -76,7 +73,7 @@ impl Recorder {
         let (subscription, mut options, mut handling) =
             (client.subscription(name), ReceiveOptions::default(), JoinSet::new());
         (options.max, options.wait, options.member) =
-            (20, Duration::from_millis(300), random.u64(..).to_string());
+            (20, Duration::from_millis(300) * self.slowness.min(3), random.u64(..).to_string());
         options.group = group;
         loop {
             while handling.len() >= if follows_log { 1 } else { ANSWERS_AT_ONCE } {
@@ -107,20 +104,27 @@ impl Recorder {
         }
     }
 
-    /// Reads the whole topic into the history, and gives the epoch that it has come to.
-    pub async fn read(&self, client: &Client) -> u64 {
+    /// Reads the topic into the history, to its end once `complete` is cancelled. Gives the epoch that it has come to.
+    pub async fn read(&self, client: &Client, complete: &CancellationToken) -> u64 {
         let (mut options, mut log) = (ReadOptions::default(), Vec::new());
         options.limit = 10_000;
         loop {
-            let page = client.topic(self.topic).read(&options).await.unwrap();
+            let was_complete = complete.is_cancelled();
+            let page = match client.topic(self.topic).read(&options).await {
+                Err(error) if error.kind.is_transient() && !was_complete => continue,
+                page => page.unwrap(),
+            };
             log.extend(
                 page.messages
                     .iter()
                     .map(|stored| (Id::of(&stored.message), (stored.partition.0, stored.offset.0))),
             );
-            if page.caught_up {
+            if page.caught_up && was_complete {
                 self.history.lock().log = Some(log);
                 return page.cursor.epoch.0;
+            }
+            if page.caught_up {
+                complete.run_until_cancelled(sleep(Duration::from_secs(1))).await;
             }
             options.from = ReadFrom::Cursor(page.cursor);
         }

@@ -1,10 +1,10 @@
-//! Changing the tiers and the partitions of a trial's topics.
+//! Changing the tiers and the partitions of a topic.
 
 use fastrand::Rng;
 use millrace_api::proto::admin::{Resource, Tier, resource::Config};
 use millrace_client::Client;
 
-use super::workload::TENANTS;
+use super::TENANTS;
 
 /// Gives the topic any routes. A fault may keep that from being recorded, or from being confirmed.
 pub async fn reroute(client: Client, topic: &str, mut random: Rng) {

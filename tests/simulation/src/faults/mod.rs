@@ -1,0 +1,175 @@
+//! Striking faults at random. They overlap, but no two have the same [`Part`] at once.
+
+mod membership;
+mod strike;
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use millrace_api::Format;
+use millrace_client::Client;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{cluster::Cluster, machine::SEEDS, network};
+
+/// For the scenarios to declare their topics.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// SIGKILL: what was written survives, and peers see their connections close.
+    Crash,
+    /// SIGTERM.
+    Restart,
+    /// What was not synced may be lost, and peers hear nothing.
+    PowerLoss,
+    PowerLossEverywhere,
+    WipedVolume,
+    /// A power loss on a disk that has only pretended to do its last syncs.
+    LostSyncs,
+    /// A broker is cut off from the other brokers, and not from the clients.
+    Isolate,
+    /// One host does not hear another.
+    OneWayPartition,
+    /// All that a broker sends and is sent arrives late, and at once.
+    Stall,
+    /// Segments on one link take up to a second, and overtake those of other connections.
+    Delay,
+    SlowDisk,
+    FullDisk,
+    FailingDisk,
+    ClockJump,
+    ClockJumpEverywhere,
+    Grow,
+    Drain,
+    /// Only in a cluster that was founded at format 1, and only once.
+    Finalize,
+}
+
+/// What a fault needs to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Process(&'static str),
+    Disk(&'static str),
+    Clock(&'static str),
+    /// With the names in order.
+    Link(&'static str, &'static str),
+    /// The one replica of each group that may be lost.
+    Redundancy,
+    Membership,
+}
+
+struct Striker {
+    cluster: Rc<Cluster>,
+    administrator: Client,
+    taken: RefCell<BTreeSet<Part>>,
+    struck: RefCell<BTreeMap<String, u64>>,
+    /// Cancelled when no more faults begin.
+    over: CancellationToken,
+}
+
+/// Gives its parts back when it is dropped.
+struct Claim<'a>(&'a Striker, Vec<Part>);
+
+impl Fault {
+    /// Those that are drawn at random.
+    pub const ALL: [Self; 17] = [
+        Self::Crash,
+        Self::Restart,
+        Self::PowerLoss,
+        Self::PowerLossEverywhere,
+        Self::WipedVolume,
+        Self::LostSyncs,
+        Self::Isolate,
+        Self::OneWayPartition,
+        Self::Stall,
+        Self::Delay,
+        Self::SlowDisk,
+        Self::FullDisk,
+        Self::FailingDisk,
+        Self::ClockJump,
+        Self::ClockJumpEverywhere,
+        Self::Grow,
+        Self::Drain,
+    ];
+
+    pub fn moves_clocks(self) -> bool {
+        matches!(self, Self::ClockJump | Self::ClockJumpEverywhere)
+    }
+
+    /// How often it is drawn. One that stops a broker is drawn seldom, or no group would keep a leader for long.
+    fn weight(self) -> usize {
+        match self {
+            Self::PowerLossEverywhere | Self::ClockJumpEverywhere => 1,
+            Self::OneWayPartition | Self::Delay | Self::SlowDisk | Self::ClockJump => 8,
+            _ => 3,
+        }
+    }
+}
+
+/// Returns once every fault has ended, with how often each has struck.
+pub async fn strike_at_random(
+    cluster: &Rc<Cluster>,
+    faults: &[Fault],
+    mut random: Rng,
+) -> BTreeMap<String, u64> {
+    let (conditions, administrator) = (&cluster.conditions, network::client(SEEDS[0]).await);
+    let (taken, struck, over) = Default::default();
+    let striker = Rc::new(Striker { cluster: cluster.clone(), administrator, taken, struck, over });
+    let weighted = Vec::from_iter(faults.iter().flat_map(|fault| vec![*fault; fault.weight()]));
+    sleep(HEAD_START).await;
+    let (end, mut striking) = (Instant::now() + conditions.duration, JoinSet::new());
+    let mut finalize_at =
+        (conditions.format < Format::NEWEST).then(|| end - conditions.duration.mul_f64(random.f64()));
+    while Instant::now() < end {
+        let due = finalize_at.take_if(|time| *time <= Instant::now()).map(|_| Fault::Finalize);
+        let fault = due.unwrap_or(*random.choice(&weighted).unwrap());
+        let (striker, own_random) = (striker.clone(), random.fork());
+        striking.spawn_local(async move { striker.strike(fault, own_random).await });
+        sleep(conditions.fault_every.mul_f64(2.0 * random.f64())).await;
+    }
+    striker.over.cancel();
+    striking.join_all().await;
+    striker.struck.take()
+}
+
+impl Striker {
+    /// `None` if another fault has any of them.
+    fn claim(&self, parts: impl IntoIterator<Item = Part>) -> Option<Claim<'_>> {
+        let (parts, mut taken) = (Vec::from_iter(parts), self.taken.borrow_mut());
+        parts.iter().all(|part| !taken.contains(part)).then(|| {
+            taken.extend(&parts);
+            Claim(self, parts)
+        })
+    }
+
+    /// Like [`Self::claim`], and counts the fault as struck.
+    fn begin(&self, fault: Fault, parts: impl IntoIterator<Item = Part>) -> Option<Claim<'_>> {
+        let claim = self.claim(parts)?;
+        tracing::info!("{fault:?} strikes {:?}", claim.1);
+        *self.struck.borrow_mut().entry(format!("{fault:?}")).or_default() += 1;
+        Some(claim)
+    }
+}
+
+impl Part {
+    fn link(one: &'static str, other: &'static str) -> Self {
+        Self::Link(one.min(other), one.max(other))
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        tracing::info!("a fault leaves {:?}", self.1);
+        self.0.taken.borrow_mut().retain(|part| !self.1.contains(part));
+    }
+}

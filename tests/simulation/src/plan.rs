@@ -1,0 +1,68 @@
+//! What a seed decides before its run begins.
+//!
+//! Each run has only some of the scenarios and of the faults. A bug that needs one fault three times in a row, or the
+//! absence of another, is then found much sooner than if every run had all.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use millrace_api::Format;
+use millrace_probes::Bug;
+
+use crate::{conditions::Conditions, faults::Fault, scenarios::Scenario};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub conditions: Conditions,
+    pub faults: Vec<Fault>,
+    pub scenarios: Vec<Scenario>,
+}
+
+impl Plan {
+    /// A `planted` bug gets the scenario and the faults that it needs, so that a few seeds are enough.
+    pub fn new(seed: u64, seconds: u64, planted: Option<Bug>) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let conditions = Conditions::draw(random, Duration::from_secs(seconds));
+        // Format 1 has no protection against a time that steps ahead.
+        let is_possible = |fault: &Fault| conditions.format > Format::V1 || !fault.moves_clocks();
+        let (faults, scenarios) = (random.usize(4..=12), random.usize(1..=3));
+        let plan = Self {
+            seed,
+            conditions,
+            faults: random.choose_multiple(Fault::ALL.into_iter().filter(is_possible), faults),
+            scenarios: random.choose_multiple(Scenario::ALL, scenarios),
+        };
+        match planted {
+            None => plan,
+            Some(bug) => plan.aimed_at(bug, seconds),
+        }
+    }
+
+    fn aimed_at(self, bug: Bug, seconds: u64) -> Self {
+        let (scenario, faults): (_, &[_]) = match bug {
+            Bug::EarlyLease => (Scenario::Queue, &[Fault::Isolate, Fault::PowerLoss]),
+            Bug::UnsyncedLog => (Scenario::Handoffs, &[Fault::PowerLossEverywhere]),
+            Bug::EarlyPurge => (Scenario::Bulk, &[Fault::Crash]),
+            Bug::HollowSnapshot => (Scenario::Entities, &[Fault::WipedVolume]),
+            Bug::ForgottenProducers => (Scenario::Stream, &[Fault::Crash, Fault::OneWayPartition]),
+            Bug::OpenGates => (Scenario::Stream, &[Fault::Delay]),
+            Bug::OpenBeforeClose => (Scenario::Handoffs, &[Fault::Delay, Fault::OneWayPartition]),
+            Bug::TrustedWallClock => (Scenario::Queue, &[Fault::ClockJump]),
+            Bug::UncountedFilterEdit | Bug::NoFormatGate | Bug::UnaskedFormat => {
+                (Scenario::FilterEdits, &[Fault::Delay])
+            }
+        };
+        let conditions = Conditions {
+            format: if bug == Bug::UnaskedFormat { Format::V1 } else { Format::NEWEST },
+            flush_bytes: if bug == Bug::EarlyPurge { 64 << 20 } else { 8 << 10 },
+            sync_time: Duration::from_millis(if bug == Bug::UnsyncedLog { 200 } else { 1 }),
+            fault_every: Duration::from_millis(if bug == Bug::EarlyPurge { 8000 } else { 1000 }),
+            longest_fault: Duration::from_secs(5),
+            slowness: 2,
+            duration: Duration::from_secs(seconds),
+            ..self.conditions
+        };
+        Self { conditions, faults: faults.to_vec(), scenarios: vec![scenario], ..self }
+    }
+}

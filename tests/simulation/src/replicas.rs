@@ -1,0 +1,76 @@
+//! Comparing the replicas' rows, once the faults and the clients have stopped.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use millrace_client::Bytes;
+use millrace_format::{GroupId, tables::Table};
+use millrace_replication::is_machine_row;
+use millrace_storage::Column;
+use millrace_workload::{Finding, Wrong};
+use tokio::time::sleep;
+
+use crate::{cluster::Cluster, conditions::REPLICAS, machine::Machine};
+
+/// Moves, retention and compaction may still be at work, so the replicas are compared until they agree.
+const LOOKS: usize = 200;
+const LOOK_EVERY: Duration = Duration::from_millis(530);
+
+type Rows = BTreeMap<(usize, Vec<u8>), Bytes>;
+
+pub async fn await_agreement(cluster: &Cluster) -> Option<Finding> {
+    for _ in 1..LOOKS {
+        compare(cluster)?;
+        sleep(LOOK_EVERY).await;
+    }
+    compare(cluster)
+}
+
+/// The keys of all rows. The values may be encrypted, with keys that no seed decides.
+pub fn keys(cluster: &Cluster) -> impl Iterator<Item = Vec<u8>> {
+    cluster
+        .members()
+        .flat_map(|machine| rows(machine).into_values())
+        .flat_map(Rows::into_keys)
+        .map(|(_, key)| key)
+}
+
+fn compare(cluster: &Cluster) -> Option<Finding> {
+    let mut groups = BTreeMap::<GroupId, Vec<(&str, Rows)>>::new();
+    for machine in cluster.members() {
+        rows(machine)
+            .into_iter()
+            .for_each(|(group, rows)| groups.entry(group).or_default().push((machine.name, rows)));
+    }
+    groups.into_iter().find_map(|(group, replicas)| {
+        let wanted = if group == GroupId::CATALOG { cluster.members().count() } else { REPLICAS as usize };
+        if replicas.len() != wanted {
+            let names = Vec::from_iter(replicas.iter().map(|(name, _)| name));
+            return Some((
+                Wrong::Stuck,
+                format!("{group} should have {wanted} replicas, and has rows on {names:?}"),
+            ));
+        }
+        let (first, ours) = &replicas[0];
+        replicas[1..].iter().find_map(|(other, theirs)| {
+            let (table, key) =
+                ours.keys().chain(theirs.keys()).find(|key| ours.get(key) != theirs.get(key))?;
+            let row = key[GroupId::PREFIX_BYTES..].escape_ascii();
+            Some((
+                Wrong::Diverged,
+                format!("{group} differs on {first} and {other} in {:?} row {row}", Table::ALL[*table]),
+            ))
+        })
+    })
+}
+
+fn rows(machine: &Machine) -> BTreeMap<GroupId, Rows> {
+    let mut groups = BTreeMap::<_, Rows>::new();
+    for (index, table) in Table::ALL.into_iter().enumerate() {
+        for (key, value) in machine.volume.borrow().rows(Column::Table(table)) {
+            if table != Table::State || is_machine_row(&key[GroupId::PREFIX_BYTES..]) {
+                groups.entry(GroupId::of_key(&key).unwrap()).or_default().insert((index, key), value);
+            }
+        }
+    }
+    groups
+}
