@@ -157,3 +157,9 @@ fn an_erasure_without_a_value_does_not_pass_for_one_that_is_on() {
     let error = read(CLEAN.replace("  partitions: 3\n", "  erasure:\n")).unwrap_err();
     assert!(error.starts_with("shop.yaml:6: spec.erasure"), "{error}");
 }
+
+#[test]
+fn a_no_break_space_that_breaks_the_syntax_is_named() {
+    let error = read(CLEAN.replacen("kind: ", "kind:\u{a0}", 1)).map(drop).unwrap_err();
+    assert!(error.contains("has a no-break space"), "{error}");
+}

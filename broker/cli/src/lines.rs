@@ -41,8 +41,9 @@ impl Lines {
                     !data.starts_with(b"\xff\xfe") && !data.starts_with(b"\xfe\xff"),
                     "this is UTF-16: save the file as UTF-8"
                 );
-                data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
             }
+            // On any line, since files may have been joined.
+            data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
             data = data.strip_suffix(b"\n").unwrap_or(data);
             data = data.strip_suffix(b"\r").unwrap_or(data);
             ensure!(data.len() <= limits::DATA_BYTES, "the line is over the limit of 16 MiB for one message");

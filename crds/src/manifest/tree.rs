@@ -32,9 +32,18 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Finding> {
         let finding = |error: serde_saphyr::Error| {
             let cause = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+            let line = lines_before + error.location().map_or(1, |at| at.line());
+            // YAML takes a no-break space for a letter, and stumbles only on a later line.
+            let pasted = (1..=line).zip(text.lines()).filter(|(_, text)| text.contains('\u{a0}')).last();
+            let hint =
+                pasted.map(|(line, _)| format!(". Line {line} has a no-break space: type a plain one"));
             (
-                lines_before + error.location().map_or(1, |at| at.line()),
-                format!("this is not valid YAML: {}", millrace_api::excerpt(cause)),
+                line,
+                format!(
+                    "this is not valid YAML: {}{}",
+                    millrace_api::excerpt(cause),
+                    hint.unwrap_or_default()
+                ),
             )
         };
         for document in serde_saphyr::from_multiple::<Spanned<Content>>(piece).map_err(finding)? {

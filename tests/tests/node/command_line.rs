@@ -10,7 +10,10 @@ use serde_json::Value;
 #[tokio::test]
 async fn lines_are_published_read_and_consumed() {
     let broker = Broker::start(&pair("", "")).await;
-    broker.cli("publish t --lines - --key k --tenant acme", "\u{feff}one\r\n\r\ntwo\nthree").await.ok();
+    broker
+        .cli("publish t --lines - --key k --tenant acme", "\u{feff}one\r\n\r\n\u{feff}two\nthree")
+        .await
+        .ok();
     broker.cli("publish t four --key other", "").await.ok();
     assert_eq!(broker.cli("read t --tenant acme", "").await.ok(), "one\ntwo\nthree\n");
     assert_eq!(broker.cli("consume s --count 1", "").await.ok(), "one\n");

@@ -181,3 +181,14 @@ async fn a_full_queue_names_the_deleted_subscription_that_holds_it_and_knows_a_d
     assert!(broker.cli("status", "").await.ok().contains("default/old holds 1 message in t, and is deleted"));
     assert_eq!(send("first").await.json(201)["duplicate"], true);
 }
+
+#[tokio::test]
+async fn a_pasted_space_or_quote_in_a_type_or_a_tenant_is_warned_of() {
+    let broker = Broker::start("").await;
+    let manifests =
+        pair("tiers: [{name: gold, tenants: [“acme”]}]", "filter: {types: [placed,\u{a0}cancelled]}");
+    let warned = broker.cli("apply -f -", &manifests).await.stderr;
+    assert!(warned.contains(r"\u{a0}cancelled") && warned.contains(r"\u{201c}acme"), "{warned}");
+    let clean = pair("tiers: [{name: gold, tenants: [café]}]", "filter: {types: [placed, cancelled]}");
+    assert_eq!(broker.cli("apply -f -", &clean).await.stderr, "");
+}

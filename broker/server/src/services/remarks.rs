@@ -1,10 +1,10 @@
-//! What `apply` says about subscriptions that it takes: warnings, and what an edited filter would do.
+//! What `apply` says about resources that it takes: warnings, and what an edited filter would do.
 
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use millrace_api::{
-    Error, Format, Name, Start,
+    Error, Format, Name, Start, excerpt,
     proto::admin::{Remark, SubscriptionConfig},
 };
 use millrace_core::catalog::{Catalog, Declared, Subscription};
@@ -29,6 +29,11 @@ pub async fn gather(
 ) -> Vec<Remark> {
     let (mut remarks, deadline) = (Vec::new(), tokio::time::Instant::now() + COUNT_WITHIN);
     for (resource, declared) in (0..).zip(resources) {
+        if let Declared::Topic(_, config) = declared {
+            let warnings =
+                Vec::from_iter(pasted("tiers.tenants", config.tiers.iter().flat_map(|tier| &tier.tenants)));
+            remarks.extend((!warnings.is_empty()).then_some(Remark { resource, warnings, taken_out: None }));
+        }
         let Declared::Subscription(name, config) = declared else { continue };
         let mut remark =
             Remark { resource, warnings: warnings(replica, before, name, config), taken_out: None };
@@ -74,7 +79,17 @@ fn warnings(
         "under a broker of 0.1, a prefix in filter.types matches nothing: run `millrace finalize` to rule that out"
             .into()
     });
-    future.chain(early).collect()
+    future.chain(early).chain(pasted("filter.types", &config.filter_types)).collect()
+}
+
+/// A warning for the first of `values` with a character that looks like YAML's syntax, and so has become part of it.
+fn pasted<'a>(field: &str, values: impl IntoIterator<Item = &'a String>) -> Option<String> {
+    let is_lookalike = |c: char| (c.is_whitespace() && !c.is_ascii()) || "\u{200b}\u{feff}“”，".contains(c);
+    let value = values.into_iter().find(|value| value.contains(is_lookalike) || value.starts_with('‘'))?;
+    Some(format!(
+        "{field}: \"{}\" has an unusual space, quote or comma, and matches only a value that has it too",
+        excerpt(value).escape_default()
+    ))
 }
 
 /// With whether that is of the whole backlog.
