@@ -118,7 +118,8 @@ impl Store {
         self.commit(vec![Write::node_row(name, value)]).await
     }
 
-    /// Queues `writes`, and calls `done` once they are on disk. Calls complete in their order.
+    /// Queues `writes`, and calls `done` once they are on disk. Calls complete in their order until the first
+    /// fault, after which none succeeds.
     pub fn commit_then(
         &self,
         writes: Vec<Write>,
@@ -136,7 +137,8 @@ impl Store {
         });
         let done = move |outcome: Result<(), _>| {
             queued.send_modify(|queued| *queued -= bytes);
-            done(outcome.map_err(|error| fault.record(error)));
+            let outcome = outcome.map_err(|error| fault.record(error));
+            done(outcome.and_then(|()| fault.get().map_or(Ok(()), Err)));
         };
         self.0.engine.queue_synced(writes, Box::new(done));
     }
@@ -220,7 +222,7 @@ impl Store {
 
     /// The first fault, if there has been one.
     pub fn fault(&self) -> Option<StorageError> {
-        self.0.fault.0.borrow().clone()
+        self.0.fault.get()
     }
 
     /// Resolves with the first fault.
@@ -283,6 +285,10 @@ impl Store {
 }
 
 impl FirstFault {
+    fn get(&self) -> Option<StorageError> {
+        self.0.borrow().clone()
+    }
+
     fn record(&self, error: StorageError) -> StorageError {
         self.0.send_if_modified(|first| first.is_none() && first.replace(error.clone()).is_none());
         error

@@ -59,13 +59,14 @@ impl<A: Application> Raft<A> {
                     retry(|| self.write(leader, A::barrier())).await;
                 }
             };
-            tokio::select! {
-                            () = serve => {}
-                            changed = metrics.wait_until(|metrics| leading(metrics) != Some(leader)) => {
-                                // A Raft that has stopped keeps its last metrics, in which it still leads.
-             if changed.is_err() { return; }
+            let changed = tokio::select! {
+                () = serve => continue,
+                changed = metrics.wait_until(|metrics| leading(metrics) != Some(leader)) => changed,
+            };
+            // A Raft that has stopped keeps its last metrics, in which it still leads.
+            if changed.is_err() {
+                return;
             }
-                        }
         }
     }
 

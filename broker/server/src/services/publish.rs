@@ -112,6 +112,9 @@ impl Publisher {
         if count != request.numbers.len() || request.numbers.contains(&u64::MAX) {
             return Err(Error::invalid("give a number for each dead letter"));
         }
+        if Redrive::kept_source(PartitionId(request.source)).0 == request.source {
+            return Err(Error::invalid("the source must be one of the topic's partitions"));
+        }
         let bytes = batch.size();
         self.check_disks(&replica, bytes).await?;
         if config.topic.has_erasure() {
@@ -157,6 +160,6 @@ impl Publisher {
 
     /// A replica whose disk overflowed could not even take the acks that would free it.
     async fn check_disks(&self, replica: &PartitionReplica, bytes: usize) -> Result<()> {
-        replica.tables.store.disk().admit(bytes, replica.spare_bytes(&self.partitions.peers)).await
+        self.partitions.catalog.store().disk().admit(bytes, replica.spare_bytes(&self.partitions.peers)).await
     }
 }

@@ -67,6 +67,7 @@ impl Witness {
     }
 
     /// Its time is the wall clock's, since it only tells a person which writes are missing.
+    #[expect(clippy::disallowed_methods, reason = "the time is only shown to people")]
     pub fn next_mark(&self) -> Mark {
         Mark { commits: self.record.lock().unwrap_or_default().last.commits + 1, time: Time::now() }
     }
