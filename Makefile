@@ -15,7 +15,7 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
 
-.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-kubernetes test-planted test-upgrade test-all simulate soak measure bench
+.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-kubernetes test-simulation test-upgrade test-all simulate soak measure bench
 
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -87,9 +87,8 @@ test-clients: ## Test the clients that are generated from openapi.yaml
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) cargo test --workspace --locked --test clients
 
-test-planted: ## Test that the simulation finds each bug that is planted in the brokers
-	@scripts/setup build
-	$(WITH_TOOLS) cargo test --workspace --locked --test planted
+test-simulation: simulate ## Simulate 100 seeds, and test that each bug that is planted in the brokers is found
+	$(WITH_TOOLS) MILLRACE_SIMULATE="$$CARGO_TARGET_DIR/simulation/simulate" cargo test --workspace --locked --test planted
 
 test-kubernetes: ## Test the chart and the operator on a throwaway Kubernetes
 	@scripts/setup kubernetes
@@ -104,9 +103,9 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
-test-all: ## Run every test: those of `make test`, of planted bugs, of clients, of upgrades and on Kubernetes
+test-all: ## Run every test: those of `make test`, of the simulation, of clients, of upgrades and on Kubernetes
 	$(MAKE) test
-	$(MAKE) test-planted
+	$(MAKE) test-simulation
 	$(MAKE) test-clients
 	$(MAKE) test-upgrade
 	$(MAKE) test-kubernetes

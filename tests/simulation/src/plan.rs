@@ -24,14 +24,16 @@ impl Plan {
     pub fn new(seed: u64, seconds: u64, planted: Option<Bug>) -> Self {
         let random = &mut Rng::with_seed(seed);
         let conditions = Conditions::draw(random, Duration::from_secs(seconds));
-        // Format 1 has no protection against a time that steps ahead.
-        let is_possible = |fault: &Fault| conditions.format > Format::V1 || !fault.moves_clocks();
         let (faults, scenarios) = (random.usize(4..=12), random.usize(1..=3));
+        let scenarios = random.choose_multiple(Scenario::ALL, scenarios);
+        // A time that steps ahead ends deduplication windows early, and format 1 has no protection against one.
+        let clocks_may_jump = conditions.format > Format::V1 && !scenarios.contains(&Scenario::Deduplication);
+        let is_possible = |fault: &Fault| clocks_may_jump || !fault.moves_clocks();
         let plan = Self {
             seed,
             conditions,
             faults: random.choose_multiple(Fault::ALL.into_iter().filter(is_possible), faults),
-            scenarios: random.choose_multiple(Scenario::ALL, scenarios),
+            scenarios,
         };
         match planted {
             None => plan,
@@ -54,7 +56,11 @@ impl Plan {
             }
         };
         let conditions = Conditions {
-            format: if bug == Bug::UnaskedFormat { Format::V1 } else { Format::NEWEST },
+            format: if matches!(bug, Bug::UnaskedFormat | Bug::NoFormatGate) {
+                Format::V1
+            } else {
+                Format::NEWEST
+            },
             flush_bytes: if bug == Bug::EarlyPurge { 64 << 20 } else { 8 << 10 },
             sync_time: Duration::from_millis(if bug == Bug::UnsyncedLog { 200 } else { 1 }),
             fault_every: Duration::from_millis(if bug == Bug::EarlyPurge { 8000 } else { 1000 }),

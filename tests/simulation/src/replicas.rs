@@ -1,8 +1,12 @@
 //! Comparing the replicas' rows, once the faults and the clients have stopped.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use millrace_client::Bytes;
+use millrace_api::proto::admin::ClusterStatus;
+use millrace_client::{Bytes, Client};
 use millrace_format::{GroupId, tables::Table};
 use millrace_replication::is_machine_row;
 use millrace_storage::Column;
@@ -17,12 +21,39 @@ const LOOK_EVERY: Duration = Duration::from_millis(530);
 
 type Rows = BTreeMap<(usize, Vec<u8>), Bytes>;
 
-pub async fn await_agreement(cluster: &Cluster) -> Option<Finding> {
-    for _ in 1..LOOKS {
-        compare(cluster)?;
+pub async fn await_agreement(cluster: &Cluster, client: &Client) -> Option<Finding> {
+    let mut finding = None;
+    for _ in 0..LOOKS {
+        finding = Some(match client.cluster_status().await {
+            Ok(status) => find_strays(cluster, &status).or_else(|| compare(cluster))?,
+            Err(error) => (Wrong::Stuck, error.to_string()),
+        });
         sleep(LOOK_EVERY).await;
     }
-    compare(cluster)
+    finding
+}
+
+/// A broker must have rows, those of Raft's logs included, of just as many partitions as the catalog gives it.
+fn find_strays(cluster: &Cluster, status: &ClusterStatus) -> Option<Finding> {
+    cluster.members().find_map(|machine| {
+        let columns = Table::ALL.map(Column::Table).into_iter().chain([Column::Raft]);
+        let rows = columns.flat_map(|column| machine.volume.borrow().rows(column));
+        let stored = BTreeSet::from_iter(
+            rows.filter_map(|(key, _)| GroupId::of_key(&key)).filter(|group| *group != GroupId::CATALOG),
+        );
+        let placed: u32 = status
+            .nodes
+            .iter()
+            .filter(|node| node.address == machine.address())
+            .map(|node| node.replicas)
+            .sum();
+        (stored.len() != placed as usize).then(|| {
+            (
+                Wrong::Stuck,
+                format!("{} should have {placed} replicas, and has rows of {stored:?}", machine.name),
+            )
+        })
+    })
 }
 
 /// The keys of all rows. The values may be encrypted, with keys that no seed decides.

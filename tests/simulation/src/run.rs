@@ -19,11 +19,13 @@ use tracing_subscriber::{
 
 use crate::{
     cluster::{CLIENTS, Cluster},
-    faults, network,
+    faults,
+    machine::SEEDS,
+    network,
     outcome::Outcome,
     plan::Plan,
     replicas,
-    scenarios::Context,
+    scenarios::{self, Context},
 };
 
 /// Each host runs for this long in its turn, so a message takes at least about as long.
@@ -83,18 +85,13 @@ pub fn run(plan: Plan) -> Outcome {
 /// Fails with what it waited for in vain.
 async fn drive(plan: &Plan, cluster: &Rc<Cluster>, outcome: &RefCell<Outcome>) -> Result<(), String> {
     let (mut random, calm) = (Rng::with_seed(!plan.seed), CancellationToken::new());
-    let clocks_jump = plan.faults.iter().any(|fault| fault.moves_clocks());
     let await_ready =
         async || timeout(PATIENCE, cluster.ready()).await.map_err(|_| cluster.describe_unready());
     await_ready().await?;
     let mut scenarios = Vec::new();
     for scenario in &plan.scenarios {
-        let context = Context {
-            random: random.fork(),
-            calm: calm.clone(),
-            slowness: plan.conditions.slowness,
-            clocks_jump,
-        };
+        let context =
+            Context { random: random.fork(), calm: calm.clone(), slowness: plan.conditions.slowness };
         scenarios.push((scenario, spawn_local(scenario.run(context))));
     }
 
@@ -117,7 +114,11 @@ async fn drive(plan: &Plan, cluster: &Rc<Cluster>, outcome: &RefCell<Outcome>) -
         outcome.digest(report.seen.as_bytes());
         outcome.find(report.findings);
     }
-    let divergence = replicas::await_agreement(cluster).await;
+    let client = network::client(SEEDS[0]).await;
+    timeout(PATIENCE, scenarios::publish_everywhere(&client))
+        .await
+        .map_err(|_| "a topic takes no messages")?;
+    let divergence = replicas::await_agreement(cluster, &client).await;
     let mut outcome = outcome.borrow_mut();
     outcome.find(divergence);
     replicas::keys(cluster).for_each(|key| outcome.digest(&key));

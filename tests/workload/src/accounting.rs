@@ -22,8 +22,9 @@ pub const WANTED: &str = "wanted";
 #[derive(Clone)]
 pub struct Accounts {
     name: &'static str,
-    /// Retention may remove a message while it is leased. It is then counted, although its ack succeeds.
-    pub has_retention: bool,
+    /// A message may be counted although it was handled: retention has removed it while it was leased, or it was
+    /// copied to another partition just before a failover.
+    pub may_overcount: bool,
     books: Arc<Mutex<Books>>,
 }
 
@@ -40,7 +41,7 @@ struct Books {
 
 impl Accounts {
     pub fn new(name: &'static str) -> Self {
-        Self { name, has_retention: false, books: Arc::default() }
+        Self { name, may_overcount: false, books: Arc::default() }
     }
 
     pub fn confirmed(&self) -> usize {
@@ -76,7 +77,7 @@ impl Accounts {
             if subscription
                 .settle(&receipts, &verdict)
                 .await
-                .is_ok_and(|stale| stale.is_empty() && !self.has_retention)
+                .is_ok_and(|stale| stale.is_empty() && !self.may_overcount)
             {
                 self.books.lock().settled.extend(numbers);
             }

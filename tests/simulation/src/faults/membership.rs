@@ -3,7 +3,10 @@
 use std::{rc::Rc, time::Duration};
 
 use fastrand::Rng;
-use millrace_api::{BrokerState, proto::admin::ClusterStatus};
+use millrace_api::{
+    BrokerState,
+    proto::admin::{ClusterStatus, NodeStatus},
+};
 use tokio::time::sleep;
 
 use super::{Fault, Part, Striker};
@@ -24,7 +27,12 @@ impl Striker {
         random: &mut Rng,
     ) -> Option<()> {
         let _redundancy = self.claim([Part::Redundancy])?;
-        self.await_status(|status| self.is_whole(status)).await?;
+        let whole = async {
+            while !self.administrator.check_replicas().await.is_ok_and(|status| self.is_whole(&status)) {
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        self.over.run_until_cancelled(whole).await?;
         let claim = self.begin(fault, [Part::Process(machine.name), Part::Disk(machine.name)])?;
         self.cluster.kill(machine).await;
         match fault {
@@ -63,13 +71,18 @@ impl Striker {
     }
 
     async fn remove_once_drained(&self, machine: &Rc<Machine>) -> Option<()> {
-        let is_drained = |status: &ClusterStatus| {
-            status
-                .nodes
-                .iter()
-                .any(|node| node.address == machine.address() && node.state() == BrokerState::Drained)
-        };
-        self.await_status(is_drained).await?;
+        let is_drained =
+            |node: &NodeStatus| node.address == machine.address() && node.state() == BrokerState::Drained;
+        while !self
+            .administrator
+            .cluster_status()
+            .await
+            .is_ok_and(|status| status.nodes.iter().any(is_drained))
+        {
+            sleep(LOOK_EVERY).await;
+            // A broker that was evicted while it was down returns undrained.
+            let _ = self.administrator.drain(&machine.address(), false).await;
+        }
         let _claim = self.claim([Part::Process(machine.name), Part::Disk(machine.name)])?;
         self.cluster.terminate(machine).await;
         machine.is_member.set(false);
@@ -86,15 +99,5 @@ impl Striker {
             && status.leaderless == 0
             && needed
                 .all(|node| matches!(node.state(), BrokerState::Up | BrokerState::Full) && node.behind == 0)
-    }
-
-    /// `None` if the faults are over first.
-    async fn await_status(&self, is_wanted: impl Fn(&ClusterStatus) -> bool) -> Option<()> {
-        let wait = async {
-            while !self.administrator.check_replicas().await.is_ok_and(|status| is_wanted(&status)) {
-                sleep(LOOK_EVERY).await;
-            }
-        };
-        self.over.run_until_cancelled(wait).await
     }
 }

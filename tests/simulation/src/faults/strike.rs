@@ -120,7 +120,7 @@ impl Striker {
             Fault::Finalize => {
                 let _claim = self.begin(fault, [])?;
                 // It is refused while any broker is down.
-                while self.administrator.finalize().await.is_err() && !self.over.is_cancelled() {
+                while self.administrator.finalize().await.is_err() {
                     sleep(Duration::from_millis(200)).await;
                 }
             }

@@ -22,7 +22,8 @@ pub async fn retention(mut context: Context) -> Report {
 
 async fn run(mut context: Context, name: &'static str, config: TopicConfig, meddles: bool) -> Report {
     let (client, mut accounts, calm) = (context.client().await, Accounts::new(name), context.calm.clone());
-    accounts.has_retention = config.max_age_ms.or(config.max_bytes).is_some();
+    let reroutes = meddles && context.random.bool();
+    accounts.may_overcount = reroutes || config.max_age_ms.or(config.max_bytes).is_some();
     apply(&client, name, Config::Topic(config)).await;
     persist(async || accounts.declare(&client, WANTED).await).await;
     let (mut worker, mut others) = (JoinSet::new(), JoinSet::new());
@@ -30,6 +31,9 @@ async fn run(mut context: Context, name: &'static str, config: TopicConfig, medd
     others.spawn(accounts.clone().publish(client.clone(), context.random.fork(), calm.clone()));
     if meddles {
         others.spawn(accounts.clone().meddle(client.clone(), context.random.fork(), calm));
+    }
+    if reroutes {
+        context.keep_rerouting(client.clone(), name, 3000).await;
     }
     others.join_all().await;
     let (findings, messages) = (accounts.check(&client).await, accounts.confirmed());

@@ -54,7 +54,6 @@ pub struct Context {
     /// Cancelled once the faults have ended, and every broker is ready.
     pub calm: CancellationToken,
     pub slowness: u32,
-    pub clocks_jump: bool,
 }
 
 impl Scenario {
@@ -119,6 +118,19 @@ impl Context {
     async fn keep_rerouting(mut self, client: Client, topic: &str, millis: u64) {
         while self.pause(millis * u64::from(self.slowness)).await {
             reroute(client.clone(), topic, self.random.fork()).await;
+        }
+    }
+}
+
+/// Returns once every topic has taken a message for each of many keys.
+pub async fn publish_everywhere(client: &Client) {
+    let resources = persist(async || client.list().await).await.into_iter().filter(|listed| !listed.retained);
+    for resource in resources.filter_map(|listed| listed.resource) {
+        let Some(Config::Topic(config)) = resource.config else { continue };
+        // A Queue with a `maxBytes` has room for only a few.
+        for key in 0..if config.max_bytes.is_some() { 3 } else { 24 } {
+            let message = message(1000 + key, u64::MAX - u64::from(key));
+            persist(async || client.topic(&resource.name).publish(message.clone()).await).await;
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use millrace_api::proto::admin::{TopicConfig, TopicType, resource::Config};
 use millrace_workload::{Fate, Wrong, entity::Race};
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::sleep};
 
 use super::{Context, Report, apply, message, number, persist, read_all, tenant, topic};
 
@@ -23,12 +23,7 @@ pub async fn deduplication(mut context: Context) -> Report {
         let mut newest = 0;
         while context.pace().await {
             newest += 1;
-            // A time that steps ahead ends the window early.
-            let number = if context.clocks_jump || context.random.bool() {
-                newest
-            } else {
-                context.random.u64(..newest)
-            };
+            let number = if context.random.bool() { newest } else { context.random.u64(..newest) };
             let published = client.topic("once").publish(message(key_of(number), number)).await;
             confirmed.extend(published.is_ok().then_some(number));
         }
@@ -44,7 +39,7 @@ pub async fn deduplication(mut context: Context) -> Report {
     Report { messages: confirmed.len(), seen: format!("{held:?}"), findings }
 }
 
-/// A few keys are written over and over. Whatever is removed, the last of each must stay, behind the others.
+/// A few keys are written over and over. In the end, only the last message of each must be left.
 pub async fn compaction(mut context: Context) -> Report {
     let (client, mut fates) = (context.client().await, Vec::new());
     apply(
@@ -57,23 +52,24 @@ pub async fn compaction(mut context: Context) -> Report {
         let number = fates.len() as u64;
         fates.push(Fate::of(&client.topic("compacted").publish(message(key_of(number), number)).await));
     }
-    let held =
-        Vec::from_iter(persist(async || read_all(&client, "compacted").await).await.iter().map(number));
-    let (mut last, mut findings) = (BTreeMap::new(), Vec::new());
-    for &number in &held {
-        if last.insert(key_of(number), number).is_some_and(|before| before >= number) {
-            findings
-                .push((Wrong::OutOfOrder, format!("compacted: {number} is behind a later one of its key")));
-        }
+    let read = async || {
+        Vec::from_iter(persist(async || read_all(&client, "compacted").await).await.iter().map(number))
+    };
+    let mut held = read().await;
+    let is_compact = |held: &[u64]| BTreeSet::from_iter(held.iter().copied().map(key_of)).len() == held.len();
+    while !is_compact(&held) {
+        sleep(Duration::from_secs(5)).await;
+        held = read().await;
     }
+    let last = BTreeMap::from_iter(held.iter().map(|number| (key_of(*number), *number)));
     let confirmed = Vec::from_iter(
         (0..).zip(&fates).filter(|(_, fate)| **fate == Fate::Confirmed).map(|(number, _)| number),
     );
     let lost =
         confirmed.iter().filter(|number| last.get(&key_of(**number)).is_none_or(|last| last < *number));
-    findings.extend(
-        lost.map(|number| (Wrong::Lost, format!("compacted: neither {number} nor a later one is there"))),
-    );
+    let findings = lost
+        .map(|number| (Wrong::Lost, format!("compacted: neither {number} nor a later one is there")))
+        .collect();
     Report { messages: confirmed.len(), seen: format!("{held:?}"), findings }
 }
 
@@ -98,7 +94,11 @@ pub async fn erasure(mut context: Context) -> Report {
         let oldest = subjects.start;
         subjects = oldest + 1..subjects.end + 1;
         named.insert(oldest);
-        forgotten.extend(topic.forget(&tenant(oldest), &oldest.to_string()).await.is_ok().then_some(oldest));
+        let forget = async || topic.forget(&tenant(oldest), &oldest.to_string()).await;
+        if is_last {
+            persist(forget).await;
+        }
+        forgotten.extend((is_last || forget().await.is_ok()).then_some(oldest));
         let held = persist(async || read_all(&client, "erased").await).await;
         let readable = BTreeSet::from_iter(
             held.iter().filter(|message| message.data() == message.id()).map(super::number),

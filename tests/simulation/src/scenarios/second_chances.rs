@@ -45,23 +45,18 @@ pub async fn redrives(mut context: Context) -> Report {
 
 /// The subscription seeks to the start now and then. Every message must come again after the last seek that was confirmed.
 pub async fn replays(mut context: Context) -> Report {
-    let (client, mut own, mut sought) = (context.client().await, context.fork(), Instant::now());
+    let (client, mut own, mut sought) = (context.client().await, context.fork(), None);
+    let start = SeekTo::All(ReadFrom::Start(Start::Earliest));
     let meddle = async {
-        while own.pause(15_000).await {
+        while own.pause(15_000).await || sought.is_none() {
             let begun = Instant::now();
-            if client
-                .subscription("replayed")
-                .seek(&SeekTo::All(ReadFrom::Start(Start::Earliest)))
-                .await
-                .is_ok()
-            {
-                sought = begun;
+            if client.subscription("replayed").seek(&start).await.is_ok() {
+                sought = Some(begun);
             }
         }
     };
     let (record, mut findings) = run(context, "replayed", TopicType::Stream, meddle).await;
-    let lost =
-        record.confirmed.iter().filter(|number| record.acked.get(number).is_none_or(|acked| *acked < sought));
+    let lost = record.confirmed.iter().filter(|number| record.acked.get(number).copied() < sought);
     findings
         .extend(lost.map(|number| (Wrong::Lost, format!("replayed: {number} did not come after the seek"))));
     Report { messages: record.confirmed.len(), seen: format!("{record:?}"), findings }

@@ -10,7 +10,9 @@ pub struct Run {
 }
 
 pub fn simulate(args: &str, log: Option<&str>) -> Run {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_simulate"));
+    // `make test-simulation` names an optimised build.
+    let binary = std::env::var_os("MILLRACE_SIMULATE").unwrap_or(env!("CARGO_BIN_EXE_simulate").into());
+    let mut command = Command::new(binary);
     command.args(args.split(' ')).env_remove("MILLRACE_LOG").env_remove(BUG_VARIABLE);
     let output = command.envs(log.map(|level| ("MILLRACE_LOG", level))).output().unwrap();
     assert_eq!(output.stderr.is_empty(), log.is_none(), "{}", output.stderr.escape_ascii());
