@@ -11,7 +11,7 @@ use crate::partition::{Config, Expectation, Note};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Producer,
-    /// They were admitted once, and need not meet what the topic has come to ask since.
+    /// A redrive. Its messages were admitted once, so the topic's current admission rules do not apply.
     DeadLetters,
 }
 
@@ -19,12 +19,13 @@ pub enum Origin {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checked {
     pub count: usize,
-    /// The epoch in force, if its routes lead all the messages to this partition. Without one, the batch is proposed
-    /// only to record that it was turned away.
+    /// The epoch in force, if its routes lead every message to this partition. With `None`, the batch is proposed only
+    /// to record that it was turned away.
     pub epoch: Option<Epoch>,
 }
 
-/// `callers` is the epoch of the routes by which the caller chose this partition.
+/// Validates each message of `batch`, and checks that it belongs in this partition. `callers` is the epoch of the
+/// routes by which the caller chose the partition.
 pub fn check(config: &Config, batch: &Batch, callers: Epoch, origin: Origin) -> Result<Checked> {
     let mut belongs = true;
     let count = batch.check(|row| {
@@ -41,8 +42,8 @@ pub fn check(config: &Config, batch: &Batch, callers: Epoch, origin: Origin) -> 
     Ok(Checked { count, epoch: config.verdict(belongs, callers)? })
 }
 
-/// The bytes that a Queue which holds `held` must free to take `batch` more within its `limit`. An empty Queue takes
-/// any batch, which would otherwise be refused for ever.
+/// The bytes that a Queue holding `held` bytes must free to take `batch` more within `limit`. An empty Queue takes any
+/// batch, or one larger than the limit would be refused for ever.
 pub fn excess(held: u64, batch: u64, limit: u64) -> u64 {
     (held + batch).saturating_sub(limit).min(held)
 }
@@ -69,7 +70,7 @@ pub fn expectations(
         .ok_or_else(|| Error::invalid("an expected version is for one key of an entity stream"))
 }
 
-/// What a producer is told of each message of a batch whose new messages were stored from `next` on.
+/// The result to tell the producer for each message of a batch. Newly stored messages have offsets from `next` on.
 pub fn report(notes: Vec<Note>, partition: PartitionId, mut next: Offset) -> Vec<broker::Note> {
     let place = |partition: PartitionId, offset: Offset, version| broker::Note {
         partition: partition.0,

@@ -29,13 +29,13 @@ pub trait Source {
 
     fn log(&self) -> Log<'_>;
 
-    /// Shows `look` the present state, which cannot change meanwhile. Fails if this node no longer leads.
+    /// Calls `look` with the current state, which cannot change during the call. Fails if this node no longer leads.
     fn look<T>(&self, look: impl FnOnce(State<'_>) -> T) -> Result<T>;
 }
 
 pub struct State<'a> {
     pub partition: &'a Partition,
-    /// The log can be read up to here.
+    /// The offset after the last readable message.
     pub end: Offset,
     /// See [`Partition::unmissed_after_removing`].
     pub unmissed: &'a Range<Offset>,
@@ -46,9 +46,9 @@ pub struct Query {
     pub limit: usize,
     pub tenant: Option<String>,
     pub key: Option<String>,
-    /// With `key`, in entity streams.
+    /// The first version to read. Applies only with `key`, in entity streams.
     pub from_version: u64,
-    /// That of the caller's routes.
+    /// The epoch of the caller's routes.
     pub epoch: Epoch,
     /// Messages that were stored in a later epoch are held back.
     pub up_to: Epoch,
@@ -60,7 +60,7 @@ pub struct Reader<S> {
     at: At,
     /// The chunk that holds the next message.
     chunk: Option<Chunk>,
-    /// The epoch of the next message, if that is too late.
+    /// The epoch of the next message, if it is later than [`Query::up_to`].
     held_back: Option<Epoch>,
 }
 
@@ -122,9 +122,9 @@ impl Partition {
         }
     }
 
-    /// The last stretch of removed offsets that held nothing for readers, such as a redrive's copies, once retention
-    /// has removed all `before` an offset. A cursor within it has missed nothing. It must be worked out before the
-    /// removal, from the `earlier` such stretch, since afterwards nothing tells what the offsets held.
+    /// The last range of removed offsets that held nothing for readers, such as a redrive's copies, once retention has
+    /// removed everything below `before`. A cursor within the range has missed nothing. Call this before the removal,
+    /// which destroys the evidence, and pass the previous result as `earlier`.
     pub fn unmissed_after_removing(&self, before: Offset, earlier: &Range<Offset>) -> Range<Offset> {
         let (floor, before) = (self.floor(), before.min(self.end()));
         if before <= floor {
@@ -176,7 +176,7 @@ impl<S: Source> Reader<S> {
         Ok(())
     }
 
-    /// Goes by the key's index. It leaves `chunk` set only if there is more.
+    /// Reads one entity's messages through its key's index. Leaves `chunk` set only if more messages follow.
     fn read_entity(&mut self, owner: Owner<'_>, page: &mut Page<'_>) -> Result<()> {
         let (log, At::Offset(from)) = (self.source.log(), self.at) else { return Ok(()) };
         let end = self.source.look(|now| now.end)?;
@@ -211,7 +211,7 @@ impl<S: Source> Reader<S> {
         if copy {
             return Ok(());
         }
-        // It has been deleted or thinned since it was found, and is looked for again.
+        // The chunk has been deleted or thinned since it was found, so `find_chunk` must look it up again.
         let Some(attributes) = log.attributes(&chunk)? else {
             self.at = At::Offset(from);
             return Ok(());

@@ -24,7 +24,7 @@ pub trait Application: Protocol {
     /// What applying a command tells its proposer. Raft's own entries give the default.
     type Reply: Default + fmt::Debug + Send + Sync + 'static;
 
-    /// A command that no machine sees. Once it is applied, so is all that was proposed before it.
+    /// A command that no [`Machine`] sees. Once it is applied, so is every entry that was proposed before it.
     fn barrier() -> Self::Command;
 
     fn is_barrier(command: &Self::Command) -> bool;
@@ -40,17 +40,18 @@ pub trait Application: Protocol {
 
 /// The state that one group replicates. Its methods are called in order, on a thread that may block.
 pub trait Machine<A: Application>: Send + Sync + 'static {
-    /// Takes its state from the rows: at the start, and after a snapshot.
+    /// Rebuilds the machine's state from the stored rows. Called at the start, and after a snapshot is installed.
     fn load(&self, tables: &dyn Tables) -> Result<(), StorageError>;
 
-    /// The keys of the rows that it changes must start with a small letter.
+    /// Applies one committed proposal. The keys of the changed rows must start with a lowercase letter, because this
+    /// crate's own rows use capitals.
     fn apply(
         &self,
         proposal: Proposal<A::Command>,
         tables: &dyn Tables,
     ) -> Result<(A::Reply, Changes), StorageError>;
 
-    /// The changes of all that has been applied can now be read from the store.
+    /// Called once the changes of every applied proposal can be read from the store.
     fn written(&self);
 }
 

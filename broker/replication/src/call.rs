@@ -54,12 +54,12 @@ pub type Row = (Bytes, Bytes);
 /// One step of a [snapshot's transfer](crate::transfer).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Part {
-    /// Drops what an earlier transfer has left.
+    /// Starts a transfer, and drops the rows that an earlier one has left staged.
     Begin {
         vote: Vote,
     },
     Offer(Vec<Row>),
-    /// Rows of the other tables, for keys that have been offered.
+    /// Attribute and data rows, for offered keys that the replica lacks.
     Content(Vec<(Table, Bytes, Bytes)>),
     Install {
         vote: Vote,

@@ -27,7 +27,8 @@ pub fn row_format(store: &Store, command: &impl Serialize) -> Format {
     }
 }
 
-/// Fails if `changes` has a row above the `allowed` format. Storing it would finalize the cluster unasked, so the node stops instead.
+/// Fails if `changes` has a row above the `allowed` format. Storing the row would finalize the
+/// cluster unasked, so the node stops instead.
 pub fn check_rows(allowed: Format, changes: &Changes) -> Result<(), StorageError> {
     if allowed == Format::NEWEST || changes.format() <= allowed {
         return Ok(());

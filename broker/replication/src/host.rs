@@ -8,7 +8,7 @@ use millrace_transport::{Peers, Protocol};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-/// The snapshots that a node sends at once.
+/// The most snapshots that a node sends at once.
 const TRANSFERS: usize = 4;
 
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub struct Host<P: Protocol> {
     pub time: Arc<dyn Fn() -> Time + Send + Sync>,
 }
 
-/// Bounds what all of a node's snapshots take from its disk and its network.
+/// Limits how many snapshots a node sends at once and their total bytes per second, to spare its disk and network.
 pub struct CopyLimit {
     pub(crate) turns: Semaphore,
     bytes_per_second: u64,

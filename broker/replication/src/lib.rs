@@ -5,7 +5,7 @@
 //!
 //! | Step | File |
 //! |---|---|
-//! | [`Raft::propose`] checks the command's format, and hands it to openraft within one [`Leadership`] | `raft/leadership.rs`, `gate.rs` |
+//! | [`Raft::propose`] checks the format, and proposes within one [`Leadership`] | `raft/leadership.rs`, `gate.rs` |
 //! | The leader appends the entry to its log, and the store syncs it | `log.rs` |
 //! | Meanwhile it sends the entry to the other replicas | `network.rs` |
 //! | Each of those appends it too, in [`Raft::answer`] | `raft/answer.rs` |

@@ -37,25 +37,26 @@ const VOTE: &[u8] = b"v";
 
 /// The bytes of one read. Raft's own limits count entries, which may be anything from 20 bytes to 33 MiB.
 const READ_BYTES: usize = 512 << 10;
-/// Written entries beyond this leave memory unapplied, since a replica that catches up may be written faster than
-/// it is applied.
+/// Once the in-memory tail exceeds this size, entries that are on disk are evicted even if not yet applied. A replica
+/// that catches up may write entries faster than it applies them.
 const TAIL_BYTES: usize = 2 << 20;
-/// A busy log gets a milestone each time that it has grown by this much.
+/// A milestone, an index up to which a busy log may later be trimmed, is recorded after this many appended bytes.
 const MILESTONE_BYTES: usize = 512 << 10;
-/// What a busy log keeps, for a replica that is a little behind when the leader changes.
+/// How many milestones' worth of entries a busy log keeps, for a replica that is a little behind
+/// when the leader changes.
 const KEPT_MILESTONES: usize = 4;
 
 #[derive(Clone)]
 pub struct LogStore<A: Application> {
     tables: GroupTables,
     memory: Arc<Mutex<Memory<A>>>,
-    /// Tells of each new milestone.
+    /// Notified at each new milestone.
     pub grown: Arc<Notify>,
 }
 
 struct Memory<A: Application> {
     vote: Option<RaftVote>,
-    /// Ahead of the disk, since a purge is not waited for.
+    /// The last purged entry. It may be ahead of the disk, since a purge's write is not awaited.
     purged: Option<RaftLogId>,
     /// The end of the log, each entry with its encoded size.
     tail: VecDeque<(RaftEntry<A::Command>, usize)>,
@@ -70,7 +71,7 @@ struct Memory<A: Application> {
 }
 
 impl<A: Application> Memory<A> {
-    /// Counts appended bytes, which end at `index`. Says whether that is a milestone.
+    /// Counts appended bytes, whose last entry is `index`. Returns whether `index` became a milestone.
     fn grow(&mut self, bytes: usize, index: u64) -> bool {
         self.tail_bytes += bytes;
         self.bytes_since_milestone += bytes;
@@ -108,7 +109,8 @@ impl<A: Application> LogStore<A> {
         Ok(Self { tables, memory: Arc::new(Mutex::new(memory)), grown: Arc::default() })
     }
 
-    /// Records whose log this is, and says whether it is new. Every founder begins with the same entry.
+    /// Stores the replica's id unless the log has one, and returns whether the log is new. A new log with `founders`
+    /// starts with a membership entry that is identical on every founder.
     pub async fn assign(&self, id: ReplicaId, founders: &[Replica]) -> Result<bool, StorageError> {
         if load::<ReplicaId>(&self.tables.store, self.tables.group, REPLICA)?.is_some() {
             return Ok(false);
@@ -130,7 +132,7 @@ impl<A: Application> LogStore<A> {
         memory.evict();
     }
 
-    /// The last entry that is applied, and that a busy log need not keep.
+    /// The index up to which a busy log may be purged: applied, and older than the kept milestones.
     pub fn surplus(&self) -> Option<u64> {
         let memory = self.memory.lock();
         memory.milestones.get(KEPT_MILESTONES).copied().min(memory.applied.checked_sub(1))
@@ -144,7 +146,7 @@ impl<A: Application> LogStore<A> {
         self.tables.group.key(&[ENTRIES, &index.to_be_bytes()].concat())
     }
 
-    /// The start of `range`: at least one entry if there is one, and about `READ_BYTES` at most.
+    /// Reads the first entries of `range`: at least one if there is any, and about `READ_BYTES` at most.
     async fn read(&self, mut range: Range<u64>) -> io::Result<Vec<RaftEntry<A::Command>>> {
         let on_disk = {
             let memory = self.memory.lock();
@@ -243,8 +245,8 @@ impl<A: Application> RaftLogReader<Types<A>> for LogStore<A> {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<RaftEntry<A::Command>>> {
-        // Raft sends what it gets here as following `start - 1`. A stream to a replica that has just been removed, or
-        // of a leader that has just been deposed, may ask for entries that have been purged meanwhile.
+        // Raft sends the returned entries as if they followed `start - 1`, so return none if `start` is purged. That
+        // can happen on a stream to a replica that was just removed, or from a leader that was just deposed.
         let entries = self.read(start..end).await?;
         Ok(if entries.first().is_some_and(|first| first.log_id.index == start) {
             entries
@@ -342,7 +344,8 @@ impl<A: Application> RaftLogStorage<Types<A>> for LogStore<A> {
         if Bug::EarlyPurge.is_planted() {
             store.commit_then(writes, drop);
         } else if last.index < applied {
-            // A crash before the next flush loses this together with the state, which the WAL then rebuilds.
+            // A crash before the next flush loses the purge together with the applied state. The entries then return
+            // from the write-ahead log, and rebuild that state.
             store.write_behind(writes);
         } else {
             // After a snapshot, the log must not come back with a hole before the entries that follow.

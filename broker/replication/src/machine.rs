@@ -20,7 +20,7 @@ use crate::{
     stored::{Mark, RaftLogId, RaftMembership, RaftSnapshot, SnapshotMeta},
 };
 
-/// The entries that a group applies before it gives its thread back.
+/// The most entries that a group applies before it gives its thread back.
 const ENTRIES_PER_TURN: usize = 16;
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub struct StateMachine<A: Application> {
 }
 
 impl<A: Application> StateMachine<A> {
-    /// Each entry is one write, together with its id, so a flush never cuts one in two.
+    /// Writes each entry's changes and its log id as one batch, so that a flush never holds half an entry.
     fn apply_now(&self, entries: Vec<EntryResponder<Types<A>>>) -> Result<(), StorageError> {
         let Some(_applying) = self.staging.hold_still() else { return Ok(()) };
         let mut answers = Vec::new();
@@ -94,7 +94,7 @@ impl<A: Application> RaftStateMachine<Types<A>> for StateMachine<A> {
         self.clone()
     }
 
-    /// The snapshot's rows have been staged.
+    /// The snapshot carries no data, because the transfer has already staged its rows.
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, (): ()) -> io::Result<()> {
         let (this, mark) = (self.clone(), Mark::from(meta));
         let install = move || {

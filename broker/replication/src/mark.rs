@@ -9,7 +9,7 @@ use millrace_storage::{Column, Frozen, GroupTables};
 
 use crate::stored::{LogId, Mark, Membership};
 
-/// A machine's own keys start with a small letter, and this crate's with a capital.
+/// The lowest key of a machine's own rows. Those start with a lowercase letter, and this crate's with a capital.
 pub const FIRST_KEY: &[u8] = b"a";
 const APPLIED: u8 = b'A';
 const MEMBERSHIP: u8 = b'M';

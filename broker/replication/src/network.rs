@@ -30,7 +30,7 @@ use crate::{
     transfer,
 };
 
-/// The appends to one replica that may be unanswered.
+/// The most appends to one replica that may be unanswered at once.
 const PIPELINE: usize = 16;
 const APPEND_WITHIN: Duration = Duration::from_secs(15);
 
@@ -189,7 +189,7 @@ impl<A: Application> RaftNetworkV2<Types<A>> for Target<A> {
     }
 }
 
-/// Every failure is of the kind after which Raft pauses before it tries again.
+/// Reports any failure as `Unreachable`, the kind after which Raft backs off before it retries.
 fn unreachable<A: Application>(error: millrace_api::Error) -> Unreachable<Types<A>> {
     Unreachable::new(&error)
 }

@@ -29,7 +29,8 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// Finishes or drops what a crash has left. To be called before the state is read.
+    /// Finishes an install, or discards a transfer, that a crash has interrupted. To be called
+    /// before the state is read.
     pub fn open(tables: GroupTables) -> Result<Self, StorageError> {
         let staging = Self { tables, closed: Arc::default() };
         match staging.tables.get(Table::State, &Key::new(INSTALLING))? {
@@ -39,8 +40,8 @@ impl Staging {
         Ok(staging)
     }
 
-    /// To be held while the state is written. Raft may hand out entries after it has stopped, and they
-    /// must not be written over a replica that is being erased: that gives `None`.
+    /// Takes the lock that must be held while the state is written. Returns `None` once the replica has stopped: Raft
+    /// may still hand out entries then, and they must not be written over a replica that is being erased.
     pub fn hold_still(&self) -> Option<MutexGuard<'_, bool>> {
         Some(self.closed.lock()).filter(|closed| !**closed)
     }
@@ -72,7 +73,7 @@ impl Staging {
         self.tables.write(vec![Change::Put(Table::State, Key::new(INSTALLING), codec::encode(mark))])
     }
 
-    /// Makes the staged rows the state, and that durable.
+    /// Replaces the replica's state with the staged rows, and flushes the store.
     pub fn install(&self, mark: &Mark) -> Result<(), StorageError> {
         self.begin_install(mark)?;
         self.for_each(mark::FIRST_KEY, &[], |(key, _), changes| {

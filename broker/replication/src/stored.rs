@@ -10,17 +10,17 @@ use millrace_format::{Replica, StorageError};
 use openraft::EntryPayload;
 use serde::{Deserialize, Serialize};
 
-// openraft's own, which are never stored or sent.
+// openraft's own types, which are never stored or sent.
 pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
 pub(crate) type RaftLogId = openraft::LogId<LeaderId>;
 pub(crate) type RaftVote = openraft::impls::Vote<LeaderId>;
 pub(crate) type RaftEntry<C> = openraft::Entry<LeaderId, EntryPayload<Proposal<C>, u64, u64>>;
 pub(crate) type RaftMembership = openraft::StoredMembership<LeaderId, u64, u64>;
 pub(crate) type SnapshotMeta = openraft::storage::SnapshotMeta<LeaderId, u64, u64>;
-/// It holds no data: a transfer reads the rows when it begins.
+/// A snapshot without data: a transfer reads the rows from the store when it begins.
 pub(crate) type RaftSnapshot = openraft::storage::Snapshot<LeaderId, u64, u64, ()>;
 
-/// A command, with the time by its proposer's clock. It is the only time that replicas go by.
+/// A command, with the time on its proposer's clock. Replicas apply the command by this time, never by their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proposal<C> {
     pub time: Time,
@@ -63,9 +63,9 @@ enum Payload<C> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Members {
-    /// Two sets during a change.
+    /// The voters' replica ids: one set, or two during a change of members.
     voters: Vec<BTreeSet<u64>>,
-    /// The node of each replica, learners included.
+    /// The node id for each replica id, learners included.
     nodes: BTreeMap<u64, u64>,
 }
 

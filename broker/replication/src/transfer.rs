@@ -1,8 +1,8 @@
 //! Copying a group's state to a replica that the log can no longer bring up to date: the leader's side.
 //!
-//! The leader offers its state rows page by page. For those that the replica lacks, it also sends
-//! the rows of the same key in the other tables: a chunk's attributes and data. That is all of them,
-//! since such rows exist only beside a state row, and never change.
+//! The leader offers its state rows page by page. For each row that the replica lacks, it also sends the rows of the
+//! same key in the other tables: a chunk's attributes and data. No such row is missed, since each exists only beside a
+//! state row, and never changes.
 //!
 //! The replica [stages](crate::staging) what it gets, and its own state stays whole until all has arrived.
 
@@ -25,7 +25,8 @@ use crate::{
 const PART_BYTES: usize = 1 << 20;
 const PARTS_UNANSWERED: usize = 4;
 
-/// Gives the replica's vote, once it has installed the snapshot or refused it.
+/// Sends the group's state to the replica `to`. Returns that replica's vote once it has installed
+/// or refused the snapshot.
 pub async fn send<A: Application>(
     host: &Host<A>,
     group: GroupId,
@@ -87,7 +88,7 @@ impl<A: Application> Transfer<'_, A> {
         while !rows.is_empty() {
             let content = self.host.store.work(|| take_content(frozen, &mut rows)).await?;
             let bytes = content.iter().map(|(.., value)| value.len()).sum();
-            // A spawned answer gives its room on the connection back without being waited for.
+            // Spawned, so that the answer frees its room on the connection even before this loop awaits it.
             unanswered.push_back(tokio::spawn(self.send(Part::Content(content), bytes).await?));
             let keep = if rows.is_empty() { 0 } else { PARTS_UNANSWERED };
             for answer in unanswered.drain(..unanswered.len().saturating_sub(keep)) {

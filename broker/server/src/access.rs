@@ -1,4 +1,4 @@
-//! Telling who calls, and whether they may, from this node's own copy of the catalog.
+//! Identifying callers and checking their rights, against this node's own copy of the catalog.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,20 +7,21 @@ use millrace_core::catalog::Object;
 
 use crate::{catalog::CatalogReplica, clock::WallClock, tokens::TokenKeys};
 
-/// For what no change of the catalog announces: a token's expiry, and a new file of keys.
+/// How often a waiting call's right is checked again. A token can expire, or the key file change,
+/// with no change to the catalog.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Access {
-    /// Without them, every caller is an administrator.
+    /// The keys that verify tokens. With `None`, every caller is an administrator.
     pub token_keys: Option<TokenKeys>,
     pub catalog: Arc<CatalogReplica>,
-    /// Tokens expire by this, and not by the node's own time, since their issuer goes by a wall clock too.
+    /// Token expiry is checked against the wall clock, not the node's own time, since the issuer uses a wall clock too.
     pub wall_clock: WallClock,
 }
 
 impl Access {
-    /// A token counts before a certificate, since a broker passes on the calls of others.
+    /// Identifies the caller. A token takes precedence over a broker's certificate, since brokers relay others' calls.
     pub fn identify(&self, token: Option<&str>, is_broker: bool) -> Result<Caller> {
         match (&self.token_keys, token) {
             (Some(keys), Some(token)) => {
@@ -33,7 +34,8 @@ impl Access {
         }
     }
 
-    /// Makes sure of its copy of the catalog before it refuses.
+    /// Checks that `caller` has `right` on `object`. Syncs the catalog before it refuses, as the
+    /// local copy may be stale.
     pub async fn authorize(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
         match self.check(caller, right, object) {
             Err(error) if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::NotFound) => {
@@ -46,7 +48,7 @@ impl Access {
         }
     }
 
-    /// Resolves once a caller that had the right has it no longer.
+    /// Resolves with the refusal once `caller` no longer has `right` on `object`.
     pub async fn revoked(&self, caller: &Caller, right: Right, object: Object<'_>) -> Error {
         let mut catalogs = self.catalog.watch();
         loop {

@@ -35,7 +35,7 @@ use crate::{
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
-/// For the other nodes to hear that this one is stopping, and not to hand it anything back.
+/// Time for the other nodes to hear that this node is stopping, so that they hand no leadership back to it.
 const NOTICE: Duration = Duration::from_millis(50);
 
 /// A running broker. A cheap handle. It does not listen for clients itself: mount [`Broker::routes`] on a server.
@@ -49,7 +49,7 @@ struct Parts {
     membership: Arc<Membership>,
     access: Access,
     routes: Routes,
-    /// The transport holds it only weakly.
+    /// Keeps the service alive, since the transport holds only a weak reference.
     _peer_service: Arc<PeerService>,
     /// Held during a scrape, so that scrapes do not pile up.
     scraping: tokio::sync::Mutex<()>,
@@ -128,8 +128,8 @@ impl Broker {
         self.0.routes.clone()
     }
 
-    /// Who has shown this token, on a connection that is a broker's or not. Every request for [`Self::routes`] must
-    /// carry the answer as an extension.
+    /// Identifies a caller by its token, and by whether its connection showed a broker's certificate. Every request for
+    /// [`Self::routes`] must carry the resulting [`Caller`] as an extension.
     pub fn identify(&self, token: Option<&str>, is_broker: bool) -> Result<Caller> {
         self.0.access.identify(token, is_broker)
     }
@@ -138,7 +138,7 @@ impl Broker {
         self.0.access.authorize(caller, right, Object::Named(name)).await
     }
 
-    /// Resolves once a caller that had the right has it no longer.
+    /// Resolves with the refusal once `caller` no longer has `right` on the resource `name`.
     pub async fn revoked(&self, caller: &Caller, right: Right, name: &Name) -> Error {
         self.0.access.revoked(caller, right, Object::Named(name)).await
     }
@@ -162,7 +162,7 @@ impl Broker {
         self.0.stores.main.failed().await
     }
 
-    /// Has other nodes lead all that this one does, as far as there are any that can. It goes on answering.
+    /// Hands each group that this node leads to another voter, where one can take over. The node keeps answering calls.
     pub async fn hand_over(&self) {
         let partitions = &self.0.partitions;
         partitions.peers.announce(|report| report.stopping = true);
@@ -195,7 +195,7 @@ impl Broker {
         }
     }
 
-    /// Runs a duty until the node stops. Its failure is the node's.
+    /// Runs a background duty until the node stops. If the duty fails, [`Self::failed`] resolves with its error.
     fn spawn(&self, duty: impl Future<Output = Result<(), StorageError>> + Send + 'static) {
         let (stopping, store) = (self.0.stopping.clone(), self.0.stores.main.clone());
         self.0.duties.spawn(async move {

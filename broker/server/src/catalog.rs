@@ -26,7 +26,7 @@ use crate::{
     protocol::{self, Host, Peers, Proposal, Raft, Reply, Request, Wire},
 };
 
-/// Shorter than a client waits for a lookup.
+/// The timeout of a sync with the catalog's leader. Shorter than a client waits for a lookup.
 const SYNC_WITHIN: Duration = Duration::from_millis(1500);
 
 pub struct CatalogReplica {
@@ -36,7 +36,8 @@ pub struct CatalogReplica {
     machine: Arc<CatalogMachine>,
     /// Set while this node leads the catalog.
     leader: Mutex<Option<LeaderState>>,
-    /// Held from choosing nodes until that is applied, so that the next choice counts those replicas.
+    /// Held from choosing nodes for new replicas until the entry is applied, so that the next
+    /// choice counts those replicas.
     placing: tokio::sync::Mutex<()>,
 }
 
@@ -44,7 +45,8 @@ pub struct CatalogReplica {
 struct LeaderState {
     leadership: Leadership,
     since: Instant,
-    /// For the open partitions and for the sealed ones, so that no member is left with only the latter.
+    /// Each subscription's members, once for the open partitions and once for the sealed ones. The two are assigned
+    /// separately, so that no member is left with only sealed partitions.
     members: HashMap<SubscriptionId, [Members; 2]>,
 }
 
@@ -66,7 +68,8 @@ impl CatalogReplica {
             // A node never erases its copy, so its own id serves as the replica's.
             id: ReplicaId(peers.own.0),
             founders: &[],
-            // A node erases and makes replicas by its copy, which must not go back after a crash.
+            // A node creates and erases replicas according to its copy of the catalog, so a crash
+            // must not roll that copy back.
             logged: Logged::Yes,
             quiesces: false,
         };
@@ -105,7 +108,7 @@ impl CatalogReplica {
         self.machine.published.subscribe()
     }
 
-    /// Brings this node's copy up to all that has been committed.
+    /// Waits until this node's copy of the catalog has every entry that the leader has committed.
     pub async fn sync(&self) -> Result<()> {
         let sync = async {
             let index = self.peers.ask(self.leader()?, Request::CatalogIndex).await?;
@@ -116,8 +119,8 @@ impl CatalogReplica {
         synced.ok().and_then(Result::ok).ok_or_else(no_leader)
     }
 
-    /// Has the leader propose a command, wherever that is. With `forward`, a node that does not hear the
-    /// leader goes through another, as a new one must if the leader is not among its peers.
+    /// Has the catalog's leader propose a command. With `forward`, a node that does not hear the leader sends the
+    /// command through another node, as a new node must if the leader is not among its `--peers`.
     pub async fn submit(&self, command: Command, forward: bool) -> Result<()> {
         let node = match self.leader() {
             Ok(leader) if leader == self.peers.own => {
@@ -144,7 +147,7 @@ impl CatalogReplica {
         }
         let stored = self.stored_format();
         if self.current().format < stored && !matches!(command, Command::Finalize(_)) {
-            // Or a new cluster's first topics would begin in format 1.
+            // Record the format first, or a new cluster's first topics would begin in format 1.
             self.commit(Command::Finalize(stored).into()).await?;
         }
         let _turn = if command.may_place() { Some(self.placing.lock().await) } else { None };
@@ -164,7 +167,7 @@ impl CatalogReplica {
         }
     }
 
-    /// Lets this replica propose, and keep members, until the guard is dropped.
+    /// Lets this replica propose commands and track subscriptions' members, until the guard is dropped.
     pub fn begin_leading(&self, leadership: Leadership) -> LeaderGuard<'_> {
         *self.leader.lock() =
             Some(LeaderState { leadership, since: Instant::now(), members: HashMap::new() });
@@ -178,7 +181,7 @@ impl CatalogReplica {
         }
     }
 
-    /// What this node hears of each of the others, as of now.
+    /// Returns a lookup of each node's [`Presence`], based on the current reports.
     pub fn presence(&self) -> impl Fn(NodeId) -> Presence {
         let reports = self.peers.reports();
         move |node| match reports.0.get(&node) {
@@ -201,7 +204,8 @@ impl CatalogReplica {
         self.current().nodes.keys().copied().filter(|node| presence(*node).health() != Health::Up).collect()
     }
 
-    /// Works on a subscription's members, which only the leader has, and says for how long it has led.
+    /// Calls `work` with a subscription's members and the age of this leadership. Fails unless this
+    /// node leads the catalog.
     pub fn with_members<T>(
         &self,
         subscription: SubscriptionId,

@@ -12,7 +12,7 @@ use millrace_storage::{Store, Write};
 use parking_lot::RwLock;
 
 const RECORD: &[u8] = b"clock";
-/// For how long after its start a node hopes to hear the time from most others.
+/// The longest that a node waits after its start for most nodes to agree on the time.
 const STARTING_FOR: Duration = Duration::from_secs(10);
 
 /// What the machine's clock shows, which may be wrong and may jump.
@@ -40,17 +40,17 @@ impl NodeClock {
         self.now().wall
     }
 
-    /// The latest stamp that is sure to be `age` old.
+    /// The latest timestamp that is sure to be `age` old. Zero while the node is starting, so that nothing expires.
     pub fn cutoff(&self, age: Duration) -> Time {
         if self.is_starting() { Time(0) } else { self.clock.read().cutoff(age, self.machine_time()) }
     }
 
-    /// Whether it has yet to hear from the others, who may know of gaps or of a better time.
+    /// Whether this node still waits to agree on the time with other nodes, which may know of gaps or a better time.
     pub fn is_starting(&self) -> bool {
         !self.is_agreed() && self.started.elapsed() < STARTING_FOR
     }
 
-    /// By how many seconds the machine's wall clock is ahead of this. Zero while the two agree.
+    /// By how many seconds the machine's wall clock is ahead of the node's time. Zero while the two agree.
     pub fn offset(&self) -> f64 {
         let now = self.machine_time();
         (now.wall.0 as f64 - self.clock.read().time(now).0 as f64) / 1000.0
@@ -68,7 +68,7 @@ impl NodeClock {
         self.clock.read().reading(self.machine_time())
     }
 
-    /// See [`Clock::observe`]. There must be one caller.
+    /// See [`Clock::observe`]. Calls must not overlap, since each replaces the clock with an updated copy.
     pub async fn observe(
         &self,
         others: &[Reading],
@@ -84,9 +84,9 @@ impl NodeClock {
         Ok(stepped)
     }
 
-    /// Notes the time, so that a restart can tell how long it has not been measured.
+    /// Stores the current time, so that a restart can tell how long the gap in its measurement was.
     pub fn note(&self, store: &Store) {
-        // The store records a failure.
+        // The result can be dropped, since the store itself records a failure.
         store.commit_then(vec![Write::node_row(RECORD, self.clock.read().record())], drop);
     }
 

@@ -1,4 +1,4 @@
-//! The metrics that count what happens. Labels name declared resources only, and go with them.
+//! The metrics that count events. Labels name only declared resources, and disappear when the resource is deleted.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -29,7 +29,7 @@ pub fn labels(kind: &'static str, name: &Name) -> Labels {
 
 pub struct Counters {
     appends: Histogram,
-    /// Messages and bytes.
+    /// The messages and the bytes published to each topic, in that order.
     published: Mutex<HashMap<TopicId, [u64; 2]>>,
     delivered: Mutex<HashMap<SubscriptionId, u64>>,
     settled: Mutex<HashMap<(SubscriptionId, Action), u64>>,
@@ -57,7 +57,7 @@ impl Counters {
         add(&self.settled, (subscription, action), messages);
     }
 
-    /// Drops the counts of what is gone.
+    /// Drops the counts of topics and subscriptions that are no longer in `catalog`.
     pub fn follow(&self, catalog: &Catalog) {
         let topics: HashSet<_> = catalog.topics.values().map(|topic| topic.id).collect();
         let subscriptions: HashSet<_> = catalog.subscriptions.values().map(|s| s.id).collect();
@@ -66,7 +66,7 @@ impl Counters {
         self.settled.lock().retain(|(id, _), _| subscriptions.contains(id));
     }
 
-    /// Every resource has its counters from the start, or a rate would miss their first rise.
+    /// Registers counters for every resource, even at zero, since a rate would otherwise miss their first rise.
     pub fn register(&self, catalog: &Catalog, registry: &mut Registry) {
         let mut counter = |name, help| {
             let family = Family::<Labels, Counter>::default();

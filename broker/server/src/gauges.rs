@@ -1,4 +1,5 @@
-//! The metrics that are looked up for each scrape. A broker reports the partitions that it leads, so each counts once in a cluster.
+//! The metrics that are looked up for each scrape. A broker reports only the partitions that it leads, so each
+//! partition counts once in a cluster.
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
@@ -21,7 +22,7 @@ use crate::{
     partition::{Backlog, Partitions},
 };
 
-/// All of a broker's metrics. `tls` has its certificate.
+/// Collects all of a broker's metrics. `tls` supplies the certificate whose expiry is reported.
 pub async fn scrape(partitions: &Partitions, tls: Option<&Tls>) -> Registry {
     let (catalog, mut registry) = (partitions.catalog.current(), Registry::with_prefix("millrace"));
     partitions.counters.register(&catalog, &mut registry);
@@ -161,7 +162,7 @@ impl Gauges<'_> {
             self.registry.register(name, help, family.clone());
             family
         });
-        // A sum of no floats is -0.
+        // An empty sum of floats is -0, which adding 0.0 turns into 0.
         family.get_or_create(labels).set(value + 0.0);
     }
 }

@@ -19,24 +19,24 @@ pub struct Options {
     pub memory: u64,
     /// Where other nodes reach this one. Empty for a node that stands alone.
     pub peer_address: String,
-    /// The peer addresses of some of the default pool, the same on every node.
+    /// The peer addresses of some nodes of the default pool. The list must be the same on every node.
     pub peers: Vec<String>,
-    /// A node that is given one never founds a cluster.
+    /// The cluster to join. With it, the node never founds a cluster.
     pub cluster: Option<ClusterId>,
     pub pool: String,
     /// How many nodes the pool is meant to have, at least.
     pub pool_size: u32,
-    /// These two are empty where they are not known.
+    /// The node's zone and host. Each is empty if it is not known.
     pub zone: String,
     pub host: String,
-    /// Bounds what the node sends to replicas that are being made or have fallen far behind.
+    /// The rate limit for all snapshots that the node sends, to replicas that are new or have fallen far behind.
     pub copy_bytes_per_second: u64,
     pub finalize_after: FinalizeAfter,
     /// The newest format at which this node founds a cluster.
     pub founding_format: Format,
     /// This node's certificate, whose expiry it reports.
     pub tls: Option<Tls>,
-    /// Without them, every caller is an administrator.
+    /// The keys that verify callers' tokens. With `None`, every caller is an administrator.
     pub token_keys: Option<TokenKeys>,
 }
 
@@ -44,7 +44,7 @@ pub struct Options {
 pub struct Environment {
     pub volume: Arc<dyn Volume>,
     pub dialer: Arc<dyn Dialer>,
-    /// For other nodes. `None` for a node that stands alone.
+    /// Accepts other nodes' connections. `None` for a node that stands alone.
     pub listener: Option<Box<dyn Listener>>,
     pub wall_clock: WallClock,
 }

@@ -28,7 +28,7 @@ pub type Peers = millrace_transport::Peers<Wire>;
 pub type Raft = millrace_replication::Raft<Wire>;
 pub type Host = millrace_replication::Host<Wire>;
 pub type Proposal = millrace_replication::Proposal<Command>;
-/// Its details are the sizes of the partitions whose topic has a `maxBytes`.
+/// A node's report. Its details are the retention profiles of the partitions whose topic has a `maxBytes`.
 pub type Report = millrace_transport::Report<Profile>;
 pub type Reports = millrace_transport::Reports<Profile>;
 
@@ -56,11 +56,11 @@ pub enum Request {
         to: ReplicaId,
         call: Call<Command>,
     },
-    /// Answered once the node's report has another serial.
+    /// Asks for the node's report. Answered once its serial differs from `seen`.
     Report {
         seen: u64,
     },
-    /// For the catalog's leader, to which any node passes it on.
+    /// Has the catalog's leader propose the command. A node that does not lead passes the request on.
     Propose(catalog::Command),
     /// Asks the catalog's leader how far its log is committed.
     CatalogIndex,
@@ -68,14 +68,14 @@ pub enum Request {
         group: GroupId,
         config: Box<partition::Config>,
     },
-    /// Asks what the node has of each group.
+    /// Asks for the [`Remains`] of each replica on the node, for a recovery.
     Survey,
     /// Makes a replica its group's only voter.
     TakeOver {
         group: GroupId,
         replica: Replica,
     },
-    /// Fails while the subscription has a lease out.
+    /// Fails unless the subscription is paused in the partition and has no lease out.
     IsQuiet {
         group: GroupId,
         subscription: SubscriptionId,
@@ -85,12 +85,12 @@ pub enum Request {
         topic: TopicId,
         question: Question,
     },
-    /// Fails unless the partition's routes are of this epoch.
+    /// Asks for the partition's summary. Fails unless its routes are of `epoch`.
     PartitionSummary {
         group: GroupId,
         epoch: Epoch,
     },
-    /// Asks for the loads of the partitions that the node leads, of each subscription's groups with a tier.
+    /// Asks for the load in each partition that the node leads, for each topic, subscription and tier listed.
     Loads(Vec<(TopicId, SubscriptionId, String)>),
     /// Asks which nodes have not caught up in the groups that the node leads.
     Laggards,
@@ -102,18 +102,18 @@ pub enum Request {
     },
     FetchKeys(Fetch),
     ForgetKey(TopicId, Digest),
-    /// Fails until the node has run a release that reads this format for its `--finalize-after`.
+    /// Fails until the node has run a release that reads this format for as long as its `--finalize-after`.
     #[serde(with = "format2::variant")]
     IsDueToFinalize(Format),
-    /// The cluster has been finalized. Answered once the node's directory says so.
+    /// Tells the node that the cluster is finalized. Answered once its directory has this format.
     #[serde(with = "format2::variant")]
     RaiseFormat(Format),
     #[serde(with = "format2::variant")]
     Time(()),
-    /// Like a `Notice` that asks what is leased, with an answer that says which partitions it covers.
+    /// Asks what is leased, like a `Notice` that is not `spent`. The answer also names the partitions that it covers.
     #[serde(with = "format2::variant")]
     Census(Notice),
-    /// For a partition's leader.
+    /// A request about kept messages, for the leader of this Queue partition.
     #[serde(with = "format2::variant")]
     Kept((GroupId, KeptRequest)),
 }
@@ -121,7 +121,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
     Done,
-    /// With whether trying again can help. If so, it is not known whether the request had its effect.
+    /// Whether the error is transient, and its message. After a transient error, the request may have had its effect.
     Failed(bool, String),
     Raft(Answer),
     Report(Report),
@@ -130,13 +130,13 @@ pub enum Response {
     Held(Vec<u32>),
     Clearance(Clearance),
     PartitionSummary(PartitionSummary),
-    /// In the order of the request.
+    /// The partitions' loads for each item of the request, in the same order.
     Loads(Vec<Vec<PartitionLoad>>),
-    /// Each once for every such group.
+    /// The lagging nodes, each listed once for every group in which it lags.
     Laggards(Vec<NodeId>),
     Originals(Vec<Option<Original>>),
     Keys(Fetched),
-    /// With whether there was a key.
+    /// Whether the subject had a key.
     Forgotten(bool),
     #[serde(with = "format2::variant")]
     Time(Reading),
@@ -166,25 +166,25 @@ pub enum KeptRequest {
 pub enum KeptAnswer {
     Copied,
     FirstOwed(Option<Epoch>),
-    /// `None` if it keeps nothing.
+    /// The bytes freed. `None` if the partition keeps no messages.
     Freed(Option<u64>),
-    /// With whether the whole backlog was looked at.
+    /// How many messages the filter would not match, and whether the whole backlog was examined.
     TakenOut(u64, bool),
 }
 
-/// A call on the key store's leader.
+/// Asks the key store's leader for the erasure keys of some subjects.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fetch {
     pub topic: TopicId,
-    /// None is named twice.
+    /// Must hold no duplicates.
     pub subjects: Vec<Digest>,
-    /// A subject that has no key gets one.
+    /// Whether to issue a key to each subject that has none.
     pub issue: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fetched {
-    /// The count as it was before the keys were read.
+    /// How often the key store had dropped keys, read before `keys` were.
     pub erasures: u64,
     pub keys: Vec<Option<DataKey>>,
 }

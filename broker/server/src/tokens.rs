@@ -13,7 +13,7 @@ pub struct TokenKeys(Arc<Source>);
 
 enum Source {
     File(Followed<Keys>),
-    /// The catalog's, as they were last parsed.
+    /// The catalog's key set as last seen, with its parsed form as a cache.
     Catalog(Mutex<Option<(Arc<str>, Arc<Keys>)>>),
 }
 
@@ -23,7 +23,7 @@ impl TokenKeys {
         Ok(Self(Source::File(followed).into()))
     }
 
-    /// Those that an administrator has put there.
+    /// Uses the keys that an administrator has stored in the catalog.
     pub fn in_catalog() -> Self {
         Self(Source::Catalog(Mutex::default()).into())
     }

@@ -17,7 +17,7 @@ type Order = Box<dyn FnOnce(&mut Sim<'static>)>;
 pub struct Cluster {
     pub conditions: Conditions,
     pub machines: Vec<Rc<Machine>>,
-    /// What only the simulation as a whole can do, and so only between two of its steps.
+    /// Queued actions that need the whole `Sim`, which is available only between two of its steps.
     orders: RefCell<Vec<Order>>,
 }
 
@@ -35,7 +35,8 @@ impl Cluster {
                         machine.is_running.set(true);
                         machine.serve().await;
                     }
-                    // An exit ends all of a process's tasks and connections.
+                    // Kill the host when the broker returns, since a real exit ends all of a
+                    // process's tasks and connections.
                     cluster.kill(&machine).await;
                     Ok(())
                 }
@@ -53,7 +54,7 @@ impl Cluster {
         let (done, carried_out) = oneshot::channel();
         self.orders.borrow_mut().push(Box::new(move |simulation| {
             order(simulation);
-            // Whoever has a machine killed may be running on it.
+            // The receiver may be gone, since the task that ordered a kill may have run on the killed machine.
             let _ = done.send(());
         }));
         carried_out.await.unwrap();

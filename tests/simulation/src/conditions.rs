@@ -5,22 +5,22 @@ use std::time::Duration;
 use fastrand::Rng;
 use millrace_api::Format;
 
-/// Of every partition.
+/// The replication factor of every topic.
 pub const REPLICAS: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Conditions {
     /// For how long faults strike.
     pub duration: Duration,
-    /// At the start.
+    /// How many brokers the cluster starts with.
     pub brokers: usize,
-    /// That at which the cluster is founded.
+    /// The format at which the cluster is founded.
     pub format: Format,
     /// A store is flushed after this many bytes. The sooner, the shorter its Raft logs, and the more snapshots.
     pub flush_bytes: u64,
     /// The longest that a sync takes without a fault.
     pub sync_time: Duration,
-    /// On average.
+    /// The mean time between two attempts to strike a fault.
     pub fault_every: Duration,
     pub longest_fault: Duration,
     /// See [`Recorder::slowness`](millrace_workload::Recorder::slowness).
@@ -43,7 +43,8 @@ impl Conditions {
         if random.u8(..16) > 0 {
             return brief;
         }
-        // Long enough for clients to give up, for a broker to be taken for dead, and for a wrong time to be taken.
+        // One run in 16 is long enough for clients to give up, for a broker to count as dead, and
+        // for brokers to adopt a wrong time.
         let (fault_every, longest_fault) =
             (Duration::from_secs(5), random.choice([duration, 8 * duration]).unwrap());
         Self { duration: 10 * duration, fault_every, longest_fault, slowness: 32, ..brief }

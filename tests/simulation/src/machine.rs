@@ -27,14 +27,14 @@ const START: Time = Time(1_800_000_000_000);
 
 pub struct Machine {
     pub name: &'static str,
-    /// Whether it is meant to run a broker. It may be down all the same.
+    /// Whether the machine is meant to run a broker. The broker may be down all the same.
     pub is_member: Cell<bool>,
     pub volume: RefCell<MemoryVolume>,
-    /// By how many milliseconds its wall clock is ahead.
+    /// By how many milliseconds the machine's wall clock is ahead of the true time.
     pub clock_offset: Arc<AtomicI64>,
     /// What the broker waits for. `None` once it is ready.
     pub awaited: RefCell<Option<String>>,
-    /// Cancelling it is SIGTERM.
+    /// Cancelling this token sends the broker the equivalent of SIGTERM.
     pub terminate: RefCell<CancellationToken>,
     pub is_running: Cell<bool>,
     /// While this is set, the broker is right to stop with an I/O error.
@@ -69,7 +69,7 @@ impl Machine {
         self.volume.replace(empty_volume(&self.conditions));
     }
 
-    /// What `millrace serve` does. It returns when the process would exit.
+    /// Runs the broker as `millrace serve` does. Returns when the process would exit.
     pub async fn serve(&self) {
         match self.run_broker().await {
             Ok(()) => {}

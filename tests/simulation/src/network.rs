@@ -16,7 +16,7 @@ use turmoil::net::{TcpListener, TcpStream};
 
 pub const CLIENT_PORT: u16 = 7070;
 pub const PEER_PORT: u16 = 7071;
-/// The most that a segment takes without a fault.
+/// The highest latency of a TCP segment without a fault.
 pub const USUAL_LATENCY: Duration = Duration::from_millis(8);
 const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 
@@ -28,7 +28,7 @@ pub async fn bind(port: u16) -> TcpListener {
     TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await.unwrap()
 }
 
-/// A client that has heard of the cluster from `host`.
+/// Connects a client with `host` as its seed, retrying until the cluster is reached.
 pub async fn client(host: &str) -> Client {
     let client = simulated::connect(&format!("{host}:{CLIENT_PORT}"), dial).unwrap();
     while client.reach().await.is_err() {}

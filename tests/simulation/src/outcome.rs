@@ -13,7 +13,7 @@ type Counts = BTreeMap<String, u64>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// Of what the clients saw and when, and of the keys that the replicas hold at the end.
+    /// A hash of what the clients saw and when, and of the row keys that the replicas hold at the end.
     pub digest: u64,
     pub seconds: u64,
     pub messages: u64,
@@ -44,7 +44,7 @@ impl Outcome {
         self.digest = xxh3_64_with_seed(bytes, self.digest);
     }
 
-    /// For the parent process.
+    /// Prints the outcome as JSON for the parent process, and exits.
     pub fn print_and_exit(self) -> ! {
         println!("{}", serde_json::to_string(&self).unwrap());
         std::process::exit(0)
@@ -52,7 +52,7 @@ impl Outcome {
 }
 
 impl Summary {
-    /// Prints the seed's first findings at once.
+    /// Adds a seed's outcome to the totals, and prints its first findings at once.
     pub fn add(&mut self, seed: u64, outcome: Outcome) {
         outcome.findings.iter().take(FINDINGS_SHOWN).for_each(|finding| println!("seed {seed}: {finding}"));
         self.failed.extend((!outcome.findings.is_empty()).then_some(seed));
@@ -66,7 +66,7 @@ impl Summary {
         }
     }
 
-    /// Says whether all is well.
+    /// Prints the summary. Returns whether no seed failed and, with `needs_every_path`, every rare path was reached.
     pub fn print(mut self, needs_every_path: bool) -> bool {
         self.digests.values().for_each(|digest| self.total.digest(&digest.to_le_bytes()));
         let Outcome { digest, seconds, messages, faults, rare_paths, .. } = &self.total;

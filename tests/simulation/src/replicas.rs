@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::{cluster::Cluster, conditions::REPLICAS, machine::Machine};
 
-/// Moves, retention and compaction may still be at work, so the replicas are compared until they agree.
+/// The most comparisons before a difference is a finding. Moves, retention and compaction may still be at work.
 const LOOKS: usize = 200;
 const LOOK_EVERY: Duration = Duration::from_millis(530);
 
@@ -56,7 +56,7 @@ fn find_strays(cluster: &Cluster, status: &ClusterStatus) -> Option<Finding> {
     })
 }
 
-/// The keys of all rows. The values may be encrypted, with keys that no seed decides.
+/// The keys of all rows, for the digest. Values are left out, since their encryption does not follow from the seed.
 pub fn keys(cluster: &Cluster) -> impl Iterator<Item = Vec<u8>> {
     cluster
         .members()

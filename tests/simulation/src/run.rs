@@ -30,13 +30,13 @@ use crate::{
 
 /// Each host runs for this long in its turn, so a message takes at least about as long.
 const TICK: Duration = Duration::from_millis(4);
-/// In simulated time, for each thing that must happen once the faults have ended.
+/// The limit in simulated time on each wait for progress, such as brokers becoming ready or a scenario finishing.
 const PATIENCE: Duration = Duration::from_secs(240);
-/// In real time. A task that never waits keeps simulated time from passing.
+/// The limit in real time on one seed. It catches a task that never yields, which stops simulated time.
 const WATCHDOG: Duration = Duration::from_secs(120);
 
 pub fn run(plan: Plan) -> Outcome {
-    // Tokio would keep a task's panic to itself.
+    // Report any panic as a crash, since Tokio would otherwise catch a task's panic and carry on.
     panic::set_hook(Box::new(|panic| Outcome::crashed(panic.to_string()).print_and_exit()));
     thread::spawn(|| {
         thread::sleep(WATCHDOG);
@@ -82,7 +82,7 @@ pub fn run(plan: Plan) -> Outcome {
     outcome
 }
 
-/// Fails with what it waited for in vain.
+/// Runs the scenarios and the faults, and then the final checks. On a timeout, the error says what was awaited.
 async fn drive(plan: &Plan, cluster: &Rc<Cluster>, outcome: &RefCell<Outcome>) -> Result<(), String> {
     let (mut random, calm) = (Rng::with_seed(!plan.seed), CancellationToken::new());
     let await_ready =

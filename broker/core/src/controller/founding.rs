@@ -11,7 +11,7 @@ use millrace_format::{ClusterId, NodeId};
 pub struct Newcomer<'a> {
     pub id: NodeId,
     pub pool: &'a str,
-    /// From `--cluster-id`. A node that is given one joins no other, and never founds one.
+    /// The cluster named by `--cluster-id`. With it, the node joins no other cluster and never founds one.
     pub given: Option<ClusterId>,
     /// The cluster of the last node that greeted this one.
     pub invitation: Option<ClusterId>,
@@ -22,7 +22,7 @@ pub struct Newcomer<'a> {
 pub struct Greeting {
     pub node: NodeId,
     pub cluster: Option<ClusterId>,
-    /// Whether its `--peers` begin with the same address as the newcomer's.
+    /// Whether the peer's `--peers` begin with the same address as the newcomer's.
     pub same_founder: bool,
 }
 
@@ -30,7 +30,7 @@ pub struct Greeting {
 pub enum Decision {
     Join(ClusterId),
     Found,
-    /// With what it waits for, to follow "waiting for".
+    /// Holds what the node waits for, worded to follow "waiting for".
     Wait(String),
 }
 
@@ -38,7 +38,8 @@ impl Newcomer<'_> {
     /// `peers` has each address of `--peers` in order, with its answer or why there was none.
     pub fn decide(&self, peers: &[(&str, Result<Greeting, String>)]) -> Decision {
         let greetings = || peers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
-        // The last node of a cluster may be none of the peers. Only an id tells it from a stranger.
+        // A cluster's last surviving node may not be in `--peers`. Only `--cluster-id` tells its invitation from that
+        // of a foreign cluster.
         let invitation = self.invitation.filter(|_| self.given.is_some());
         let mut clusters = greetings().filter_map(|greeting| greeting.cluster).chain(invitation);
         if let Some(cluster) = clusters.find(|found| self.given.is_none_or(|given| given == *found)) {

@@ -6,16 +6,16 @@ use millrace_api::{BrokerState, DEFAULT_POOL, ErrorKind, Result};
 
 use crate::catalog::{Catalog, Health, Node, NodeState};
 
-/// Longer than a restart or a node's upgrade takes.
+/// The silence after which a node counts as dead. Longer than a restart or an upgrade takes.
 const DEAD_AFTER: Duration = Duration::from_secs(300);
 const DRAINED_AND_GONE_AFTER: Duration = Duration::from_secs(10);
 
-/// What one node hears of another.
+/// Another node's condition, judged by its reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Up,
     Stopping,
-    /// Its disk has no room beyond the reserve.
+    /// The node's disk has no room beyond the reserve.
     Full,
     SilentFor(Duration),
 }
@@ -42,7 +42,8 @@ pub fn is_evictable(catalog: &Catalog, node: &Node, presence: Presence, votes: b
     is_gone && !votes && catalog.replicas_on(node.id) == 0
 }
 
-/// What administrators are shown. `is_needed` says whether the node has a replica, or a vote in the catalog.
+/// The node's state as shown to administrators. `is_needed` says whether the node has a replica, or
+/// a vote in the catalog.
 pub fn state_of(node: &Node, presence: Presence, is_needed: bool) -> BrokerState {
     match (node.state, presence) {
         (NodeState::Lost, _) => BrokerState::Lost,
@@ -56,7 +57,7 @@ pub fn state_of(node: &Node, presence: Presence, is_needed: bool) -> BrokerState
     }
 }
 
-/// Fails if the node's pool could not hold its topics without it.
+/// Fails if draining `node` would leave its pool too few nodes for a topic's replicas, or the default pool empty.
 pub fn check_drain(catalog: &Catalog, node: &Node) -> Result<()> {
     let left = catalog.pool(&node.pool).filter(|other| other.id != node.id).count() as u32;
     let cause = match catalog.placements().find(|(topic, placement)| {

@@ -7,7 +7,7 @@ use millrace_format::{GroupId, NodeId, Replica};
 
 use crate::catalog::{Phase, Placement};
 
-/// What the nodes that answer have.
+/// The nodes that answer, and the replicas that they hold.
 #[derive(Debug)]
 pub struct Survey {
     pub answering: BTreeSet<NodeId>,
@@ -19,12 +19,13 @@ pub struct Survey {
 pub struct Survivor {
     pub group: GroupId,
     pub replica: Replica,
-    /// The term, the leader and the index of its last log entry. The greatest is the best to rebuild from.
+    /// The term, leader and index of the replica's last log entry. The replica with the greatest is
+    /// the best to rebuild from.
     pub last: Option<[u64; 3]>,
     pub last_time: Option<Time>,
-    /// Two sets during a change of members. An election needs a majority of each.
+    /// The group's voters: one set, or two during a change of members. An election needs a majority of each.
     pub voters: Vec<Vec<Replica>>,
-    /// Its store has lost synced writes, so it does not vote.
+    /// Whether the replica's store has lost synced writes, which keeps the replica from voting.
     pub in_doubt: bool,
 }
 
@@ -33,12 +34,13 @@ pub struct Survivor {
 pub struct Loss {
     pub group: GroupId,
     pub best: Option<Survivor>,
-    /// The nodes of its replicas that do not answer.
+    /// The nodes that hold a replica of the group and do not answer.
     pub missing: Vec<NodeId>,
 }
 
 impl Survey {
-    /// `None` if the group could elect a leader. The catalog has no `placement`.
+    /// Describes the group's loss, or returns `None` if it could still elect a leader. `placement`
+    /// is `None` for the catalog.
     pub fn loss(&self, group: GroupId, placement: Option<&Placement>) -> Option<Loss> {
         let is_placed =
             |replica: Replica| placement.is_none_or(|placement| placement.all().any(|r| r == replica));
@@ -74,7 +76,7 @@ mod tests {
         Replica { id: ReplicaId(number), node: NodeId(number) }
     }
 
-    /// Of a group of three, with a longer log on each higher node.
+    /// The loss of a group of three replicas, in which a higher node id has a longer log.
     fn loss(answering: &[u64], in_doubt: Option<u64>) -> Option<(Replica, Vec<NodeId>)> {
         let survivor = |&number: &u64| Survivor {
             group: GroupId::CATALOG,

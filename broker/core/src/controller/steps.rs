@@ -1,7 +1,7 @@
 //! Carrying a topic's latest step to its partitions.
 //!
-//! A partition without a leader holds up only what needs it: the step's confirmation if the partition is in use, and
-//! a change of routes if that concerns it.
+//! A partition without a leader delays the step's confirmation only if the partition is in use, and a change of routes
+//! only if the change concerns that partition.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::{
 pub struct Rollout {
     topic: TopicId,
     step: Step,
-    /// The partitions that each of the two commands still waits for. `None` once it is not, or no longer, due.
+    /// The partitions that `Advance` and `Confirm` each still wait for. `None` if that command is not due.
     to_advance: Option<BTreeSet<PartitionId>>,
     to_confirm: Option<BTreeSet<PartitionId>>,
 }
@@ -48,7 +48,7 @@ impl Rollout {
         self.to_advance.iter().chain(&self.to_confirm).flatten().copied().collect()
     }
 
-    /// The partition has committed the step.
+    /// Records that `partition` has committed the step.
     pub fn handle_taken(&mut self, partition: PartitionId) {
         self.to_advance.iter_mut().chain(&mut self.to_confirm).for_each(|left| _ = left.remove(&partition));
     }

@@ -19,7 +19,8 @@ impl<A: Application> Raft<A> {
                     entries: entries.into_iter().map(Entry::into_raft).collect::<Result<_, _>>()?,
                     leader_commit: committed.map(Into::into),
                 };
-                // A leader of 0.1 may skip entries that it has purged, and Raft would store the rest behind a hole.
+                // A leader on release 0.1 may skip entries that it has purged, and Raft would store
+                // the rest behind a hole.
                 let next = previous.map_or(0, |id| id.index + 1);
                 if request.entries.first().is_some_and(|first| first.log_id.index != next) {
                     return Err(

@@ -15,8 +15,8 @@ impl<A: Application> Raft<A> {
         self.shared.in_doubt.load(Relaxed)
     }
 
-    /// Ends the doubt once it has all that was committed. Until it has applied an entry of the leader's own
-    /// term, that leader may not know how much is.
+    /// Ends the doubt once this replica has applied every committed entry. That must include an entry of the leader's
+    /// own term, since until one commits the leader may not know the commit index.
     pub(super) fn reconsider_doubt(&self) {
         if !self.is_in_doubt() {
             return;

@@ -22,7 +22,8 @@ const UNHEARD_FOR: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(700);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
-/// After a handover, what was proposed before it is still committed by the next leader.
+/// How long a proposal still waits for its outcome after the leadership has ended. After a handover, the next leader
+/// commits the earlier proposals.
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 
 /// One unbroken stretch of leading. A Raft term may have several.
@@ -70,7 +71,7 @@ impl<A: Application> Raft<A> {
         }
     }
 
-    /// Commits and applies `command`, but only within `leadership`. A failure ends that.
+    /// Commits and applies `command`, but only within `leadership`. A failed write ends the leadership.
     pub async fn propose(&self, leadership: &Leadership, command: A::Command) -> Result<A::Reply> {
         if leadership.ended.is_cancelled() {
             return Err(self.not_leader());
@@ -87,15 +88,15 @@ impl<A: Application> Raft<A> {
         }
     }
 
-    /// Makes sure that this node still leads, and has applied all that was committed. Gives the index of the last such
-    /// entry.
+    /// Confirms with a majority that this node still leads, and waits until it has applied every committed entry.
+    /// Returns the index of the last such entry.
     pub async fn confirm_leadership(&self) -> Result<u64> {
         let confirmed =
             tokio::time::timeout(UNHEARD_FOR, self.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await;
         confirmed.ok().and_then(Result::ok).map(|id| id.index()).ok_or_else(|| self.not_leader())
     }
 
-    /// Like [`Self::confirm_leadership`], but content with a majority's answer of a moment ago.
+    /// Like [`Self::confirm_leadership`], but skips the round trip while Raft's leader lease is valid.
     pub async fn confirm_recent_leadership(&self) -> Result<()> {
         match self.raft.ensure_linearizable(ReadPolicy::LeaseRead).await {
             Ok(_) => Ok(()),
@@ -114,7 +115,7 @@ impl<A: Application> Raft<A> {
     ) {
         let leadership = Leadership { leader, ended: CancellationToken::new() };
         let mut duties = std::pin::pin!(lead(leadership.clone()));
-        // Its first steps set up what callers need, so they come before anyone is told.
+        // The first poll of `duties` sets up the state that callers need, so it precedes the announcement.
         if futures::poll!(&mut duties).is_ready() {
             return;
         }
@@ -127,7 +128,7 @@ impl<A: Application> Raft<A> {
         }
     }
 
-    /// Resolves once no majority has answered for too long.
+    /// Resolves once no majority has answered for `UNHEARD_FOR`. A quiesced group or a sole voter never times out.
     async fn unheard(&self) {
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
@@ -173,7 +174,7 @@ async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) {
     }
 }
 
-/// Tells the other nodes that this one leads, for as long as it lives. Dropping it ends the leadership.
+/// A guard that tells the other nodes that this node leads the group. Dropping it ends the leadership.
 struct Announcement<'a, A: Application>(&'a Raft<A>, &'a Leadership);
 
 impl<'a, A: Application> Announcement<'a, A> {

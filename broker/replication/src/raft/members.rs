@@ -16,15 +16,15 @@ use openraft::{
 use super::Raft;
 use crate::{Application, application::Types};
 
-/// A replica has caught up if it takes no longer than this to have all that is committed now.
+/// A replica counts as caught up if it reaches the current commit index within this time.
 const CATCH_UP_WITHIN: Duration = Duration::from_millis(500);
-/// More entries than are ever under way to a replica that keeps up.
+/// The lag beyond which a voter counts as behind. More entries than are ever in flight to a healthy replica.
 const FAR_BEHIND_ENTRIES: u64 = 256;
 const HEARD_WITHIN: Duration = Duration::from_secs(2);
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(3);
 
 impl<A: Application> Raft<A> {
-    /// During a change of members, both the old voters and the new.
+    /// The group's voters. During a change of members, both the old and the new.
     pub fn voters(&self) -> Vec<Replica> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let voters: BTreeSet<_> = membership.voter_ids().collect();
@@ -37,7 +37,7 @@ impl<A: Application> Raft<A> {
         matches!(&committed.membership().get_joint_config()[..], [voters] if voters.contains(&self.id.0))
     }
 
-    /// Whether these are all of its members, and that is committed.
+    /// Whether the group has exactly these voters and learners, and that membership is committed.
     pub fn has_members(&self, voters: &[Replica], learners: &[Replica]) -> bool {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
         let membership = metrics.membership_config.membership();
@@ -48,7 +48,7 @@ impl<A: Application> Raft<A> {
 
     /// On the leader: the members, itself among them, that answer and have caught up.
     pub async fn caught_up(&self) -> Vec<Replica> {
-        // A quiesced group has heard from nobody for a while.
+        // A quiesced leader has no recent heartbeat answers, which the check below needs.
         let _ = self.wake().await;
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let mut metrics = self.raft.data_metrics();
@@ -119,7 +119,7 @@ impl<A: Application> Raft<A> {
         changed.map(drop).map_err(|error| ErrorKind::Unavailable.because(error.to_string()))
     }
 
-    /// Has another voter lead, if there is one that can.
+    /// Hands the leadership to a random voter that has caught up and is not stopping. Fails if there is none.
     pub async fn step_aside(&self) -> Result<()> {
         let voters = self.voters();
         let mut successors = self.caught_up().await;
@@ -133,9 +133,9 @@ impl<A: Application> Raft<A> {
         Ok(())
     }
 
-    /// Returns once this replica no longer leads, or the successor has had its chance.
+    /// Asks `successor` to take over. Returns once another replica leads, or after `HAND_OVER_WITHIN`.
     pub async fn hand_over(&self, successor: Replica) {
-        // These fail only once the replica has stopped.
+        // The request and the wait fail only once the replica has stopped.
         let _ = self.raft.trigger().transfer_leader(successor.id.0).await;
         let mut metrics = self.raft.server_metrics();
         let succeeded =
@@ -148,7 +148,7 @@ impl<A: Application> Raft<A> {
         }
     }
 
-    /// Stands in no further election, and says whether it leads others now.
+    /// Stops this replica from standing in elections. Returns whether it now leads a group that has other voters.
     pub fn retire(&self) -> bool {
         self.raft.runtime_config().elect(false);
         self.raft.server_metrics().borrow_watched().state == ServerState::Leader && self.voters().len() > 1

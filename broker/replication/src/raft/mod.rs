@@ -1,5 +1,5 @@
-//! This node's replica of one group: starting and stopping it, and how far it has come. The files beside this one
-//! add what else it does.
+//! This node's replica of one group: starting it, stopping it, and querying its progress. The submodules add the other
+//! methods of [`Raft`].
 
 mod answer;
 mod doubt;
@@ -44,7 +44,7 @@ pub struct GroupOptions<'a> {
     pub quiesces: bool,
 }
 
-/// A cheap handle.
+/// A cheaply cloned handle to this node's replica of one group.
 #[derive(Clone)]
 pub struct Raft<A: Application> {
     pub group: GroupId,
@@ -59,12 +59,12 @@ struct Shared<A: Application> {
     log: LogStore<A>,
     staging: Staging,
     incoming: tokio::sync::Mutex<receive::Incoming>,
-    /// When a leader last called, and how far the log was committed when one first did.
+    /// When a leader last called, and the first commit index that a leader has sent since this replica started.
     heard: Mutex<Option<(Instant, Option<u64>)>>,
     quiesces: bool,
-    /// `None` while the group is quiesced.
+    /// When the group last woke. `None` while it is quiesced.
     awake_since: Mutex<Option<Instant>>,
-    /// Told when the replica that was asked to take over has not done so.
+    /// Notified when the replica that was asked to take over has not done so in time.
     handover_failed: Notify,
     in_doubt: AtomicBool,
     stopped: CancellationToken,
@@ -132,13 +132,13 @@ impl<A: Application> Raft<A> {
         self.host.store.format().get()
     }
 
-    /// Whether it leads, or has applied what was committed when it first heard a leader.
+    /// Whether this replica leads, or has applied all that was committed when it first heard a leader.
     pub fn has_caught_up(&self) -> bool {
         let applied = self.raft.data_metrics().borrow_watched().last_applied.map(|id| id.index);
         self.is_leader() || self.shared.heard.lock().is_some_and(|(_, committed)| applied >= committed)
     }
 
-    /// Whether it leads, or a leader has called within `time`.
+    /// Whether this replica leads, or a leader has called it within `time`.
     pub fn is_in_touch(&self, time: Duration) -> bool {
         self.is_leader() || self.shared.heard.lock().is_some_and(|(last, _)| last.elapsed() < time)
     }
@@ -148,7 +148,7 @@ impl<A: Application> Raft<A> {
         mark::flushed_index(self.tables())
     }
 
-    /// The last index that the log no longer has.
+    /// The index of the last entry that has been purged from the log.
     pub fn purged(&self) -> Option<u64> {
         self.raft.data_metrics().borrow_watched().purged.map(|id| id.index)
     }
@@ -162,10 +162,10 @@ impl<A: Application> Raft<A> {
             .await;
     }
 
-    /// Nothing of the group is written once this has returned.
+    /// Stops the replica. It writes nothing to the store once this has returned.
     pub async fn stop(&self) {
         self.shared.stopped.cancel();
-        // An error says that it had stopped already.
+        // An error only means that Raft had already stopped.
         let _ = self.raft.shutdown().await;
         drop(self.shared.incoming.lock().await);
         let staging = self.shared.staging.clone();
@@ -192,11 +192,12 @@ impl<A: Application> Raft<A> {
 
 fn config(enable_elect: bool) -> Arc<Config> {
     Arc::new(Config {
-        // A follower stands once it has heard nothing for the maximum and then a timeout: 1.7 to 2 s.
+        // In milliseconds. A follower stands for election after a silence of `election_timeout_max` plus a random
+        // election timeout: 1.7 to 2 s.
         heartbeat_interval: 500,
         election_timeout_min: 700,
         election_timeout_max: 1000,
-        // A node that returns from a partition must not depose a leader that the others hear.
+        // A node that returns from a network partition must not depose a leader that the others hear.
         enable_pre_vote: Some(true),
         enable_elect,
         backoff: "20ms 40ms ...250ms".into(),

@@ -14,13 +14,13 @@ use openraft::{Instant as _, async_runtime::WatchReceiver};
 use super::Raft;
 use crate::Application;
 
-/// A follower that wakes waits this long before its timer runs, since a broken connection is mostly back by then.
+/// A woken follower waits this long before its election timer runs, since a broken connection is usually back by then.
 const GRACE: Duration = Duration::from_millis(400);
 /// How long a majority's answer counts as recent. Well within Raft's own lease, after which it refuses to write.
 const FRESH_FOR: Duration = Duration::from_millis(600);
 
 impl<A: Application> Raft<A> {
-    /// Turns Raft's clock on or off. To be called several times a second.
+    /// Quiesces or wakes the group, by turning Raft's timers off or on. To be called several times a second.
     pub fn pace(&self, reports: &Reports<A::Details>) {
         self.reconsider_doubt();
         let mut awake_since = self.shared.awake_since.lock();
@@ -41,7 +41,7 @@ impl<A: Application> Raft<A> {
         self.shared.awake_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// Has a majority answer, unless it just has.
+    /// Confirms the leadership with a majority, unless one has answered within `FRESH_FOR`.
     pub(super) async fn wake(&self) -> Result<()> {
         let heard = self.raft.data_metrics().borrow_watched().last_quorum_acked;
         if heard.is_none_or(|time| time.elapsed() > FRESH_FOR) {
@@ -50,8 +50,9 @@ impl<A: Application> Raft<A> {
         Ok(())
     }
 
-    /// Whether a majority is in contact, and all that are have the whole log. A node that is not ready
-    /// has restarted, and waits to hear how far the log is committed.
+    /// Whether the leader may quiesce: the whole log is committed, a majority of members is in
+    /// contact, and each member in contact has the whole log. Their nodes must be ready too, since
+    /// a restarted node waits to hear the commit index.
     fn is_level(&self, reports: &Reports<A::Details>) -> bool {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let metrics = self.raft.data_metrics();

@@ -13,7 +13,7 @@ use crate::{Answer, Application, call::Part, staging::Staging, stored::RaftVote}
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
-/// The transfer under way, and when its last part came.
+/// The id of the transfer under way, and when its last part arrived.
 pub type Incoming = Option<(u64, Instant)>;
 
 impl<A: Application> Raft<A> {
@@ -25,7 +25,7 @@ impl<A: Application> Raft<A> {
             .unwrap_or_else(|_| Err(self.stopped()))
     }
 
-    /// Frees the disk of a transfer whose sender has gone.
+    /// Discards the staged rows of a transfer whose sender has been silent for `ABANDONED_AFTER`.
     pub(super) async fn drop_abandoned_transfer(&self) -> Result<(), StorageError> {
         let Ok(mut incoming) = self.shared.incoming.try_lock() else { return Ok(()) };
         match incoming.take_if(|(_, last)| last.elapsed() > ABANDONED_AFTER) {
@@ -66,7 +66,7 @@ impl<A: Application> Raft<A> {
                     .install_full_snapshot(vote.into(), snapshot)
                     .await
                     .map_err(|_| self.stopped())?;
-                // Raft passes over a snapshot that the log has overtaken.
+                // Raft ignores a snapshot that the log has overtaken, which would leave its rows staged.
                 self.stage(Staging::discard).await?;
                 *incoming = None;
                 RarePath::SnapshotInstalled.reached();

@@ -15,22 +15,22 @@ use crate::{
     stored::{self, RaftVote},
 };
 
-/// Beyond any term that the lost replicas can have reached.
+/// How many Raft terms a takeover skips, to get beyond any term that the lost replicas can have reached.
 const TERMS_AHEAD: u64 = 1 << 16;
-/// Raft's own entries carry no time, so a few are looked at.
+/// How many of the log's last entries are searched for a time. Raft's own entries carry none.
 const ENTRIES_FOR_TIME: u64 = 8;
 
-/// What one node has of a group.
+/// The state of one node's replica of a group, as reported to a recovery.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Remains {
     pub group: GroupId,
     pub replica: Replica,
-    /// The end of its log. The replica with the greatest is the best to rebuild from.
+    /// The replica's last log entry. The replica with the greatest is the best to rebuild from.
     pub last: Option<stored::LogId>,
     pub last_time: Option<Time>,
-    /// Two sets during a change. A group needs a majority of each.
+    /// The group's voters: one set, or two during a change of members. An election needs a majority of each.
     pub voters: Vec<Vec<Replica>>,
-    /// Its store has lost synced writes, so it does not vote.
+    /// Whether the replica's store has lost synced writes, which keeps the replica from voting.
     #[serde(with = "format2::field")]
     pub in_doubt: bool,
 }
@@ -59,14 +59,14 @@ impl<A: Application> Raft<A> {
         })
     }
 
-    /// Begins a group of one, unless this replica has any log.
+    /// Founds a group with this replica as its only voter. Does nothing if the replica already has a log.
     pub async fn found(&self) -> Result<()> {
         let log = self.shared.log.clone().get_log_state().await.map_err(|_| self.stopped())?;
         if log.last_log_id.is_none() { self.impose(1).await } else { Ok(()) }
     }
 
-    /// Makes this replica the only voter, with all of its log committed. It is told so by a leader
-    /// that does not exist.
+    /// Makes this replica the only voter, with all of its log committed, by faking an append from a
+    /// leader of a much later Raft term.
     pub async fn take_over(&self) -> Result<()> {
         self.impose(TERMS_AHEAD).await
     }

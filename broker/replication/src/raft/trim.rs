@@ -1,7 +1,7 @@
 //! Dropping the entries that nobody needs any more.
 //!
-//! A log is kept until its effects have been flushed, so that a replica which restarts mostly needs no
-//! snapshot. A busy one is dropped sooner: the flush then writes its messages once, not twice.
+//! Entries are kept until their effects have been flushed, so that a replica which restarts seldom needs a snapshot. A
+//! busy log is trimmed sooner, so that the flush writes its messages once, as chunks, and not also as entries.
 
 use millrace_format::{Replica, StorageError};
 use millrace_probes::RarePath;
@@ -23,7 +23,7 @@ impl<A: Application> Raft<A> {
         Ok(())
     }
 
-    /// Runs until it is dropped.
+    /// Purges the log's surplus at each milestone, provided that every member is in contact. Never returns.
     pub(super) async fn trim_while_busy(self) {
         loop {
             self.shared.log.grown.notified().await;
@@ -36,7 +36,8 @@ impl<A: Application> Raft<A> {
         }
     }
 
-    /// The last entry, up to `upto`, that no replica in contact still needs from this one.
+    /// The last index, at most `upto`, that no replica in contact still needs from this one. A full
+    /// disk overrides their needs.
     fn unneeded(&self, upto: Option<u64>) -> Option<u64> {
         let progress = self.raft.data_metrics().borrow_watched().replication.clone();
         let Some(progress) = progress.filter(|_| !self.host.store.disk().is_full()) else { return upto };
@@ -46,8 +47,8 @@ impl<A: Application> Raft<A> {
         in_contact.map(matched).fold(upto, Ord::min)
     }
 
-    /// Raft purges only what a snapshot covers. Ours cost nothing: they are marks, not copies. A new `mark`
-    /// is made in the background, for the next purge.
+    /// Purges the log up to `upto`, as far as a snapshot covers it. With `mark`, first triggers a new snapshot, which
+    /// is built in the background and serves the next purge. It is cheap, since it copies no rows.
     async fn purge(&self, upto: u64, mark: bool) {
         // Both calls fail only once the replica has stopped.
         if mark {

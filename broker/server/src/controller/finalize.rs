@@ -37,15 +37,15 @@ pub struct Finalizer {
     run_time: RunTime,
 }
 
-/// For how long this node has run its release, over restarts. No wall clock can shorten that.
+/// How long this node has run its release, summed over restarts. Monotonic, so no wall clock can hasten finalizing.
 struct RunTime {
     earlier: Duration,
     started: Instant,
 }
 
 impl RunTime {
-    /// `last_registered` is the newest format of the release under which the node last registered. The time
-    /// begins again after an older one has run.
+    /// `last_registered` is the newest format of the release under which the node last registered. The run time
+    /// restarts from zero if that was an older release.
     async fn load(store: &Store, last_registered: Option<Format>) -> Result<Self, StorageError> {
         let mut time = Self { earlier: Duration::ZERO, started: Instant::now() };
         match store.load(RUN_TIME)? {
@@ -74,7 +74,8 @@ impl Finalizer {
         Ok(Self { catalog, after: options.finalize_after, address: options.address.clone(), run_time })
     }
 
-    /// For the catalog's leader. Returns once no broker's directory opens under an older release.
+    /// Raises the cluster to the newest format. Only the catalog's leader may. Succeeds once every broker has raised
+    /// its directory's format, so that an older release can no longer open it.
     pub async fn finalize(&self) -> Result<FinalizeResponse> {
         self.catalog.raft.confirm_leadership().await?;
         let raised = self.catalog.stored_format() < Format::NEWEST;
@@ -95,7 +96,7 @@ impl Finalizer {
         let catalog = self.catalog.current();
         let members = catalog.nodes.values().filter(|node| node.state.is_member()).cloned();
         try_join_all(members.map(confirm).collect::<Vec<_>>()).await?;
-        // The partitions hear of it with their next step. One without a leader follows when it has one.
+        // Partitions learn the format with their next step. A leaderless partition learns it once it has a leader.
         let mut catalogs = self.catalog.watch();
         let stepped =
             catalogs.wait_for(|catalog| catalog.topics.values().all(|topic| topic.confirmed >= topic.step));
@@ -103,7 +104,8 @@ impl Finalizer {
         Ok(FinalizeResponse { format: Format::NEWEST.0.into(), raised })
     }
 
-    /// A duty of the catalog's leader. It ends once the cluster is at the newest format.
+    /// A duty of the catalog's leader: finalizes once every broker's `--finalize-after` has passed. Returns once the
+    /// cluster is at the newest format.
     pub async fn finalize_when_due(&self) {
         let mut last_obstacle = None;
         while self.catalog.stored_format() < Format::NEWEST {
@@ -137,11 +139,11 @@ impl Finalizer {
         Ok(())
     }
 
-    /// Once this node has the newest format, sees to it that the catalog has it too, and so every node.
+    /// Once this node's store has the newest format, has the catalog record that format, which brings it to every node.
     pub async fn spread_format(&self) -> Result<(), StorageError> {
         self.catalog.store().format().exceeds(Format(Format::NEWEST.0 - 1)).await;
         loop {
-            // Mostly the entry that raised the format is about to be applied.
+            // Usually the entry that raised the format is about to be applied, and nothing needs proposing.
             sleep(LOOK_EVERY).await;
             if self.catalog.current().format >= Format::NEWEST {
                 return Ok(());
@@ -162,7 +164,7 @@ impl Finalizer {
         self.finalize().await.map(drop)
     }
 
-    /// The brokers that answer now. Those that are stopping are left out, since they may come back with any release.
+    /// The brokers that answer now. Stopping brokers are left out, since they may come back with any release.
     async fn present(&self) -> Vec<Present> {
         let ask = async |id| {
             let answer =

@@ -12,7 +12,7 @@ use millrace_replication::Leadership;
 
 use crate::catalog::CatalogReplica;
 
-/// Runs until it is dropped, at the end of the leadership.
+/// Runs all duties of the catalog's leader. The future is dropped when the leadership ends.
 pub async fn lead(replica: &CatalogReplica, finalizer: &Finalizer, leadership: Leadership) {
     let _guard = replica.begin_leading(leadership);
     tokio::join!(

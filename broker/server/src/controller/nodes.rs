@@ -14,7 +14,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Lets a burst of changes to the catalog be planned for at once.
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// Runs until it is dropped.
+/// Reconciles the catalog's voters and the partitions' placements whenever the catalog or a report
+/// changes. Never returns.
 pub async fn look_after(replica: &CatalogReplica) {
     tokio::join!(
         whenever_changed(replica, || reconcile_voters(replica)),
@@ -41,7 +42,8 @@ async fn whenever_changed<F: Future<Output = Result<()>>>(replica: &CatalogRepli
     }
 }
 
-/// Every node that does not vote is a learner, so that each has a copy of the catalog.
+/// Gives the catalog's group its wanted voters. Every other node becomes a learner, so that each
+/// has a copy of the catalog.
 async fn reconcile_voters(replica: &CatalogReplica) -> Result<()> {
     loop {
         let catalog = replica.current();

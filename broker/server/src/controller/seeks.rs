@@ -11,7 +11,7 @@ use crate::{catalog::CatalogReplica, protocol::Request};
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
 
-/// Runs until it is dropped.
+/// Retries each pending seek until its partitions have no lease out. Never returns.
 pub async fn carry_out(replica: &CatalogReplica) {
     let mut catalogs = replica.watch();
     loop {

@@ -17,7 +17,7 @@ const TOPICS_AT_ONCE: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 
-/// Runs until it is dropped.
+/// Runs one rollout at a time for each topic that needs one, and expires retained subscriptions. Never returns.
 pub async fn roll_out(replica: &CatalogReplica) {
     let mut catalogs = replica.watch();
     let mut expiry = tokio::time::interval(EXPIRY_CHECK);

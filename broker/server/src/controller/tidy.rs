@@ -12,7 +12,7 @@ use crate::{catalog::CatalogReplica, protocol::Request};
 const ASK_EVERY: Duration = Duration::from_secs(5);
 const TOPICS_AT_ONCE: usize = 8;
 
-/// Runs until it is dropped.
+/// Periodically gathers the partition summaries of each untidy topic, and proposes the planned cleanup. Never returns.
 pub async fn keep_tidy(replica: &CatalogReplica) {
     loop {
         tokio::time::sleep(ASK_EVERY).await;

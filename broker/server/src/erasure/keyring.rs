@@ -1,8 +1,8 @@
-//! The keys that this node has in memory.
+//! This node's cache of erasure keys.
 //!
-//! They are used only while the key store's leader has said, within the last second, that no key has been
-//! dropped since they were fetched. A forget waits that second out, so once it has returned no node reads
-//! or writes with the old key.
+//! Cached keys are used only while the key store's leader has said, within the last second, that no
+//! key has been dropped since they were fetched. A forget waits that second out, so once it has
+//! returned no node reads or writes with the old key.
 
 use std::{
     collections::HashMap,
@@ -19,18 +19,18 @@ use parking_lot::Mutex;
 use crate::protocol::{Fetch, Fetched, Peers, Request, Wire};
 
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
-/// For clocks that do not run equally fast.
+/// Added to a forget's wait, since the nodes' clocks do not run equally fast.
 const MARGIN: Duration = Duration::from_millis(100);
-/// With the room that a hash table leaves free.
+/// The estimated memory of one cached key, including the hash table's free slots.
 const BYTES_PER_KEY: u64 = 128;
 
 /// Which key a message needs.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
     Nothing,
-    /// The subject's, which gets one if it has none.
+    /// The subject's current key, which is issued if the subject has none.
     Current(Digest),
-    /// The subject's with this id, if that is still there.
+    /// The subject's key with this id, unless it has been forgotten.
     Certain(Digest, u32),
 }
 
@@ -43,7 +43,7 @@ pub struct Keyring {
 #[derive(Default)]
 struct Cache {
     keys: HashMap<(TopicId, Digest), DataKey>,
-    /// The key store's count, and when that was last asked for.
+    /// The key store's count of erasures, and when that count was last asked for.
     erasures: Option<(u64, Instant)>,
 }
 
@@ -52,7 +52,8 @@ impl Keyring {
         Self { peers, most: (bytes / BYTES_PER_KEY) as usize, cache: Mutex::default() }
     }
 
-    /// So that a forgotten key does not stay in the memory of a node that has nothing to do.
+    /// Empties the cache after `idle_for` without a fetch, so that a forgotten key does not stay in
+    /// an idle node's memory.
     pub fn drop_if_idle(&self, idle_for: Duration) {
         let mut cache = self.cache.lock();
         if cache.erasures.is_some_and(|(_, asked)| asked.elapsed() > idle_for) {
@@ -60,7 +61,8 @@ impl Keyring {
         }
     }
 
-    /// One for each need. Only the key store itself can say that a key is gone.
+    /// Returns the key, if any, for each of `needs`. A cache miss is always fetched, since only the
+    /// key store can say that a key is gone.
     pub async fn keys(&self, topic: TopicId, needs: &[Need]) -> Result<Vec<Option<DataKey>>> {
         let (mut keys, erasures) = {
             let cache = self.cache.lock();
@@ -95,14 +97,16 @@ impl Keyring {
         }
     }
 
-    /// Says whether the subject had a key.
+    /// Drops the subject's key, and waits until no node's cache can still use it. Returns whether
+    /// the subject had a key.
     pub async fn forget(&self, topic: TopicId, subject: Digest) -> Result<bool> {
         let had_key = self.ask(Request::ForgetKey(topic, subject)).await?;
         tokio::time::sleep(TRUSTED_FOR + MARGIN).await;
         Ok(had_key)
     }
 
-    /// Whatever became of the request, no message was stored by it.
+    /// Calls the key store's leader. Every failure becomes `Unavailable`, since the request cannot
+    /// have stored a message.
     async fn ask<T: FromResponse<Wire>>(&self, request: Request) -> Result<T> {
         let answer = self.peers.ask_leader(GroupId::KEY_STORE, request).await;
         answer.map_err(|error| ErrorKind::Unavailable.because(format!("the keys of erasure: {error}")))

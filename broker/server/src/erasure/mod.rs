@@ -32,7 +32,7 @@ pub async fn seal(
         .map(|row| (Stamps::split(row.attributes), &batch.data[row.data]))
         .collect();
     let need = |((stamps, own), data): &((Stamps, _), &[u8])| match stamps.key {
-        // A deletion must still reach those who hold the data.
+        // A compacted topic's deletion gets no key, so that it still reaches consumers after its subject is forgotten.
         None if config.compaction && data.is_empty() => Need::Nothing,
         _ if origin == Origin::Producer => Need::Current(config.subject(*own)),
         Some(id) => Need::Certain(config.subject(*own), id),
@@ -97,7 +97,7 @@ pub async fn open(
     Ok(())
 }
 
-/// What may be stored of a worker's reason, which could quote the data: the status of a handler's answer.
+/// The part of a worker's failure reason that may be stored: only an HTTP status, since the rest could quote the data.
 pub fn reason(given: &str) -> String {
     let status = given.strip_prefix("HTTP ").and_then(|rest| rest.get(..3)?.parse::<u16>().ok());
     status.map_or("the reason is not stored, since the topic has erasure".into(), |status| {

@@ -16,7 +16,8 @@ use crate::{
     protocol::{Command, Raft, Request, Response, Wire},
 };
 
-/// A new group's first candidate may have heard of the group a moment before this node.
+/// How long a vote request waits for its replica to start, since a new group's first candidate may hear of the group a
+/// moment before this node.
 const WAIT_FOR_REPLICA: Duration = Duration::from_millis(500);
 
 pub struct PeerService {

@@ -26,7 +26,7 @@ pub fn wanted(catalog: &Catalog, node: NodeId) -> BTreeMap<GroupId, (ReplicaId, 
     wanted
 }
 
-/// Starts and erases replicas until it is dropped.
+/// Starts and erases this node's replicas as the catalog changes. Returns only if storage fails.
 pub async fn host_replicas(
     partitions: Arc<Partitions>,
     stores: Arc<Stores>,
@@ -42,7 +42,7 @@ pub async fn host_replicas(
         let catalog = catalogs.borrow_and_update().clone();
         partitions.counters.follow(&catalog);
         let wanted = wanted(&catalog, partitions.peers.own);
-        // A copy of the catalog that is too old to know of a replica says nothing about it.
+        // A replica is erased only if this copy of the catalog is new enough to have issued its id.
         let is_gone = |group: &GroupId, id: &mut ReplicaId| {
             catalog.has_issued(*id) && wanted.get(group).is_none_or(|(wanted, _)| wanted != id)
         };

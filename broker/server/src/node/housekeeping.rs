@@ -1,4 +1,4 @@
-//! What a node does by the clock: watching the disk, giving space back, and quiescing idle groups.
+//! A node's periodic work: watching the disk, trimming logs, giving space back, and quiescing idle groups.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,10 +12,10 @@ const MEASURE_EVERY: Duration = Duration::from_millis(100);
 const PACE_EVERY: Duration = Duration::from_millis(150);
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
-/// With more written between two looks, RocksDB's own compactions are at work.
+/// The store is quiet if fewer bytes are written in one `SWEEP_EVERY`. With more, RocksDB's own compactions free space.
 const QUIET_BYTES: u64 = 16 << 20;
 const SLACK_BYTES: u64 = 8 << 20;
-/// Beyond this, how much room a node has makes no difference to its peers.
+/// The most spare bytes that a node reports, since more makes no difference to its peers.
 const PLENTY_BYTES: u64 = 4 << 30;
 
 pub async fn watch_disk(store: Store, peers: Arc<Peers>) -> Result<(), StorageError> {
@@ -37,7 +37,7 @@ pub async fn watch_disk(store: Store, peers: Arc<Peers>) -> Result<(), StorageEr
 }
 
 pub fn report_disk(store: &Store, peers: &Peers) {
-    // Rounded down to a power of two, so that it is seldom news.
+    // Rounded down to a power of two, so that the report seldom changes.
     let spare = store.disk().spare().min(PLENTY_BYTES).checked_ilog2().map_or(0, |bits| 1 << bits);
     peers.announce(|report| report.spare_bytes = spare);
 }

@@ -21,12 +21,14 @@ const IDENTITY: &[u8] = b"identity";
 const CLUSTER: &[u8] = b"cluster";
 /// Stored with the id of a cluster that this node founds, so that a crash does not leave it unfounded.
 const FOUNDER: &[u8] = b"founder";
-/// Stored once a recovery has given this node up. Several such nodes could otherwise form a majority of their own while the cluster is away.
+/// Stored once a recovery has given this node up. Several such nodes could otherwise form a majority of their own while
+/// the cluster is unreachable.
 const GIVEN_UP: &[u8] = b"given up";
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 const LOOK_AROUND_EVERY: Duration = Duration::from_secs(1);
-/// A node that the catalog has forgotten is no longer told of that, or of anything.
+/// After this long without a call from the catalog's leader, a node registers again. It may have been evicted, and
+/// nobody tells an evicted node.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Membership {
@@ -37,7 +39,7 @@ pub struct Membership {
     awaited: Mutex<String>,
 }
 
-/// Gives the node its id, and the cluster that its volume belongs to.
+/// Loads or creates the node's id, loads its cluster's id if it has one, and builds the [`Peers`] with them.
 pub async fn identify(
     store: &Store,
     options: &Options,
@@ -77,7 +79,7 @@ impl Membership {
         Ok(this)
     }
 
-    /// What keeps the node from belonging to a cluster.
+    /// What the node waits for before it can join or found a cluster, worded to follow "waiting for".
     pub fn awaited(&self) -> String {
         self.awaited.lock().clone()
     }
@@ -130,7 +132,7 @@ impl Membership {
         }
     }
 
-    /// Says whether the node now belongs to a cluster.
+    /// Greets the peers once, and joins or founds a cluster if it can. Returns whether the node now belongs to one.
     async fn seek(&self) -> Result<bool, StorageError> {
         let Options { peers: addresses, cluster: given, pool, .. } = &*self.options;
         let (hellos, founder) = (self.peers.greet(addresses).await, self.peers.hello().founder);
@@ -156,7 +158,8 @@ impl Membership {
         Ok(self.peers.cluster.get().is_some())
     }
 
-    /// Gives a node with an empty volume the cluster that it was told of, so that it can found that anew.
+    /// For a recovery after every volume is lost: adopts the `--cluster-id`, or a new id, so that the cluster can be
+    /// founded anew. Fails unless every peer answers and belongs to no cluster.
     pub async fn begin_again(&self, dry_run: bool) -> Result<()> {
         let hellos = self.peers.greet(&self.options.peers).await;
         if !hellos.iter().all(|hello| hello.as_ref().is_ok_and(|hello| hello.cluster.is_none())) {
@@ -201,7 +204,8 @@ impl Membership {
         }
     }
 
-    /// A node that is missing may be at one of the peers' addresses now.
+    /// Keeps the transport's directory in line with the catalog, and greets `--peers` again while a node is missing,
+    /// since it may have moved to one of those addresses. Returns only if this volume is a copy of another broker's.
     async fn look_around(&self) -> StorageError {
         let mut catalogs = self.catalog.watch();
         let follow = async {

@@ -1,4 +1,4 @@
-//! When a node is ready: once the cluster could lose another one.
+//! Readiness: a node is ready once it has caught up so far that the cluster could lose another node.
 
 use std::{
     collections::HashMap,
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
-/// A partition that finds no leader in this time has lost its majority, which is not this node's to mend.
+/// A partition that is leaderless for this long has lost its majority, and no longer delays this node's readiness.
 const ELECTIONS_WITHIN: Duration = Duration::from_secs(8);
 
 pub struct Readiness<'a> {
@@ -29,7 +29,7 @@ pub struct Readiness<'a> {
 }
 
 impl Readiness<'_> {
-    /// Tells `waiting_for` each obstacle as it meets it.
+    /// Waits until the node is ready and announces that. Meanwhile passes the current obstacle to `waiting_for`.
     pub async fn wait(&self, mut waiting_for: impl FnMut(&str)) {
         let (mut synced, mut leaderless) = (false, HashMap::new());
         loop {
@@ -42,13 +42,13 @@ impl Readiness<'_> {
         }
         for store in self.stores.all().filter(|store| store.shortfall().is_some()) {
             tracing::info!("the other brokers have made up for what the write-ahead log had lost");
-            // It is only tried again after the next start.
+            // If this fails, the shortfall is found and cleared again after the next start.
             let _ = store.clear_shortfall();
         }
         self.peers.announce(|report| report.ready = true);
     }
 
-    /// What keeps a node that has lost synced writes from counting on its replicas again.
+    /// The obstacle to readiness while a store has lost synced writes and any replica is still in doubt.
     fn doubt(&self, catalog: &Catalog, synced: bool) -> Option<String> {
         let shortfall = self.stores.all().find_map(Store::shortfall)?;
         let in_doubt =
@@ -63,7 +63,8 @@ impl Readiness<'_> {
         ))
     }
 
-    /// `leaderless` keeps since when each group has had no leader.
+    /// What the node still waits for, or `None` if it is ready. `leaderless` tracks since when each
+    /// group has had no leader.
     fn obstacle(
         &self,
         catalog: &Catalog,

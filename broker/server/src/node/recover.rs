@@ -21,7 +21,8 @@ use crate::{
     protocol::{Peers, Reports, Request},
 };
 
-/// Longer than an election, or than a node that has just started takes to be heard.
+/// How long to wait for leaders before any group counts as lost. Longer than an election, or than a node that has just
+/// started takes to be heard.
 const SETTLE_WITHIN: Duration = Duration::from_secs(4);
 const LEADERS_WITHIN: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -57,7 +58,7 @@ impl Recoverer {
                 let replica = loss.best.as_ref().map_or(self.catalog.raft.replica(), |best| best.replica);
                 self.peers.ask::<()>(replica.node, Request::TakeOver { group: loss.group, replica }).await?;
             }
-            // New nodes are where the partitions without a survivor begin again.
+            // Wait for new nodes to register, since partitions without a survivor are recreated on them.
             let all_known =
                 || self.peers.reports().0.keys().all(|id| self.catalog.current().nodes.contains_key(id));
             wait_until(LEADERS_WITHIN, || {
@@ -84,7 +85,8 @@ impl Recoverer {
         })
     }
 
-    /// The lost nodes are shut out first, so that none returns to a group that has gone on without it.
+    /// Records the recovery in the catalog, then has each partition's best survivor take over. In that order, so that
+    /// no lost node can return to a group that has gone on without it.
     async fn rebuild(&self, losses: &[Loss], lost: &BTreeSet<NodeId>) -> Result<()> {
         let (catalog, partitions): (Vec<_>, Vec<_>) =
             losses.iter().partition(|loss| loss.group == GroupId::CATALOG);
@@ -115,7 +117,7 @@ impl Recoverer {
             && groups.chain([GroupId::CATALOG]).all(|group| reports.leader(group).is_some())
     }
 
-    /// Also gives the reports of the nodes that were asked.
+    /// Asks each node in contact for its replicas. Also returns the reports of the nodes that were asked.
     async fn survey(&self) -> Result<(Survey, Reports)> {
         let (reports, mut survivors) = (self.peers.reports(), Vec::new());
         for node in reports.0.keys() {
@@ -148,7 +150,7 @@ fn describe(loss: &Loss, catalog: &Catalog, reports: &Reports) -> Rebuilt {
     }
 }
 
-/// Says whether `done` came true in time.
+/// Polls `done` for up to `limit`, and returns whether it became true.
 async fn wait_until(limit: Duration, done: impl Fn() -> bool) -> bool {
     let deadline = Instant::now() + limit;
     while !done() && Instant::now() < deadline {

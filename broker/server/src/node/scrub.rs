@@ -1,7 +1,7 @@
-//! Taking dropped keys out of this node's files.
+//! Taking dropped erasure keys out of this node's files.
 //!
-//! A key is in the key store's rows, and in the entry of its Raft log that issued it. So the rows are flushed,
-//! the log is purged as far as that, and then the key store's store is written anew without what was deleted.
+//! A key is in the key store's rows, and in the Raft entry that issued it. So the rows are flushed, the log is purged
+//! up to the flushed entry, and then the keys' RocksDB is rewritten without the deleted data.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 const PURGED_WITHIN: Duration = Duration::from_secs(30);
 const CACHE_IDLE_FOR: Duration = Duration::from_secs(120);
 
-/// A node that has just started does not know what it had scrubbed, and does it again.
+/// Scrubs the store of keys whenever keys have been dropped, and once after each start, since progress is not stored.
 pub async fn keep_scrubbed(partitions: Arc<Partitions>, stores: Arc<Stores>) -> Result<(), StorageError> {
     let mut scrubbed = None;
     loop {
@@ -28,7 +28,7 @@ pub async fn keep_scrubbed(partitions: Arc<Partitions>, stores: Arc<Stores>) -> 
         if let Some(fault) = store.fault() {
             return Err(fault);
         }
-        // Taking a replica away drops keys too.
+        // Erasing this node's replica drops keys too, so the replica's id and the count of replicas are compared.
         let replica = partitions.get(GroupId::KEY_STORE).ok();
         let erasures = replica.as_ref().map(|replica| KeyStore(&replica.tables).erasures()).transpose()?;
         let state =
@@ -44,7 +44,7 @@ pub async fn keep_scrubbed(partitions: Arc<Partitions>, stores: Arc<Stores>) -> 
             }
         };
         if tokio::time::timeout(PURGED_WITHIN, purged).await.is_ok() {
-            // The purge's own write is ahead of this one.
+            // An empty commit waits for the purge's write, which is queued before it.
             store.commit(Vec::new()).await?;
             if on(store, Store::rewrite).await? {
                 scrubbed = state;

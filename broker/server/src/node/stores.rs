@@ -13,7 +13,7 @@ const HAS_KEYS: &[u8] = b"vault";
 
 pub struct Stores {
     pub main: Store,
-    /// Set once this node has had a replica of the keys.
+    /// The store of erasure keys. Opened only once this node has had a replica of the keys' group.
     keys: OnceLock<Store>,
     volume: Arc<dyn Volume>,
     memory: u64,
@@ -32,7 +32,7 @@ impl Stores {
         self.keys.get()
     }
 
-    /// Those that are open.
+    /// The main store, and the store of keys if it is open.
     pub fn all(&self) -> impl Iterator<Item = &Store> {
         [&self.main].into_iter().chain(self.keys())
     }
@@ -42,7 +42,7 @@ impl Stores {
         if self.main.load::<()>(HAS_KEYS)?.is_none() {
             return Ok(());
         }
-        // An empty one in its place would vote again under the same id.
+        // With an empty store in its place, the replica could vote a second time under the same id.
         if !self.volume.folder(KEYS_FOLDER).has_store() {
             return Err(StorageError::Damaged(format!(
                 "the store of erasure keys in {KEYS_FOLDER}/ is missing"
@@ -51,7 +51,8 @@ impl Stores {
         self.of(GroupId::KEY_STORE).await.map(drop)
     }
 
-    /// The store that holds `group`, which is made if need be. Calls for the keys must not overlap.
+    /// The store that holds `group`. The store of keys is created on first use, so calls for its
+    /// group must not overlap.
     pub async fn of(&self, group: GroupId) -> Result<Store, StorageError> {
         if group != GroupId::KEY_STORE {
             return Ok(self.main.clone());
@@ -66,7 +67,8 @@ impl Stores {
         Ok(self.keys.get_or_init(|| store).clone())
     }
 
-    /// A node with peers mends what its store has lost. One that stands alone cannot. `folder` is where the store is.
+    /// Fails if `store` has lost synced writes and the node has no peers to restore them from. `folder` is the store's
+    /// path within the volume, for the error message.
     fn check_whole(&self, store: &Store, folder: &str) -> Result<(), StorageError> {
         match store.shortfall() {
             Some(shortfall) if !self.has_peers => Err(StorageError::Foreign(format!(

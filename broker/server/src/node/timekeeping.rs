@@ -1,4 +1,4 @@
-//! Holding this node's clock against the wall clock and against other nodes.
+//! Comparing this node's time with the wall clock and with other nodes' times.
 
 use std::{
     sync::Arc,
@@ -13,9 +13,10 @@ use tokio::time::{sleep, timeout};
 use crate::{catalog::CatalogReplica, protocol::Request};
 
 const COMPARE_EVERY: Duration = Duration::from_secs(1);
-/// After a start, until most nodes agree: this one may be elected at any moment.
+/// The shorter interval after a start, until most nodes agree on the time, since this node may be
+/// elected at any moment.
 const HURRIED_EVERY: Duration = Duration::from_millis(100);
-/// A later answer says too little about the time.
+/// A clock reading that takes longer to arrive is too imprecise to use.
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 const NODES_ASKED: usize = 4;
 const NOTE_EVERY: Duration = Duration::from_secs(10);
@@ -46,7 +47,7 @@ pub async fn keep_time(catalog: Arc<CatalogReplica>) -> Result<(), StorageError>
     }
 }
 
-/// The readings of some other nodes, and how many there would be if all nodes answered.
+/// The clock readings of up to `NODES_ASKED` other nodes, and how many there would be if every node answered.
 async fn ask_for_the_time(catalog: &CatalogReplica) -> (Vec<Reading>, usize) {
     let is_other = |id: &_| *id != catalog.peers.own;
     let members = catalog.current().nodes.values().filter(|node| node.state.is_member()).count();

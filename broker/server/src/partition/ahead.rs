@@ -1,4 +1,4 @@
-//! A partition's leader corrects what a clock that was ahead has left: stamps and retries in the future.
+//! A partition's leader corrects the timestamps and retry times that a fast clock has left in the future.
 
 use std::time::Duration;
 
@@ -12,18 +12,19 @@ use super::PartitionReplica;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// Runs until it is dropped.
+/// Looks for times in the future once every `LOOK_EVERY`, and corrects them. Never returns.
 pub async fn correct(replica: &PartitionReplica) {
     let ceilings = replica.tables.store.work(|| Log(&replica.tables).ceilings()).await;
     let (corrected, mut mended) = (ceilings.map(|ceilings| ceilings.highest).unwrap_or_default(), Time(0));
     loop {
-        // It fails only when the leadership ends.
+        // A round fails only when the leadership ends.
         let _ = round(replica, corrected, &mut mended).await;
         tokio::time::sleep(LOOK_EVERY).await;
     }
 }
 
-/// An earlier leader has `corrected` stamps up to that time. This one has `mended` the retries up to that one.
+/// Corrects future retries and timestamps once. `corrected` is the latest timestamp that an earlier leader corrected,
+/// and `mended` the time up to which this leader has corrected retries.
 async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -> Result<()> {
     let (clock, now) = (replica.clock(), replica.now());
     let rewinds = replica.as_leader(|partition, leader, _| {
@@ -35,7 +36,7 @@ async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -
         }
         partition.format() >= Format::V2 && partition.last_stored_at() > now.wall + SLACK
     })?;
-    // A time that is wrongly behind would make every message look old.
+    // Rewind only by an agreed time: a clock that is wrongly behind would make every message look old.
     if rewinds && clock.is_agreed() {
         tracing::warn!("{} has stamps in the future, and takes its messages as stored now", replica.group());
         replica.propose(Command::Rewind(())).await?;

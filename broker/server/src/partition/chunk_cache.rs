@@ -12,14 +12,14 @@ use millrace_core::{
 };
 use parking_lot::Mutex;
 
-/// One for the node. What was put there first makes room first.
+/// One cache for the whole node, bounded in bytes. The chunk that was inserted first is evicted first.
 pub struct ChunkCache {
     most_bytes: usize,
     content: Mutex<Content>,
 }
 
-/// The part of the cache that belongs to one leadership of one partition. A later one may follow a recovery, after which an offset
-/// can have another message.
+/// The part of the cache that belongs to one leadership of one partition. Leaderships share no chunks, since a recovery
+/// between them can give an offset another message.
 pub struct Section {
     cache: Arc<ChunkCache>,
     number: u64,
@@ -33,14 +33,14 @@ struct Content {
     chunks: BTreeMap<Place, Cached>,
     by_age: BTreeMap<u64, Place>,
     bytes: usize,
-    /// Numbers both sections and chunks.
+    /// The last number given to a section or a chunk. Both draw on this one sequence.
     count: u64,
 }
 
 struct Cached {
     chunk: Arc<OpenChunk>,
     number: u64,
-    /// How many of its messages nobody has asked for.
+    /// How many of the chunk's messages have not been read. At zero, the chunk is evicted.
     unread: usize,
 }
 
@@ -55,7 +55,8 @@ impl ChunkCache {
 }
 
 impl Section {
-    /// The chunk that holds the first of `wanted`, which are sorted and about to be read.
+    /// Returns the chunk that holds the first offset of `wanted`, which must be sorted. The chunk's
+    /// wanted messages count as read.
     pub fn open(&self, log: Log<'_>, wanted: &[Offset]) -> Result<Option<Arc<OpenChunk>>, StorageError> {
         let Some(&first) = wanted.first() else { return Ok(None) };
         if let Some(chunk) = self.cache.content.lock().read(self.number, wanted) {

@@ -1,4 +1,4 @@
-//! A partition's leader has its cleanup queue worked off: compaction, and the expiry of identities.
+//! A partition's leader works off the cleanup queue: compaction, and the expiry of deduplication's identities.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use millrace_storage::blocking;
 use super::PartitionReplica;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
-/// A subscription that loses messages to compaction scans its backlog again. Rounds are so far apart that
-/// this takes a small part of the time.
+/// The pause between rounds, per message of backlog. A subscription that loses messages to compaction scans its backlog
+/// again, and the pause keeps those scans to a small share of the time.
 const PAUSE_PER_MESSAGE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Runs until it is dropped.
+/// Runs cleanup rounds, with pauses that grow with the backlog. Never returns.
 pub async fn keep_up(replica: &PartitionReplica) {
     loop {
         let backlog = round(replica).await.unwrap_or(0);
@@ -22,7 +22,7 @@ pub async fn keep_up(replica: &PartitionReplica) {
     }
 }
 
-/// Gives the backlog that is likely to be scanned again.
+/// Proposes cleanups until nothing is due. Returns how many unsettled messages are likely to be scanned again.
 async fn round(replica: &PartitionReplica) -> Result<u64> {
     let (config, start, mut backlog) = (replica.config()?, replica.now().wall, 0);
     let cutoffs = Cutoffs::new(&config.topic, |age| replica.clock().cutoff(age));

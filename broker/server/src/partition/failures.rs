@@ -10,9 +10,10 @@ use millrace_core::partition::{Log, Refusal};
 
 use super::PartitionReplica;
 
-/// A page ends after this many, even if none of them was wanted.
+/// A page ends after this many failures have been examined, even if none of them matched.
 const LOOKED_AT_PER_PAGE: usize = 10_000;
-/// A page of numbers stands for this many times the bytes of an answer, so that one call can act on it in time.
+/// A `numbers_only` page covers messages of this many times an answer's bytes, so that one call can
+/// act on them in time.
 const COPIED_PER_ANSWERED: usize = 16;
 
 impl PartitionReplica {
@@ -64,7 +65,7 @@ impl PartitionReplica {
         Ok(page)
     }
 
-    /// The bytes that acting on it copies. `None` if it is there no longer.
+    /// The bytes that disposing of a failure would copy, which is 0 for a dead letter. `None` if the failure is gone.
     fn size_of_failure(&self, id: SubscriptionId, failing: bool, number: u64) -> Result<Option<usize>> {
         if !failing {
             return Ok(Log(&self.tables).has_dead_letter(id, number)?.then_some(0));
@@ -75,7 +76,7 @@ impl PartitionReplica {
         })
     }
 
-    /// Its attempts, its reason and the message. `None` if it is there no longer.
+    /// The attempt count, reason and message of a failing message or a dead letter. `None` if the failure is gone.
     fn failure(
         &self,
         id: SubscriptionId,

@@ -1,5 +1,5 @@
-//! A Queue's leader looks after what the partition keeps for filters: it has new filters review those messages,
-//! appends a copy of each match, and gives the rest up in time.
+//! A Queue's leader looks after the messages that the partition keeps because filters refused them. It has new filters
+//! review those messages, appends a copy of each match, and drops the rest when they expire or room runs out.
 
 use std::{
     collections::BTreeMap,
@@ -24,13 +24,13 @@ use crate::protocol::{KeptAnswer, KeptRequest, Peers, Request};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
-/// What a partition gives up in one round while a disk is full.
+/// The bytes of kept messages that a partition drops in one round while a replica's disk is full.
 const SHED_BYTES: u64 = 64 << 20;
 const CHUNKS_PER_SHED: usize = 4096;
-/// Well within the time that a peer waits for an answer.
+/// The time limit for counting what a filter edit would take out. Well within the time that a peer waits for an answer.
 const COUNT_FOR: Duration = Duration::from_secs(3);
 
-/// Runs until it is dropped.
+/// Sweeps, expires, sheds and reviews kept messages, in rounds that back off after a failure. Never returns.
 pub async fn look_after(replica: &PartitionReplica, partitions: &Partitions) {
     let mut pause = RETRY_AFTER;
     loop {
@@ -115,8 +115,8 @@ async fn review(
         .map(drop)
 }
 
-/// A key that has moved has kept messages in several partitions. They stay in order if none is copied while
-/// another partition has any of an earlier epoch left.
+/// The earliest epoch in which another partition still owes the subscription a review. A moved key has kept messages in
+/// several partitions, and they stay in order only if no message of a later epoch is copied first.
 async fn first_owed_elsewhere(
     replica: &PartitionReplica,
     partitions: &Partitions,
@@ -168,7 +168,8 @@ impl PartitionReplica {
         }
     }
 
-    /// Gives the bytes that are freed, unless nothing is kept. A chunk that also holds backlog frees none.
+    /// Drops the oldest kept messages to free about `bytes`. Returns the bytes freed, or `None` if nothing is kept. A
+    /// chunk that also holds backlog frees no bytes.
     async fn shed(&self, bytes: u64) -> Result<Option<u64>> {
         self.as_leader(|_, leader, _| leader.schedule.release_misses())?;
         self.machine.work.notify_one();

@@ -1,4 +1,4 @@
-//! The leader of the partition that holds the keys.
+//! What the leader of the erasure keys' partition does: issuing, fetching and dropping keys.
 
 use std::{sync::Arc, time::Duration};
 
@@ -45,18 +45,18 @@ pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }:
     fetched.ok_or_else(|| ErrorKind::Unavailable.because("a subject is being forgotten"))
 }
 
-/// Says whether the subject had a key.
+/// Drops the subject's key, and returns whether it had one.
 pub async fn forget(replica: &PartitionReplica, topic: TopicId, subject: Digest) -> Result<bool> {
     Ok(replica.propose(Command::Keys(topic, KeyChange::Forget(subject))).await? == Outcome::Counted(1))
 }
 
-/// Drops the keys of the topics that are gone. Runs until it is dropped.
+/// Periodically drops the keys of deleted topics. Never returns.
 pub async fn follow_topics(replica: &PartitionReplica, catalog: &CatalogReplica) {
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         let (tables, catalog) = (replica.tables.clone(), catalog.current());
         for topic in blocking(move || KeyStore(&tables).topics()).await.unwrap_or_default() {
-            // Topics and replicas take their ids from one sequence.
+            // Topics and replicas take their ids from one sequence, so this skips topics newer than our catalog.
             if catalog.has_issued(ReplicaId(topic.0)) && catalog.topic_by_id(topic).is_none() {
                 let _ = replica.propose(Command::Keys(topic, KeyChange::ForgetAll)).await;
             }

@@ -1,5 +1,5 @@
-//! The duties of a partition's leader: scanning new messages into the schedule, asking about gates, and
-//! letting time pass.
+//! The duties of a partition's leader: scanning new messages into the schedule, asking about gates, and acting on the
+//! schedule's timeouts.
 
 use std::{
     sync::Arc,
@@ -26,7 +26,7 @@ use crate::protocol::{Host, Request};
 const SCAN_FOR: Duration = Duration::from_millis(5);
 /// The scan waits while this many of the schedule's commands are uncommitted.
 const PROPOSALS: usize = 64;
-/// Retries are due by the wall clock, which may be set while we sleep.
+/// Bounds a sleep, since retries are due by the node's time, which may step meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 impl Partitions {
@@ -47,7 +47,7 @@ impl Partitions {
     }
 }
 
-/// Runs until it is dropped, at the end of the leadership.
+/// Runs all duties of a partition's leader. The future is dropped when the leadership ends.
 async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadership: Leadership) {
     let _guard = LeaderGuard::take(replica, partitions, leadership.clone());
     tokio::select! {
@@ -87,7 +87,7 @@ async fn run(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadershi
         proposals.extend(commands.into_iter().map(|command| replica.carry_out(leadership.clone(), command)));
         answers.extend(questions.into_iter().map(|question| ask(replica, partitions, question)));
         if scanning {
-            // For the other duties, which share this task.
+            // Lets the other duties run, since they share this task.
             tokio::task::yield_now().await;
         }
         tokio::select! {

@@ -25,12 +25,12 @@ use crate::erasure::{self, Keyring};
 pub struct LeaseQuery<'a> {
     pub subscription: SubscriptionId,
     pub worker: Worker<'a>,
-    /// That of the caller's routes.
+    /// The epoch of the caller's routes.
     pub epoch: Epoch,
-    /// 0 only waits until something is ready.
+    /// The most messages to lease. With 0, the call only waits until a message is ready.
     pub max: usize,
     pub wait: Duration,
-    /// The worker starts all that it gets at once.
+    /// Whether the worker processes all messages of an answer at the same time.
     pub concurrent: bool,
 }
 
@@ -61,7 +61,7 @@ pub async fn lease(
             apportion(if limited { query.max.min(1) } else { query.max }, &offers, || fastrand::u64(..));
         shares.iter_mut().filter(|_| limited).for_each(|share| *share *= query.max);
         let mut shares: Vec<_> = replicas.iter().zip(shares).filter(|(_, share)| *share > 0).collect();
-        // No partition is always the last, for which the answer may have no room.
+        // Shuffled, so that the same partition is not always last, when the answer may have no bytes left.
         fastrand::shuffle(&mut shares);
         let mut budget = limits::ANSWER_BYTES;
         let picked: Vec<_> = shares
@@ -86,11 +86,11 @@ pub async fn lease(
     }
 }
 
-/// A call whose picks were all cut or passed over tries again, even if it was not to wait.
+/// How long past its deadline a call keeps trying when all of its picks were cut by limits or passed over.
 const LAST_TRIES_FOR: Duration = Duration::from_millis(100);
 
-/// Commits the picks on a task of their own, since the caller may hang up at any moment. What it
-/// can no longer be given is released.
+/// Commits the picks as leases and reads their messages. This runs on a task of its own, since the caller may hang up
+/// at any moment, in which case the leases are released.
 async fn hand_out(
     partitions: Arc<Partitions>,
     picked: Vec<Picked>,
@@ -134,7 +134,7 @@ async fn hand_out(
 const RELEASE: Verdict = Verdict::Release { delay: Duration::ZERO };
 
 impl PartitionReplica {
-    /// Gives each running lease one more deadline, and the indexes of the others.
+    /// Extends each running lease by the ack deadline, from now. Returns the indexes of the leases that were stale.
     pub async fn extend(&self, subscription: SubscriptionId, leases: &[Lease]) -> Result<Vec<u32>> {
         let stale = self.as_leader(|_, leader, _| {
             let (dispatcher, now) = (leader.schedule.dispatcher(subscription)?, Instant::now());
@@ -151,7 +151,8 @@ impl PartitionReplica {
         stale.ok_or_else(|| Refusal::NoSubscription.into())
     }
 
-    /// `None` if this node does not lead it, or it does not deliver.
+    /// What this partition can offer the worker. `None` if this node does not lead it, or the
+    /// subscription or topic is deleted.
     fn offer(&self, query: LeaseQuery<'_>) -> Option<Offer> {
         let offer = self.as_leader(|partition, leader, _| {
             let config = partition.config()?;
@@ -191,7 +192,8 @@ impl PartitionReplica {
         picked.ok()?
     }
 
-    /// Ends at the latest with the leadership, since a proposal that fails ends that.
+    /// Waits until the messages that the filter refused before `picks` are settled. The wait cannot hang, since a
+    /// failed proposal ends the leadership, which ends the wait.
     async fn await_misses(&self, subscription: SubscriptionId, picks: &Picks) {
         loop {
             let changed = self.news().notified();
@@ -222,7 +224,7 @@ impl PartitionReplica {
         }
         let is_erased = |record: &mut Record| Stamps::split(Attributes::new(&record.attributes)).0.erased;
         let erased: Vec<_> = records.extract_if(.., is_erased).collect();
-        // If this fails, they come up again once their leases have expired.
+        // If this fails, the erased messages are picked again once their leases have expired.
         let _ = self.end_leases(subscription, &erased, Verdict::Remove).await;
         Ok(records)
     }
@@ -251,7 +253,7 @@ impl PartitionReplica {
         self.propose_in(leadership, command).await
     }
 
-    /// For [`Bug::EarlyLease`].
+    /// Predicts a lease command's grants without committing it. Only for [`Bug::EarlyLease`].
     fn foresee_grants(&self, command: &Command) -> Option<Vec<Grant>> {
         let Command::Lease { subscription, offsets, .. } = command else { return None };
         self.with_partition(|partition| {
@@ -275,7 +277,7 @@ impl PartitionReplica {
             return Ok(Vec::new());
         };
         let partition = self.group().partition.0;
-        // What was leased before a handover is still handed out after it.
+        // The leases stand even if the leadership has just ended. The messages are then read without the cache.
         let cached = self.as_leader(|_, leader, _| leader.cached.clone());
         let read = move || {
             let log = Log(&self.tables);
@@ -304,7 +306,8 @@ impl PartitionReplica {
 }
 
 impl LeaseQuery<'_> {
-    /// The most that one partition may give.
+    /// The most messages that one partition may give: one if they must keep the log's order and the
+    /// worker is concurrent.
     fn most(self, follows_log: bool) -> usize {
         if follows_log && self.concurrent { 1 } else { usize::MAX }
     }

@@ -1,4 +1,4 @@
-//! Keeping a subscription's `limits` together with the topic's other partitions.
+//! Enforcing a subscription's `limits` together with the topic's other partitions.
 
 use std::{
     sync::Arc,
@@ -13,7 +13,7 @@ use millrace_format::NodeId;
 use super::{LeaderState, PartitionReplica, Partitions};
 use crate::protocol::{Report, Request, Response};
 
-/// A node that takes longer is about to lose its partitions.
+/// The timeout for another leader's census. A node that takes longer is about to lose its partitions.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 pub fn has_limits(config: &SubscriptionConfig) -> bool {
@@ -62,7 +62,8 @@ pub async fn agree(
     }
 }
 
-/// Asks every node that leads one of the topic's partitions. See [`dispatch::held_elsewhere`].
+/// How many messages the topic's other partitions have leased, for each tenant of `notice`. Asks every node that leads
+/// one of them. See [`dispatch::held_elsewhere`].
 async fn held_elsewhere(partitions: &Partitions, notice: &Notice) -> Vec<u32> {
     let others = other_leaders(partitions, notice.from.topic)
         .into_iter()
@@ -89,7 +90,7 @@ async fn ask(partitions: &Partitions, id: NodeId, report: Arc<Report>, notice: &
     let request = if is_current { Request::Census(notice.clone()) } else { Request::Notice(notice.clone()) };
     match tokio::time::timeout(ANSWER_WITHIN, partitions.peers.call(id, &request)).await.ok()?.ok()? {
         Response::Census(census) => Some(census),
-        // A node of 0.1 does not say what it has counted.
+        // A node on release 0.1 does not name the partitions that it has counted, so take them from its report.
         Response::Held(held) => {
             let led = report.leads.iter().filter(|(group, _)| group.topic == notice.from.topic);
             Some(Census { held, covers: led.map(|(group, _)| group.partition).collect() })
@@ -99,7 +100,8 @@ async fn ask(partitions: &Partitions, id: NodeId, report: Arc<Report>, notice: &
 }
 
 impl Partitions {
-    /// Passes a notice to the partitions that this node leads, and gives what they hold of each tenant.
+    /// Passes a notice to the topic's partitions that this node leads. For a notice that asks, returns how many
+    /// messages they have leased for each of its tenants.
     pub fn hear(&self, notice: &Notice) -> Vec<u32> {
         self.pass_on(notice).0
     }
@@ -113,7 +115,7 @@ impl Partitions {
         Census { held, covers: confirmed.into_iter().flatten().collect() }
     }
 
-    /// Also gives the partitions that have taken it.
+    /// Like [`Self::hear`], and also returns the replicas that took the notice.
     fn pass_on(&self, notice: &Notice) -> (Vec<u32>, Vec<Arc<PartitionReplica>>) {
         let (mut held, now) = (vec![0; notice.usages.len()], Instant::now());
         let mut replicas = self.of(notice.from.topic);

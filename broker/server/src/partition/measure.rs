@@ -1,4 +1,4 @@
-//! A partition's figures.
+//! Measuring a partition's size, backlogs and load, for status calls, metrics and autoscaling.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use millrace_storage::blocking;
 use super::PartitionReplica;
 use crate::protocol::PartitionLoad;
 
-/// Until the scan has seen a message, it is not known whether it matches, or whose it is.
+/// How long a status waits for the scan. Until a message is scanned, its tenant and whether it matches are unknown.
 const WAIT_FOR_SCAN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backlog {
     pub messages: u64,
-    /// That of the oldest.
+    /// The age of the oldest message.
     pub age: Duration,
 }
 
@@ -28,7 +28,7 @@ impl Backlog {
     }
 }
 
-/// How a subscription stands in one partition.
+/// A subscription's message counts in one partition, for metrics.
 pub struct Figures {
     pub backlog: Backlog,
     pub tiers: Vec<(String, Backlog)>,
@@ -39,7 +39,7 @@ pub struct Figures {
 }
 
 impl PartitionReplica {
-    /// Its counts, without its partitions and holders.
+    /// The partition's message and byte counts. Leaves the status's `partitions` and `held_by` empty.
     pub async fn size(&self) -> Result<TopicStatus> {
         self.raft.confirm_recent_leadership().await?;
         self.size_now()
@@ -55,7 +55,8 @@ impl PartitionReplica {
         })
     }
 
-    /// `None` unless this node leads. It asks no other node, and does not wait for the scan.
+    /// The subscription's figures, or `None` unless this node leads. Asks no other node, and does
+    /// not wait for the scan.
     pub async fn figures(&self, subscription: SubscriptionId) -> Option<Figures> {
         let found = self.as_leader(|partition, leader, end| {
             let (progress, dispatcher) =
@@ -86,7 +87,8 @@ impl PartitionReplica {
         })
     }
 
-    /// `None` unless this node leads, and can tell.
+    /// The load on the subscription's groups with this `tier`. `None` unless this node leads, and
+    /// its schedule has seen what it inherited.
     pub fn load(&self, subscription: SubscriptionId, tier: &str) -> Option<PartitionLoad> {
         let load =
             self.as_leader(|_, leader, _| leader.schedule.dispatcher(subscription)?.load(tier, self.now()));
@@ -115,7 +117,7 @@ impl PartitionReplica {
                 changed.await;
             }
         };
-        // After that, an upper bound is better than no answer.
+        // After the timeout, an upper bound on the backlog is better than no answer.
         let _ = tokio::time::timeout(WAIT_FOR_SCAN, scanned).await;
 
         let figures = self.as_leader(|partition, leader, end| {

@@ -16,8 +16,8 @@ use super::PartitionReplica;
 use crate::protocol::{Peers, Request};
 
 impl PartitionReplica {
-    /// The messages of `batch` that other partitions have stored, by their index. The answer holds for as
-    /// long as the routes of `config` do, since those partitions take no more of these keys.
+    /// Finds the messages of `batch` that other partitions have already stored, each with its index in the batch. The
+    /// answer stays valid as long as the routes of `config`, since those partitions take no more of these keys.
     pub async fn stored_elsewhere(
         &self,
         peers: &Peers,
@@ -71,7 +71,8 @@ impl PartitionReplica {
         Ok(self.originals(Epoch(0), identities.collect()).await?.iter().all(Option::is_some))
     }
 
-    /// Answers another partition, which has been given keys by the Close of `epoch`.
+    /// Looks up where this partition stored each of `identities`. `epoch` is that of the Close
+    /// which moved their keys away.
     pub async fn originals(&self, epoch: Epoch, identities: Vec<Digest>) -> Result<Vec<Option<Original>>> {
         let (config, tables, now) = (self.config()?, self.tables.clone(), self.now().wall);
         if config.routes.epoch < epoch.0 {

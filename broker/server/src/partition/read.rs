@@ -16,7 +16,7 @@ use super::PartitionReplica;
 
 struct Led<'a>(&'a PartitionReplica);
 
-/// Waits for up to `wait` while there is nothing to read.
+/// Reads one page from the given positions. Waits for up to `wait` while there is nothing to read.
 pub async fn read(
     from: &[(Arc<PartitionReplica>, At)],
     query: Query,

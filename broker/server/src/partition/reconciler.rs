@@ -11,10 +11,11 @@ use super::PartitionReplica;
 use crate::catalog::CatalogReplica;
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
-/// Each partition waits for a part of this, so that a node that returns gets them back one by one.
+/// A leader waits a random part of this before it hands back, so that a returning node regains its
+/// partitions one by one.
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(4);
 
-/// Runs until it is dropped.
+/// Moves the group to its placement, and then hands the leadership to the placement's first replica. Never returns.
 pub async fn look_after(replica: &PartitionReplica, catalog: &CatalogReplica) {
     let mut placements = replica.placement.subscribe();
     loop {
@@ -54,7 +55,8 @@ async fn move_on(replica: &PartitionReplica, catalog: &CatalogReplica) -> Result
     }
 }
 
-/// Not while any replica is catching up: its transfer would have to begin again.
+/// Hands the leadership to the placement's first replica, unless any replica is catching up, since its snapshot
+/// transfer would have to begin again.
 async fn hand_back(replica: &PartitionReplica, catalog: &CatalogReplica, placement: &Placement) {
     let Some(&first) = placement.replicas.first() else { return };
     let willing = || catalog.peers.report(first.node).is_some_and(|report| report.ready && !report.stopping);

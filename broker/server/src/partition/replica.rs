@@ -31,7 +31,7 @@ pub struct PartitionReplica {
     pub tables: GroupTables,
     pub(super) machine: Arc<PartitionMachine>,
     pub(super) placement: watch::Sender<Placement>,
-    /// Gives a turn to each entry that copies much to the dead letters.
+    /// Node-wide permits for proposing entries that copy many bytes to the dead letters.
     pub(super) copying: Arc<Semaphore>,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct PartitionMachine {
     pub(super) state: Mutex<State>,
     /// Wakes the leader's loop.
     pub(super) work: Notify,
-    /// Wakes the leader's care of settled and kept messages.
+    /// Wakes the loop in `kept.rs`, which sweeps settled messages and reviews kept ones.
     pub(super) tidying: Notify,
     clock: Arc<NodeClock>,
     /// Wakes the calls that wait for messages. All of a topic's partitions on this node share it.
@@ -56,7 +56,7 @@ pub(super) struct PartitionMachine {
 #[derive(Default)]
 pub(super) struct State {
     pub(super) partition: Partition,
-    /// The log can be read from the store up to here.
+    /// The offset after the last message that can be read from the store.
     readable_end: Offset,
     pub(super) leader: Option<LeaderState>,
 }
@@ -86,7 +86,7 @@ impl PartitionReplica {
         Ok(Arc::new(Self { tables: raft.tables().clone(), raft, machine, placement, copying }))
     }
 
-    /// Tells it what the catalog now says of it.
+    /// Passes the catalog's current placement to the replica, and wakes its reconciler if the placement has changed.
     pub fn place(&self, placement: &Placement) {
         self.placement.send_if_modified(|known| {
             known != placement && {
@@ -96,7 +96,7 @@ impl PartitionReplica {
         });
     }
 
-    /// What the fullest of its replicas' disks has free beyond its reserve.
+    /// The bytes free beyond the reserve on the fullest disk among the partition's replicas. Silent nodes are left out.
     pub fn spare_bytes(&self, peers: &Peers) -> u64 {
         let nodes: Vec<_> = self.placement.borrow().nodes().collect();
         nodes.into_iter().filter_map(|node| Some(peers.report(node)?.spare_bytes)).min().unwrap_or(u64::MAX)
@@ -106,12 +106,12 @@ impl PartitionReplica {
         self.machine.state.lock().partition.stored_bytes()
     }
 
-    /// Its messages' bytes, as far as this replica has come.
+    /// The bytes of the partition's messages, as of the last entry that this replica has applied.
     pub fn bytes(&self) -> u64 {
         self.machine.state.lock().partition.bytes()
     }
 
-    /// Works on the partition as far as this replica has come, whether or not it leads.
+    /// Calls `work` with the partition as of the last applied entry, whether or not this replica leads.
     pub fn with_partition<T>(&self, work: impl FnOnce(&Partition) -> T) -> T {
         work(&self.machine.state.lock().partition)
     }
@@ -147,7 +147,7 @@ impl PartitionReplica {
         self.as_leader(|partition, _, _| partition.check_epoch(epoch))?
     }
 
-    /// Takes a step of the catalog's, unless it has already.
+    /// Commits the configuration from the catalog, unless the partition already has that step or a later one.
     pub async fn configure(&self, mut config: Box<Config>) -> Result<()> {
         if self.config().is_ok_and(|current| current.step >= config.step) {
             return Ok(());
@@ -164,7 +164,7 @@ impl PartitionReplica {
         &self.machine.news
     }
 
-    /// The configuration, if this node leads.
+    /// The partition's configuration. Fails unless this node leads and the partition has been configured.
     pub fn config(&self) -> Result<Arc<Config>> {
         self.as_leader(|partition, _, _| partition.config().cloned())?
             .ok_or_else(|| Refusal::NotConfigured.into())
@@ -192,7 +192,8 @@ impl PartitionReplica {
         self.machine.clock.now()
     }
 
-    /// Works on the partition, the leader's memory and the readable end of the log.
+    /// Calls `work`, under the state lock, with the partition, the leader's state and the readable end of the log.
+    /// Fails unless this node leads.
     pub(super) fn as_leader<T>(
         &self,
         work: impl FnOnce(&Partition, &mut LeaderState, Offset) -> T,

@@ -14,13 +14,14 @@ use super::PartitionReplica;
 use crate::protocol::Peers;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// While a Stream is too large, and in a Queue with a `maxBytes`, whose other partitions go by the reports.
+/// The short interval between rounds. It applies while much is left to remove or a Stream is too large, and in a Queue
+/// with a `maxBytes`, whose other partitions rely on the reported size.
 const ROUND: Duration = Duration::from_millis(50);
 const CHUNKS_PER_COMMAND: usize = 4096;
-/// How often in one `maxAge` the end of a log that stamps ahead is noted.
+/// How many times per `maxAge` the leader notes the log's end while its timestamps lie in the future.
 const SIGHTINGS: u32 = 8;
 
-/// Runs until it is dropped.
+/// Runs retention rounds, more often while they have work. Never returns.
 pub async fn apply(replica: &Arc<PartitionReplica>, peers: &Peers) {
     let mut seen = Ceilings::default();
     loop {
@@ -29,8 +30,8 @@ pub async fn apply(replica: &Arc<PartitionReplica>, peers: &Peers) {
     }
 }
 
-/// Says whether the next round should follow soon. While the partition stamps ahead, as in format 1 it may for
-/// good, messages count as stored when this leader has first `seen` them.
+/// Removes what retention no longer allows, and returns whether the next round should follow soon. While timestamps lie
+/// in the future, which format 1 cannot correct, a message's age counts from when this leader noted it in `seen`.
 async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilings) -> Result<bool> {
     let (config, group, now) = (replica.config()?, replica.group(), replica.now().wall);
     let topic = &config.topic;
@@ -76,7 +77,8 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
 }
 
 impl PartitionReplica {
-    /// The oldest chunks that retention has not removed, for as long as they are `wanted`.
+    /// The oldest chunks that retention has not removed, up to the first that is not `wanted`, and at most
+    /// `CHUNKS_PER_COMMAND`.
     async fn oldest(
         self: &Arc<Self>,
         seen: Ceilings,
@@ -87,7 +89,7 @@ impl PartitionReplica {
             let (mut chunks, mut from) = (Vec::new(), Offset(0));
             let ceilings = Log(&replica.tables).ceilings()?;
             let correct = |chunk| seen.correct(ceilings.correct(chunk));
-            // From offsets that are held, so that no seek crosses the tombstones of a Queue.
+            // Seek only from offsets that the log holds, so that no seek crosses a Queue's RocksDB tombstones.
             while chunks.len() < CHUNKS_PER_COMMAND
                 && let Ok(Some(run)) = replica
                     .as_leader(|partition, _, end| partition.held(from.max(partition.floor())..end).next())

@@ -26,7 +26,7 @@ pub struct Partitions {
     pub clock: Arc<NodeClock>,
     pub keyring: Keyring,
     pub counters: Counters,
-    /// Told whenever a replica has started.
+    /// Notified whenever a replica has started.
     pub started: Notify,
     /// The memory for all leaders' schedules.
     pub(super) budget: Budget,
@@ -90,7 +90,7 @@ impl Partitions {
         Ok(replica)
     }
 
-    /// Nothing of the group is written once this has returned.
+    /// Stops and removes the group's replica. It writes nothing to the store once this has returned.
     pub async fn stop(&self, group: GroupId) {
         let replica = self.replicas.write().remove(&group);
         if let Some(replica) = replica {

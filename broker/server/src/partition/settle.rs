@@ -11,15 +11,15 @@ use millrace_replication::Leadership;
 
 use super::PartitionReplica;
 
-/// An entry ends with the message that takes it past this.
+/// The bytes that one entry may copy to the dead letters. The message that exceeds this is the entry's last.
 const ENTRY_BYTES: usize = 4 << 20;
-/// Copying a message reads its whole chunk.
+/// Charged for each copied message on top of its size, since copying it reads its whole chunk.
 const BYTES_PER_COPY: usize = 16 << 10;
-/// A lighter entry waits for no turn.
+/// An entry that copies no more than this needs no `copying` permit.
 const LIGHT_BYTES: usize = 256 << 10;
 
 impl PartitionReplica {
-    /// Gives the indexes of the leases that were stale.
+    /// Ends `leases` with `verdict`. Returns the indexes of the leases that were stale.
     pub async fn settle(
         &self,
         subscription: SubscriptionId,
@@ -30,7 +30,7 @@ impl PartitionReplica {
         self.settle_in(&leadership, subscription, verdict, leases).await
     }
 
-    /// Makes dead letters of failing messages, and gives how many.
+    /// Turns failing messages into dead letters, and returns how many it turned.
     pub async fn give_up(&self, subscription: SubscriptionId, offsets: &[Offset]) -> Result<u64> {
         let leadership = self.as_leader(|_, leader, _| leader.leadership.clone())?;
         let is_failing = |partition: &Partition, offset| {
@@ -85,7 +85,8 @@ impl PartitionReplica {
         Ok(stale)
     }
 
-    /// Proposes a `command` for each part of `offsets` in turn. Gives each outcome, with where its part began.
+    /// Splits `offsets` into parts of bounded size, and proposes a `command` for each in turn. Returns each outcome
+    /// with the index in `offsets` at which its part began.
     async fn in_parts(
         &self,
         leadership: &Leadership,
@@ -111,7 +112,7 @@ impl PartitionReplica {
         Ok(outcomes)
     }
 
-    /// How many of `offsets` fit into one entry, and at most how many bytes that copies.
+    /// How many of `offsets` fit into one entry, and an upper bound on the bytes that the entry copies.
     fn next_part(
         &self,
         subscription: SubscriptionId,

@@ -12,10 +12,11 @@ use millrace_api::{Result, SubscriptionId, TenantHash, limits, proto::v1::Tenant
 
 use super::PartitionReplica;
 
-/// Each of the `partitions` comes with its whole backlog. Unless `only` is empty, no other tenants count.
+/// Returns the tenants with the largest backlogs. Each of `partitions` is paired with the subscription's total backlog
+/// there, in messages. A non-empty `only` restricts the result to those tenants.
 ///
-/// The sums take a small part of what the schedules hold for the same tenants. It does not wait, so no more
-/// calls hold them at once than there are threads.
+/// The sums need far less memory than the schedules hold for the same tenants. The function never awaits, so at most
+/// one call per thread holds them.
 pub fn largest_tenants(
     partitions: &[(Arc<PartitionReplica>, u64)],
     subscription: SubscriptionId,

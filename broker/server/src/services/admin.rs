@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{catalog::CatalogReplica, controller::Finalizer, node::recover::Recoverer};
 
-/// Shorter than a client's patience, so that it hears what is being waited for.
+/// Shorter than a client's timeout, so that the client gets the error that says what is still awaited.
 const WAIT_FOR_PARTITIONS: Duration = Duration::from_secs(8);
 
 const WAIT_FOR_REPLAYS: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ impl Admin for AdminService {
         request: Request<DescribeClusterRequest>,
     ) -> Result<Response<ClusterStatus>, Status> {
         let request = caller::administrator(request)?;
-        // Without a leader, what this node last knew is the best that there is.
+        // If the catalog has no leader, answer from this node's copy, which may be stale.
         let _ = self.catalog.sync().await;
         let laggards =
             if request.get_ref().check_replicas { nodes::laggards(&self.catalog).await } else { Vec::new() };
@@ -176,7 +176,7 @@ impl Admin for AdminService {
     }
 
     async fn recover(&self, request: Request<RecoverRequest>) -> Result<Response<RecoverResponse>, Status> {
-        // On a task of its own, so that a caller who hangs up does not leave it half done.
+        // On a task of its own, so that a caller who hangs up does not leave the recovery half done.
         let (recoverer, dry_run) =
             (self.recoverer.clone(), caller::administrator(request)?.get_ref().dry_run);
         let report = tokio::spawn(async move { recoverer.recover(dry_run).await }).await;
@@ -201,7 +201,7 @@ impl AdminService {
         )))
     }
 
-    /// Waits until every partition of these topics has taken the step that they are at.
+    /// Waits until the partitions in use have confirmed the step that each of `topics` is at.
     async fn in_force(&self, topics: Vec<Arc<Topic>>) -> Result<()> {
         let waiting = |catalog: &Catalog| {
             topics.iter().find(|topic| {
@@ -217,7 +217,7 @@ impl AdminService {
             catalogs.wait_for(|catalog| waiting(catalog).is_none()),
         )
         .await;
-        // A replay is in force once it is sure to happen, but mostly it can be done by now.
+        // A recorded replay already counts as in force. This short wait usually lets it finish too.
         let replayed = |catalog: &Catalog| {
             let mut subscriptions =
                 catalog.subscriptions.values().filter(|s| topics.iter().any(|topic| topic.id == s.topic));

@@ -85,7 +85,7 @@ impl Broker for BrokerService {
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Answer<proto::ListResponse> {
         let namespace = caller::own_namespace(&request, &request.get_ref().namespace)?;
-        // Without a leader, what this node last knew is the best that there is.
+        // If the catalog has no leader, answer from this node's copy, which may be stale.
         let _ = self.catalog.sync().await;
 
         Ok(proto::ListResponse { resources: lookup::list(&self.catalog, namespace) }.into())
@@ -363,7 +363,8 @@ impl BrokerService {
         self.partitions.get(GroupId { topic: TopicId(topic), partition: PartitionId(partition) })
     }
 
-    /// A caller's right is on the subscription, so nothing of its must reach another topic's log.
+    /// Like [`Self::replica`], but fails unless the partition has the subscription. The caller's right was checked only
+    /// on the subscription, so the request must not reach another topic's log.
     fn replica_of(&self, subscription: u64, topic: u64, partition: u32) -> Result<Arc<PartitionReplica>> {
         let replica = self.replica(topic, partition)?;
         let has_it = replica.config()?.subscriptions.contains_key(&SubscriptionId(subscription));

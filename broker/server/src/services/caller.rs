@@ -1,4 +1,4 @@
-//! Opening a request. Each way to its content names what its caller must be allowed.
+//! Unwrapping gRPC requests. Each helper that yields a request's content also checks the caller's right to it.
 
 use millrace_api::{
     Caller, ErrorKind, Name, Result, Right, SubscriptionId, TopicId,
@@ -9,7 +9,7 @@ use tonic::Request;
 
 use crate::access::Access;
 
-/// Whoever passed the request on has put it there.
+/// The request's caller, which the server in front of these services has attached as an extension.
 pub fn of<T>(request: &Request<T>) -> Result<&Caller> {
     request.extensions().get().ok_or_else(|| ErrorKind::Unauthenticated.because("the caller is not known"))
 }
@@ -23,13 +23,13 @@ pub fn administrator<T>(request: Request<T>) -> Result<Request<T>> {
     }
 }
 
-/// The namespace that a request names, or else its caller's.
+/// The namespace that a request means: `named` unless empty, else the namespace header, else the caller's own.
 pub fn namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&'a str> {
     let stated = || request.metadata().get(NAMESPACE_HEADER).and_then(|value| value.to_str().ok());
     Ok(Some(named).filter(|named| !named.is_empty()).or_else(stated).unwrap_or(of(request)?.namespace()))
 }
 
-/// Like [`namespace`], and an account may name only its own.
+/// Like [`namespace`], but fails if an account names a namespace other than its own.
 pub fn own_namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&'a str> {
     match (of(request)?, namespace(request, named)?) {
         (Caller::Account(account), namespace) if account.name.namespace != namespace => {
@@ -44,15 +44,15 @@ pub async fn name(access: &Access, request: &Request<LookupRequest>, right: Righ
     access.authorize(of(request)?, right, Object::Named(&name)).await.map(|()| name)
 }
 
-/// A request's content, whose caller has `right` on the topic or subscription with the id that `id` finds.
-/// A partition knows only its own topic's subscriptions, so the one id settles it.
+/// Returns the request's content if its caller has `right` on the topic or subscription whose id `id` extracts.
+/// Checking that one id is enough, since a partition knows only its own topic's subscriptions.
 pub async fn open<T>(access: &Access, request: Request<T>, right: Right, id: fn(&T) -> u64) -> Result<T> {
     let object = object(right, id(request.get_ref()));
     let caller = of(&request)?.clone();
     access.authorize(&caller, right, object).await.map(|()| request.into_inner())
 }
 
-/// Like [`open`], for `work` that waits: it ends as soon as the caller has lost the right.
+/// Like [`open`], but runs `work` on the content, and cancels it as soon as the caller loses the right.
 pub async fn wait<T, U>(
     access: &Access,
     request: Request<T>,

@@ -1,4 +1,4 @@
-//! The work of the groups that are scaled, gathered from the leaders of their partitions.
+//! The load of the autoscaled consumer groups, gathered from the leaders of their partitions.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
-/// Ends when the node begins to stop.
+/// Streams the demand, with a pause of `REPORT_EVERY` between items, until the node begins to stop.
 pub fn watch(replica: Arc<CatalogReplica>) -> impl Stream<Item = Demand> {
     stream::unfold((replica, Duration::ZERO), |(replica, pause)| async move {
         tokio::time::sleep(pause).await;

@@ -13,7 +13,8 @@ use millrace_format::GroupId;
 use super::tiers;
 use crate::catalog::CatalogReplica;
 
-/// Looks in this node's copy of the catalog, and makes sure of the copy before it calls anything missing.
+/// Runs `look` on this node's copy of the catalog. After `NotFound`, syncs the copy and looks
+/// again, as it may be stale.
 pub async fn find<T>(replica: &CatalogReplica, look: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
     match look(&replica.current()) {
         Err(error) if error.kind == ErrorKind::NotFound => {

@@ -18,7 +18,7 @@ use crate::{catalog::CatalogReplica, protocol::Request};
 
 const TOPICS_NAMED: usize = 5;
 
-/// Each node once for every group in which it has not caught up. One that does not answer is behind itself.
+/// Lists each node once for every group in which it has not caught up. A node that fails to answer is listed too.
 pub async fn laggards(replica: &CatalogReplica) -> Vec<NodeId> {
     let ask = async |id| replica.peers.ask(id, Request::Laggards).await.unwrap_or_else(|_| vec![id]);
     join_all(replica.peers.reports().0.into_keys().map(ask).collect::<Vec<_>>()).await.concat()
@@ -73,7 +73,7 @@ fn pools(catalog: &Catalog) -> Vec<PoolUse> {
     let mut pools = BTreeMap::<&str, PoolUse>::new();
     for topic in catalog.declared_topics().filter(|topic| !topic.retained) {
         let of_tiers = topic.config.tiers.iter().map(|tier| &*tier.pool).filter(|pool| !pool.is_empty());
-        // Every topic needs the catalog.
+        // Every topic also uses the default pool, which hosts the catalog.
         for pool in of_tiers.chain([&*topic.config.pool, catalog::DEFAULT_POOL]) {
             let (topics, name) = (&mut pools.entry(pool).or_default().topics, topic.name.to_string());
             if topics.len() < TOPICS_NAMED && !topics.contains(&name) {

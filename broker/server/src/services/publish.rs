@@ -22,7 +22,7 @@ use crate::{
 };
 
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
-/// What a proposal costs besides its batch, so that tiny ones are bounded too.
+/// The bytes charged for a proposal on top of its batch, so that the number of tiny proposals is bounded too.
 const PROPOSAL_BYTES: usize = 4096;
 
 pub struct Publisher {
@@ -48,7 +48,8 @@ impl Publisher {
             request.producer[..].try_into().map_err(|_| Error::invalid("a producer id has 16 bytes"))?;
         let batch = Batch { attributes: request.attributes, data: request.data };
         let (producer, sequence, bytes) = (ProducerId(producer), request.sequence, batch.size());
-        // A retry stores nothing, and must hear what the first try did whatever the limits are now.
+        // A retry skips the checks: it stores nothing, and must get the first try's outcome
+        // whatever the limits are now.
         let (config, group) = (replica.config()?, replica.group());
         let Checked { count, epoch } = match replica.has_seen(producer, sequence) {
             true => Checked::default(),
@@ -103,7 +104,7 @@ impl Publisher {
         })
     }
 
-    /// Says whether the partition has the copies.
+    /// Appends copies of dead letters. Returns `false` if the partition turned them away because of its routes.
     pub async fn redrive(&self, replica: Arc<PartitionReplica>, request: RedriveRequest) -> Result<bool> {
         let (config, mut batch) =
             (replica.config()?, Batch { attributes: request.attributes, data: request.data });
@@ -146,19 +147,21 @@ impl Publisher {
     ) -> Result<Outcome> {
         let room = async {
             let room = self.room.clone().acquire_many_owned((bytes + PROPOSAL_BYTES) as u32).await;
-            // Faster followers commit entries that this node has yet to write, which frees their room too early.
+            // Faster followers can commit entries that this node has yet to write, which frees their permits too early.
+            // So the store's queue is bounded as well.
             replica.tables.store.until_queued_below(self.most_queued).await;
             room
         };
         let Ok(Ok(room)) = tokio::time::timeout(WAIT_FOR_ROOM, room).await else {
             return Err(ErrorKind::Busy.because("the broker is storing as fast as it can"));
         };
-        // The room stays taken until the entry is applied, even if the caller hangs up.
+        // Spawned, so that the permits stay taken until the entry is applied, even if the caller hangs up.
         let stored = tokio::spawn(async move { (replica.propose(command).await, room).0 }).await;
         stored.unwrap_or_else(|_| Err(ErrorKind::UnknownOutcome.because("the broker is stopping")))
     }
 
-    /// A replica whose disk overflowed could not even take the acks that would free it.
+    /// Fails unless every replica's disk has room for `bytes`. An overflowing disk could not even
+    /// take the acks that would free it.
     async fn check_disks(&self, replica: &PartitionReplica, bytes: usize) -> Result<()> {
         self.partitions.catalog.store().disk().admit(bytes, replica.spare_bytes(&self.partitions.peers)).await
     }

@@ -16,10 +16,11 @@ use crate::{
 
 pub const STAYS_IN_FORCE: &str = "The expression has not changed, so it stays in force";
 const PARTITIONS_AT_ONCE: usize = 8;
-/// For all of a request's counting. Shorter than a client's patience.
+/// The time limit for counting all of one request's backlogs. Shorter than a client's timeout.
 const COUNT_WITHIN: Duration = Duration::from_secs(6);
 
-/// `before` is the catalog without the resources, and `faults` are those of their filters. Only a `dry_run` counts backlogs.
+/// Gathers the remarks on the subscriptions among `resources`. `before` is the catalog before they are applied, and
+/// `faults` are the errors in their filters, by resource index. Only a `dry_run` counts backlogs.
 pub async fn gather(
     replica: &CatalogReplica,
     before: &Catalog,
@@ -64,7 +65,7 @@ fn warnings(
     config: &SubscriptionConfig,
 ) -> Vec<String> {
     let known = before.subscriptions.get(name).map(|known| &known.config);
-    // Either takes effect only once.
+    // `start` takes effect only when the subscription is created, and `replay.from` only on an existing one.
     let start = known.is_none_or(|known| known.start == config.start).then_some(("start", &config.start));
     let replay = known.map(|_| ("replay.from", &config.replay_from));
     let future = [start, replay].into_iter().flatten().filter_map(|(field, text)| match text.parse() {
@@ -92,7 +93,7 @@ fn pasted<'a>(field: &str, values: impl IntoIterator<Item = &'a String>) -> Opti
     ))
 }
 
-/// With whether that is of the whole backlog.
+/// Counts the backlog's messages that the `edited` filter would not match. Also returns whether the count is complete.
 async fn count_taken_out(
     replica: &CatalogReplica,
     subscription: &Subscription,

@@ -1,4 +1,4 @@
-//! Whether a Queue has room for a batch, and if not, what holds it.
+//! Whether a Queue has room for a batch, and if not, which subscription's backlog fills it.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ use crate::{
 /// Kept messages may share their chunks with backlog, so one round of giving them up may not be enough.
 const SHEDDING_ROUNDS: usize = 8;
 
-/// Fails if `bytes` more would take a Queue past its `maxBytes`, even once it has given up what it only keeps.
+/// Fails if `bytes` more would take a Queue past its `maxBytes`, even after it has dropped messages kept for filters.
 pub async fn check_queue(
     partitions: &Partitions,
     topic: TopicId,
@@ -52,7 +52,7 @@ pub fn holders(catalog: &Catalog, partition: &Partition) -> Vec<Holder> {
     backlogs(catalog, partition).filter_map(holder).collect()
 }
 
-/// Goes by this node's own replicas where it has them, since the reports of others lag.
+/// The bytes of the topic's messages over all partitions. Prefers this node's own replicas, since reports lag.
 fn held_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
     let reported =
         partitions.peers.reports().details(topic).into_iter().map(|(id, profile)| (id, profile.bytes));
@@ -60,7 +60,8 @@ fn held_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
     reported.chain(local).collect::<BTreeMap<_, _>>().values().sum()
 }
 
-/// Has the partitions share the giving up of `bytes`, and gives what that has freed. `None` if none keeps anything.
+/// Asks the partitions to drop `bytes` of kept messages, in equal shares. Returns the bytes freed, or `None` if no
+/// partition reports keeping any.
 async fn shed(partitions: &Partitions, topic: TopicId, bytes: u64) -> Option<u64> {
     let may_keep = |group: &GroupId| match partitions.get(*group) {
         Ok(replica) => replica.with_partition(Partition::may_have_kept),
@@ -119,7 +120,7 @@ fn backlogs<'a>(
 
 const DELETED: &str = "deleted";
 
-/// Why it delivers nothing, if it does not.
+/// Why the subscription delivers nothing, or `None` if it delivers.
 fn idle_state(catalog: &Catalog, subscription: &Subscription) -> Option<&'static str> {
     let is_granted =
         catalog.topic_by_id(subscription.topic)?.check_grant(&subscription.name.namespace).is_ok();

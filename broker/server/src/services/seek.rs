@@ -14,7 +14,7 @@ use millrace_core::{
 
 use crate::catalog::CatalogReplica;
 
-/// Shorter than a client's patience, so that it hears what is being waited for.
+/// Shorter than a client's timeout, so that the client gets the error that says what is still awaited.
 const WAIT_FOR_LEASES: Duration = Duration::from_secs(8);
 
 pub async fn seek(replica: &CatalogReplica, request: SeekRequest) -> Result<()> {

@@ -24,7 +24,7 @@ pub fn describe(topic: &Topic) -> Vec<TierStatus> {
     topic.config.tiers.iter().map(status).collect()
 }
 
-/// What a change waits for. `None` if there is none.
+/// Describes what the topic's change of routes waits for. `None` if the routes are not changing.
 pub fn change(catalog: &Catalog, topic: &Topic, reports: &Reports) -> Option<String> {
     let (doing, awaited) = match catalog.change(topic)? {
         ChangeProgress::Blocked(error) => return Some(format!("cannot begin: {error}")),

@@ -18,7 +18,8 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 impl Striker {
-    /// No promise holds if a second replica is lost before the first has been made anew. So this waits for that.
+    /// Wipes a machine's volume, or drops its last syncs. First waits until every replica is whole, since no guarantee
+    /// holds if a second replica is lost before the first has been rebuilt.
     pub(super) async fn lose_data(
         &self,
         fault: Fault,
@@ -53,7 +54,8 @@ impl Striker {
         Some(())
     }
 
-    /// Removes the machine once it is drained. One that others name as a peer is taken back after `time` instead.
+    /// Drains the machine's broker, and then removes the machine. For one of the `SEEDS`, which other brokers name as
+    /// peers, the drain is undone after `time` instead.
     pub(super) async fn drain(&self, machine: &Rc<Machine>, time: Duration) -> Option<()> {
         let address =
             Some(machine.address()).filter(|_| self.cluster.members().count() > REPLICAS as usize)?;

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{cluster::Cluster, machine::SEEDS, network};
 
-/// For the scenarios to declare their topics.
+/// The time before the first fault, in which the scenarios declare their topics.
 const HEAD_START: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum Fault {
     Crash,
     /// SIGTERM.
     Restart,
-    /// What was not synced may be lost, and peers hear nothing.
+    /// Writes that were not synced may be lost, and peers do not see their connections close.
     PowerLoss,
     PowerLossEverywhere,
     WipedVolume,
@@ -40,7 +40,7 @@ pub enum Fault {
     Isolate,
     /// One host does not hear another.
     OneWayPartition,
-    /// All that a broker sends and is sent arrives late, and at once.
+    /// All traffic to and from a broker is held back, and then arrives in one burst.
     Stall,
     /// Segments on one link take up to a second, and overtake those of other connections.
     Delay,
@@ -55,15 +55,15 @@ pub enum Fault {
     Finalize,
 }
 
-/// What a fault needs to itself.
+/// A resource that only one fault may hold at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
     Process(&'static str),
     Disk(&'static str),
     Clock(&'static str),
-    /// With the names in order.
+    /// The link between two hosts, with their names sorted.
     Link(&'static str, &'static str),
-    /// The one replica of each group that may be lost.
+    /// The right to lose a replica. Each group can afford to lose only one at a time.
     Redundancy,
     Membership,
 }
@@ -77,11 +77,11 @@ struct Striker {
     over: CancellationToken,
 }
 
-/// Gives its parts back when it is dropped.
+/// A fault's hold on its parts, which are released when the claim is dropped.
 struct Claim<'a>(&'a Striker, Vec<Part>);
 
 impl Fault {
-    /// Those that are drawn at random.
+    /// The faults that are drawn at random: all but `Finalize`.
     pub const ALL: [Self; 17] = [
         Self::Crash,
         Self::Restart,
@@ -106,7 +106,8 @@ impl Fault {
         matches!(self, Self::ClockJump | Self::ClockJumpEverywhere)
     }
 
-    /// How often it is drawn. One that stops a broker is drawn seldom, or no group would keep a leader for long.
+    /// The fault's relative chance of being drawn. Faults that stop a broker are rare, or no group
+    /// would keep a leader for long.
     fn weight(self) -> usize {
         match self {
             Self::PowerLossEverywhere | Self::ClockJumpEverywhere => 1,
@@ -116,7 +117,7 @@ impl Fault {
     }
 }
 
-/// Returns once every fault has ended, with how often each has struck.
+/// Strikes `faults` at random for the run's duration. Returns once every fault has ended, with a count for each kind.
 pub async fn strike_at_random(
     cluster: &Rc<Cluster>,
     faults: &[Fault],
@@ -143,7 +144,7 @@ pub async fn strike_at_random(
 }
 
 impl Striker {
-    /// `None` if another fault has any of them.
+    /// Claims all of `parts`, or returns `None` if another fault holds any of them.
     fn claim(&self, parts: impl IntoIterator<Item = Part>) -> Option<Claim<'_>> {
         let (parts, mut taken) = (Vec::from_iter(parts), self.taken.borrow_mut());
         parts.iter().all(|part| !taken.contains(part)).then(|| {

@@ -19,7 +19,7 @@ const LONGEST_SYNC: Duration = Duration::from_secs(20);
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
 
 impl Striker {
-    /// `None` if the fault could not strike now.
+    /// Strikes `fault` on a random member, and ends it after a random time. `None` if the fault could not strike now.
     pub(super) async fn strike(&self, fault: Fault, mut random: Rng) -> Option<()> {
         let cluster = &self.cluster;
         let members = Vec::from_iter(cluster.members());
@@ -128,7 +128,8 @@ impl Striker {
         Some(())
     }
 
-    /// Those of the `hosts` whose link no other fault has are not told that their connections have closed.
+    /// Cuts the machine's power for `time`. `hosts` do not see their connections close, unless
+    /// another fault holds their link.
     async fn cut_power(&self, machine: &Rc<Machine>, hosts: &[&'static str], time: Duration) {
         let claim = |other: &&'static str| Some((*other, self.claim([Part::link(machine.name, other)])?));
         let unaware = Vec::from_iter(hosts.iter().filter_map(claim));

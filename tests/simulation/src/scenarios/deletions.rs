@@ -41,7 +41,7 @@ pub async fn run(mut context: Context) -> Report {
 
 async fn delete(client: &Client, name: &str, policy: DeletionPolicy) {
     persist(async || match client.delete(Kind::Topic, name, Some(policy)).await {
-        // An earlier try has done it.
+        // An earlier try has already deleted the topic.
         Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
         outcome => outcome.map(drop),
     })

@@ -11,7 +11,7 @@ use super::{Context, Report, apply, subscription, topic};
 
 const WEEK_MS: u64 = 7 * 86_400_000;
 
-/// A reader follows the Stream too.
+/// A Stream with two subscriptions, and a reader that follows it too.
 pub async fn stream(mut context: Context) -> Report {
     let by_log = context.random.choice([Delivery::Partitioned, Delivery::Exclusive]).unwrap();
     let subscriptions = [("keyed", subscription("stream")), ("by-log", delivering("stream", by_log))];

@@ -43,7 +43,8 @@ pub async fn bulk(mut context: Context) -> Report {
     check(&client, "bulk", &confirmed, make).await
 }
 
-/// A message whose outcome is unknown may be stored late, so only the `confirmed` ones have an order.
+/// Checks that the topic holds every `confirmed` message once, intact and in its key's order. Other messages are not
+/// checked for order, since one whose outcome is unknown may be stored late.
 async fn check(
     client: &Client,
     name: &str,

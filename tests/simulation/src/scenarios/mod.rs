@@ -42,7 +42,7 @@ pub enum Scenario {
 
 #[derive(Default)]
 pub struct Report {
-    /// Those that were confirmed.
+    /// How many publishes were confirmed.
     pub messages: usize,
     /// What the clients saw, for the digest.
     pub seen: String,
@@ -95,7 +95,7 @@ impl Scenario {
 }
 
 impl Context {
-    /// For another task.
+    /// A context for another task, with a random generator of its own.
     fn fork(&mut self) -> Self {
         Self { random: self.random.fork(), calm: self.calm.clone(), ..*self }
     }
@@ -104,12 +104,12 @@ impl Context {
         network::client(self.random.choice(SEEDS).unwrap()).await
     }
 
-    /// Waits for up to `millis`, and says whether the faults go on.
+    /// Sleeps for a random time of up to `millis`. Returns `false` once the faults have ended.
     async fn pause(&mut self, millis: u64) -> bool {
         self.calm.run_until_cancelled(sleep(Duration::from_millis(self.random.u64(..millis)))).await.is_some()
     }
 
-    /// The pause of a publisher.
+    /// Pauses between two publishes. Returns `false` once the faults have ended.
     async fn pace(&mut self) -> bool {
         self.pause(150 * u64::from(self.slowness)).await
     }
@@ -148,7 +148,7 @@ fn topic(kind: TopicType, partitions: u32) -> TopicConfig {
     }
 }
 
-/// Keyed, and tries for ever.
+/// A subscription with `Keyed` delivery that retries for ever.
 fn subscription(topic: &str) -> SubscriptionConfig {
     SubscriptionConfig {
         topic: topic.into(),
@@ -161,13 +161,13 @@ fn subscription(topic: &str) -> SubscriptionConfig {
     }
 }
 
-/// Returns once the resource is in force.
+/// Applies a resource, retrying until it is in force.
 async fn apply(client: &Client, name: &str, config: Config) {
     let resource = Resource { name: name.into(), config: Some(config), ..Default::default() };
     persist(async || client.apply(vec![resource.clone()], false).await).await;
 }
 
-/// Tries until it works. An error that no fault explains ends the run.
+/// Retries `attempt` until it succeeds. Panics on an error that no fault explains, which ends the run.
 async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
     loop {
         match attempt().await {
@@ -180,7 +180,7 @@ async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
     }
 }
 
-/// Its id and its data are its `number`.
+/// A message of `key` whose id and data are both `number`.
 fn message(key: u32, number: u64) -> Message {
     message_with(key, number, number.to_string())
 }

@@ -73,7 +73,7 @@ pub async fn compaction(mut context: Context) -> Report {
     Report { messages: confirmed.len(), seen: format!("{held:?}"), findings }
 }
 
-/// Subjects are forgotten now and then. That must erase all that they had, at once, and nothing else.
+/// Subjects are forgotten now and then. A forget must erase all of the subject's messages at once, and no others.
 pub async fn erasure(mut context: Context) -> Report {
     let config = TopicConfig { subject_attribute: "partitionkey".into(), ..topic(TopicType::Stream, 2) };
     let client = context.client().await;

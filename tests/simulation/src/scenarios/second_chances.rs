@@ -13,15 +13,15 @@ use tokio::time::{Instant, timeout};
 
 use super::{Context, Report, apply, message, number, persist, subscription, topic};
 
-/// By each message's number.
+/// What happened to each message, by its number.
 #[derive(Debug, Default)]
 struct Record {
     confirmed: BTreeSet<u64>,
-    /// When the worker last began to ack it.
+    /// When the worker last began to ack each message.
     acked: BTreeMap<u64, Instant>,
-    /// How often the worker began to reject it.
+    /// How often the worker began to reject each message.
     rejected: BTreeMap<u64, usize>,
-    /// The partitions and offsets from which it was delivered.
+    /// The partitions and offsets from which each message was delivered.
     places: BTreeMap<u64, BTreeSet<(u32, u64)>>,
 }
 
@@ -31,7 +31,7 @@ pub async fn redrives(mut context: Context) -> Report {
     let redrive = async || client.subscription("redriven").redrive(&Selection::All).await;
     let meddle = async {
         while own.pause(5000).await {
-            // One that is cut off is repeated by the next.
+            // A redrive that is cut off is completed by the next.
             let _ = redrive().await;
         }
         drain(&client, "redriven").await;
@@ -43,7 +43,7 @@ pub async fn redrives(mut context: Context) -> Report {
     Report { messages: record.confirmed.len(), seen: format!("{record:?}"), findings }
 }
 
-/// The subscription seeks to the start now and then. Every message must come again after the last seek that was confirmed.
+/// The subscription seeks to the start now and then. Every message must come again after the last confirmed seek.
 pub async fn replays(mut context: Context) -> Report {
     let (client, mut own, mut sought) = (context.client().await, context.fork(), None);
     let start = SeekTo::All(ReadFrom::Start(Start::Earliest));
@@ -62,7 +62,7 @@ pub async fn replays(mut context: Context) -> Report {
     Report { messages: record.confirmed.len(), seen: format!("{record:?}"), findings }
 }
 
-/// Only a Queue's worker rejects.
+/// Publishes, consumes and reroutes while `meddle` runs, then drains. The worker rejects messages only in a Queue.
 async fn run(
     mut context: Context,
     name: &str,
