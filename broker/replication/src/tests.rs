@@ -217,3 +217,10 @@ async fn entries_that_would_leave_a_hole_are_refused() {
     assert!(append(Some(0), 5).await.is_err());
     assert!(matches!(append(Some(0), 1).await, Ok(Answer::Done)));
 }
+
+#[tokio::test]
+async fn a_replica_that_has_stopped_does_not_claim_to_have_caught_up() {
+    let (raft, _) = start(&[]).await;
+    raft.stop().await;
+    assert!(raft.await_applied(5).await.is_err());
+}

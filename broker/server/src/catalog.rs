@@ -112,8 +112,7 @@ impl CatalogReplica {
     pub async fn sync(&self) -> Result<()> {
         let sync = async {
             let index = self.peers.ask(self.leader()?, Request::CatalogIndex).await?;
-            self.raft.await_applied(index).await;
-            Result::<()>::Ok(())
+            self.raft.await_applied(index).await
         };
         let synced = tokio::time::timeout(SYNC_WITHIN, sync).await;
         synced.ok().and_then(Result::ok).ok_or_else(no_leader)

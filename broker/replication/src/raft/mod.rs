@@ -153,13 +153,10 @@ impl<A: Application> Raft<A> {
         self.raft.data_metrics().borrow_watched().purged.map(|id| id.index)
     }
 
-    pub async fn await_applied(&self, index: u64) {
-        // This fails only once the replica has stopped.
-        let _ = self
-            .raft
-            .data_metrics()
-            .wait_until(|now| now.last_applied.is_some_and(|id| id.index >= index))
-            .await;
+    pub async fn await_applied(&self, index: u64) -> Result<()> {
+        let mut metrics = self.raft.data_metrics();
+        let applied = metrics.wait_until(|now| now.last_applied.is_some_and(|id| id.index >= index)).await;
+        applied.map(drop).map_err(|_| self.stopped())
     }
 
     /// Stops the replica. It writes nothing to the store once this has returned.
