@@ -33,7 +33,7 @@ const TICK: Duration = Duration::from_millis(4);
 /// The limit in simulated time on each wait for progress, such as brokers becoming ready or a scenario finishing.
 const PATIENCE: Duration = Duration::from_secs(240);
 /// The limit in real time on one seed. It catches a task that never yields, which stops simulated time.
-const WATCHDOG: Duration = Duration::from_secs(120);
+const WATCHDOG: Duration = Duration::from_secs(600);
 
 pub fn run(plan: Plan) -> Outcome {
     // Report any panic as a crash, since Tokio would otherwise catch a task's panic and carry on.

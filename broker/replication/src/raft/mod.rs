@@ -64,6 +64,7 @@ struct Shared<A: Application> {
     quiesces: bool,
     /// When the group last woke. `None` while it is quiesced.
     awake_since: Mutex<Option<Instant>>,
+    level_since: Mutex<quiesce::LevelSince>,
     /// Notified when the replica that was asked to take over has not done so in time.
     handover_failed: Notify,
     in_doubt: AtomicBool,
@@ -98,7 +99,7 @@ impl<A: Application> Raft<A> {
             // There is no leader to wait for.
             raft.trigger().elect(false).await.map_err(|e| fail(&e))?;
         }
-        let (incoming, heard, awake_since, handover_failed, stopped) = Default::default();
+        let (incoming, heard, awake_since, level_since, handover_failed, stopped) = Default::default();
         let shared = Arc::new(Shared {
             tables,
             log,
@@ -107,6 +108,7 @@ impl<A: Application> Raft<A> {
             heard,
             quiesces,
             awake_since,
+            level_since,
             handover_failed,
             in_doubt: in_doubt.into(),
             stopped,

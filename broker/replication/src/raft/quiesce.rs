@@ -26,7 +26,7 @@ impl<A: Application> Raft<A> {
         let mut awake_since = self.shared.awake_since.lock();
         let quiesced = match reports.leader(self.group) {
             _ if !self.shared.quiesces => false,
-            Some(leader) if leader == self.host.peers.own => self.is_level(reports),
+            Some(leader) if leader == self.host.peers.own => self.may_quiesce(reports),
             Some(_) => !self.is_leader(),
             None => false,
         };
@@ -50,22 +50,75 @@ impl<A: Application> Raft<A> {
         Ok(())
     }
 
-    /// Whether the leader may quiesce: the whole log is committed, a majority of members is in
-    /// contact, and each member in contact has the whole log. Their nodes must be ready too, since
-    /// a restarted node waits to hear the commit index.
-    fn is_level(&self, reports: &Reports<A::Details>) -> bool {
+    /// Whether the leader may stop its heartbeats.
+    fn may_quiesce(&self, reports: &Reports<A::Details>) -> bool {
+        let level = self.level(reports);
+        self.shared.level_since.lock().observe(level, Instant::now())
+    }
+
+    /// `None` unless a majority of the voters is in contact, and every replica that is has the whole log, which is
+    /// committed. A node that is not ready has restarted, and waits to hear how far the log is committed.
+    fn level(&self, reports: &Reports<A::Details>) -> Option<Level> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let metrics = self.raft.data_metrics();
         let metrics = metrics.borrow_watched();
-        let mut present = 0;
+        let (mut voters_present, mut longest_silence) = (0, Duration::ZERO);
         for member in membership.nodes().map(super::members::replica) {
             let Some(report) = reports.0.get(&member.node) else { continue };
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&member.id.0)?);
             if !report.ready || matched != metrics.last_log {
-                return false;
+                return None;
             }
-            present += 1;
+            if member.id != self.id {
+                let answered = metrics.heartbeat.as_ref().and_then(|all| *all.get(&member.id.0)?)?;
+                longest_silence = longest_silence.max(answered.elapsed());
+            }
+            voters_present += usize::from(membership.voter_ids().any(|id| id == member.id.0));
         }
-        metrics.cluster_committed == metrics.last_log && present > membership.nodes().count() / 2
+        (metrics.cluster_committed == metrics.last_log && voters_present > membership.voter_ids().count() / 2)
+            .then(|| Level { last_index: metrics.last_log.map(|id| id.index), longest_silence })
+    }
+}
+
+/// A group whose replicas all have the whole log.
+struct Level {
+    last_index: Option<u64>,
+    /// Every replica has answered a call that was sent at most this long ago.
+    longest_silence: Duration,
+}
+
+/// Since when the group has been [`Level`], and at which index.
+///
+/// A replica that has the last entry may not know that it is committed, and would not apply it until the next write.
+/// So the heartbeats go on until each replica has answered one that was sent after the commit.
+#[derive(Default)]
+pub(super) struct LevelSince(Option<(Option<u64>, Instant)>);
+
+impl LevelSince {
+    /// Returns whether every replica knows of the commit.
+    fn observe(&mut self, level: Option<Level>, now: Instant) -> bool {
+        self.0.take_if(|(index, _)| level.as_ref().is_none_or(|level| level.last_index != *index));
+        level.is_some_and(|level| {
+            level.longest_silence < now - self.0.get_or_insert((level.last_index, now)).1
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn heartbeats_go_on_until_every_replica_has_answered_one_since_the_last_commit() {
+        let (mut since, start) = (LevelSince::default(), Instant::now());
+        let mut observe = |second, index, silence| {
+            let level = Level { last_index: Some(index), longest_silence: Duration::from_secs(silence) };
+            since.observe(Some(level), start + Duration::from_secs(second))
+        };
+        assert!(!observe(0, 7, 0));
+        assert!(!observe(2, 7, 3));
+        assert!(observe(3, 7, 1));
+        assert!(observe(60, 7, 58));
+        assert!(!observe(61, 8, 0));
     }
 }
