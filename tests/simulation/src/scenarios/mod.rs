@@ -172,7 +172,10 @@ async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
     loop {
         match attempt().await {
             Ok(done) => return done,
-            Err(error) if error.kind.is_transient() || error.kind == ErrorKind::Pending => {
+            Err(error)
+                if error.kind.is_transient()
+                    || matches!(error.kind, ErrorKind::Pending | ErrorKind::Full) =>
+            {
                 sleep(Duration::from_millis(200)).await;
             }
             Err(error) => panic!("{error}"),
