@@ -127,7 +127,7 @@ measure: ## Repeat a measurement of docs/measurements.md: make measure NAME=fail
 	"$$CARGO_TARGET_DIR/lto/measure" $(NAME)
 
 # The peers come with a Perl and an OpenSSL of their own, so they are on PATH only here.
-bench: ## Measure beside Valkey, NATS and RabbitMQ: make bench [ROWS=publish,drain] [RUNS=3] [SECS=3] [ARGS=--help]
+bench: ## Measure beside Valkey, NATS and RabbitMQ: make bench [ROWS=publish,drain] [RUNS=5] [SECS=3] [ARGS=--help]
 	@scripts/setup bench
 	$(WITH_TOOLS) cargo build --profile lto $(MEASURED) --locked
 	$(WITH_TOOLS) cargo test $(BENCH) --release --locked --quiet

@@ -15,8 +15,13 @@ pub enum Figure {
     DrainKeyed,
     PublishReplicated,
     DrainReplicated,
+    PublishPartitioned,
+    DrainPartitioned,
+    PublishWith(TopicOption),
     LatencyP50,
     LatencyP99,
+    LatencyOfThreeP50,
+    LatencyOfThreeP99,
     Written { subscriptions: usize },
     SidecarRate,
     SidecarCpu,
@@ -30,6 +35,14 @@ pub enum Figure {
     SteadyDisk { fifth: u32 },
 }
 
+/// The options of a topic that keep an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TopicOption {
+    Deduplication,
+    Compaction,
+    EntityStreams,
+}
+
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let label = match self {
@@ -40,6 +53,13 @@ impl fmt::Display for Figure {
             Self::DrainKeyed => "Drain, Keyed (the peers: unordered), msg/s",
             Self::PublishReplicated => "Publish 128 B, three replicas, msg/s",
             Self::DrainReplicated => "Drain, three replicas, msg/s",
+            Self::PublishPartitioned => "Publish 128 B, 12 partitions (the peers: one), msg/s",
+            Self::DrainPartitioned => "Drain, 12 partitions (the peers: one), msg/s",
+            Self::PublishWith(TopicOption::Deduplication) => "Publish with deduplication, msg/s",
+            Self::PublishWith(TopicOption::Compaction) => "Publish with compaction, msg/s",
+            Self::PublishWith(TopicOption::EntityStreams) => "Publish with entity streams, msg/s",
+            Self::LatencyOfThreeP50 => "Publish to delivery, three brokers, p50, ms",
+            Self::LatencyOfThreeP99 => "Publish to delivery, three brokers, p99, ms",
             Self::LatencyP50 => "Publish to delivery, p50, ms",
             Self::LatencyP99 => "Publish to delivery, p99, ms",
             Self::Written { subscriptions: 1 } => "Written for 1 subscription, MiB",

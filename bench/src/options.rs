@@ -1,6 +1,10 @@
 //! The command line.
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use clap::{ValueEnum, value_parser};
@@ -17,7 +21,10 @@ pub struct Options {
     rows: Vec<Row>,
     /// The millrace binary, built with the profile `lto`
     #[arg(long, value_name = "FILE", default_value_os_t = target_dir().join("lto/millrace"))]
-    pub millrace: PathBuf,
+    millrace: PathBuf,
+    /// The last release's binary, for the targets that are held against it
+    #[arg(long, value_name = "FILE")]
+    previous: Option<PathBuf>,
     /// Where the table, the runs and the plot go
     #[arg(long, value_name = "DIR", default_value_os_t = target_dir().join("bench"))]
     pub out: PathBuf,
@@ -28,7 +35,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     systems: Vec<System>,
     /// How many runs each median is taken of
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     pub runs: u32,
     /// How long each run publishes
     #[arg(long = "seconds", value_name = "SECONDS", default_value = "3", value_parser = seconds)]
@@ -48,7 +55,13 @@ impl Options {
     }
 
     pub fn includes(&self, system: System) -> bool {
-        self.systems.is_empty() || self.systems.contains(&system)
+        (self.systems.is_empty() || self.systems.contains(&system))
+            && (system != System::Previous || self.previous.is_some())
+    }
+
+    /// The millrace binary that a trial of `system` runs.
+    pub fn binary(&self, system: System) -> &Path {
+        self.previous.as_ref().filter(|_| system == System::Previous).unwrap_or(&self.millrace)
     }
 
     pub fn prepare_folders(&self) -> anyhow::Result<()> {

@@ -28,7 +28,7 @@ impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let figures: Vec<_> =
             self.figures.iter().map(|(figure, value)| format!("{figure}: {}", rounded(*value))).collect();
-        write!(f, "Round {}  {:15} {}", self.round, self.system.to_string(), figures.join("; "))
+        write!(f, "Round {}  {:18} {}", self.round, self.system.to_string(), figures.join("; "))
     }
 }
 
@@ -89,7 +89,11 @@ impl Line {
             median(own.filter_map(|run| run.figures.get(&figure).copied()).collect())
         };
         let figure_of = |system| match target {
-            Some(Target { base: Base::Best(_, theirs), .. }) if system != System::Millrace => theirs,
+            Some(Target { base: Base::Best(_, theirs), .. })
+                if !matches!(system, System::Millrace | System::Previous) =>
+            {
+                theirs
+            }
             _ => figure,
         };
         let systems = runs.iter().map(|run| run.system);

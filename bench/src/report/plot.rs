@@ -10,9 +10,9 @@ use super::Line;
 use crate::{figure::rounded, systems::System};
 
 const COLUMNS: usize = 2;
-const PANEL: (u32, u32) = (460, 176);
+const PANEL: (u32, u32) = (520, 198);
 const MARGIN: i32 = 16;
-const BARS_FROM: (i32, i32) = (126, 62);
+const BARS_FROM: (i32, i32) = (150, 62);
 const LONGEST_BAR: f64 = 250.0;
 const BAR_PITCH: i32 = 22;
 const BAR_HALF_HEIGHT: i32 = 8;

@@ -103,9 +103,9 @@ mod tests {
     #[test]
     fn a_rate_is_held_against_the_fastest_peer() {
         let beside_peers = |own| [(Millrace, own), (Valkey, 2.0), (Nats, 4.0), (RabbitMq, 1.0)];
-        let met = Verdict { ratio: Some(2.0), rival: Some(Nats), met: true };
-        assert_eq!(verdict(Row::Publish, &beside_peers(8.0)), Some(met));
-        assert!(!verdict(Row::Publish, &beside_peers(7.9)).unwrap().met);
+        let met = Verdict { ratio: Some(3.0), rival: Some(Nats), met: true };
+        assert_eq!(verdict(Row::Publish, &beside_peers(12.0)), Some(met));
+        assert!(!verdict(Row::Publish, &beside_peers(11.9)).unwrap().met);
     }
 
     #[test]
@@ -117,8 +117,8 @@ mod tests {
 
     #[test]
     fn a_figure_at_its_limit_is_not_under_it() {
-        assert!(verdict(Row::Idle, &[(Millrace, 39.9)]).unwrap().met);
-        assert!(!verdict(Row::Idle, &[(Millrace, 40.0)]).unwrap().met);
+        assert!(verdict(Row::Idle, &[(Millrace, 34.9)]).unwrap().met);
+        assert!(!verdict(Row::Idle, &[(Millrace, 35.0)]).unwrap().met);
     }
 
     #[test]

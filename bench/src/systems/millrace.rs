@@ -1,6 +1,7 @@
 //! Millrace at its defaults, driven as a user would: by `millrace bench` and over HTTP.
 
 use std::{
+    collections::BTreeSet,
     fs,
     net::SocketAddr,
     path::PathBuf,
@@ -26,6 +27,9 @@ pub const GROUP: &str = "bench";
 
 pub struct Topology {
     pub topic_type: &'static str,
+    pub partitions: usize,
+    /// Further fields of the topic's `spec`, in YAML's flow style.
+    pub topic_options: &'static str,
     pub delivery: &'static str,
     pub subscriptions: usize,
     /// Given to the first subscription, as [`GROUP`].
@@ -39,7 +43,14 @@ pub struct Handler {
 
 impl Default for Topology {
     fn default() -> Self {
-        Self { topic_type: "Stream", delivery: "Competing", subscriptions: 1, handler: None }
+        Self {
+            topic_type: "Stream",
+            partitions: 1,
+            topic_options: "",
+            delivery: "Competing",
+            subscriptions: 1,
+            handler: None,
+        }
     }
 }
 
@@ -50,7 +61,9 @@ impl Topology {
                 "---\napiVersion: millrace.dev/v1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n"
             )
         };
-        let mut manifests = resource("Topic", TOPIC, format!("type: {}", self.topic_type));
+        let Self { topic_type, partitions, topic_options, .. } = self;
+        let spec = format!("type: {topic_type}, partitions: {partitions}, {topic_options}");
+        let mut manifests = resource("Topic", TOPIC, spec);
         for index in 0..self.subscriptions {
             let spec = format!("topicRef: {{name: {TOPIC}}}, delivery: {}", self.delivery);
             manifests += &resource("Subscription", &subscription(index), spec);
@@ -138,10 +151,17 @@ impl Millrace {
         let file = self.folder.join("topology.yaml");
         fs::write(&file, topology.manifests())?;
         output(self.client(), &["apply", "-f", &file.to_string_lossy()]).await?;
-        wait::until("every broker to have a replica", || async {
-            let topic = self.get(&format!("/v1/topics/{TOPIC}")).await?;
-            let replicas = topic["partitions"][0]["replicas"].as_array().map_or(0, Vec::len);
-            ensure!(replicas == self.server.nodes.len(), "the topic is {topic}");
+        wait::until("every broker to have a replica of each partition, and to lead its share", || async {
+            let (topic, brokers) = (self.get(&format!("/v1/topics/{TOPIC}")).await?, self.server.nodes.len());
+            let partitions = topic["partitions"].as_array().context("the topic has no partitions")?;
+            let is_replicated =
+                |partition: &Value| partition["replicas"].as_array().is_some_and(|all| all.len() == brokers);
+            let leaders: BTreeSet<_> =
+                partitions.iter().filter_map(|partition| partition["leader"].as_str()).collect();
+            ensure!(
+                partitions.iter().all(is_replicated) && leaders.len() == brokers.min(topology.partitions),
+                "the topic is {topic}"
+            );
             Ok(())
         })
         .await

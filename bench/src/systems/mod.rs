@@ -29,6 +29,8 @@ pub const LARGE: usize = 1024;
 #[serde(rename_all = "kebab-case")]
 pub enum System {
     Millrace,
+    /// The binary that `--previous` names
+    Previous,
     Valkey,
     Nats,
     NatsSyncing,
@@ -47,7 +49,7 @@ pub struct Site<'a> {
 impl System {
     pub async fn start(self, site: Site<'_>, replicas: usize) -> anyhow::Result<Box<dyn Broker>> {
         Ok(match self {
-            Self::Millrace => {
+            Self::Millrace | Self::Previous => {
                 Box::new(Millrace::start(site, replicas, &millrace::Topology::default()).await?)
             }
             Self::Valkey => Box::new(Valkey::start(site.folder, replicas).await?),
@@ -62,6 +64,7 @@ impl fmt::Display for System {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Millrace => "Millrace",
+            Self::Previous => "Millrace, previous",
             Self::Valkey => "Valkey",
             Self::Nats => "NATS, no fsync",
             Self::NatsSyncing => "NATS, fsync",

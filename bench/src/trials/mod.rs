@@ -10,7 +10,7 @@ mod throughput;
 use std::{fs::File, time::Duration};
 
 use crate::{
-    figure::Figures,
+    figure::{Figures, TopicOption},
     options::Options,
     process,
     systems::{Site, System},
@@ -30,7 +30,10 @@ pub enum Trial {
     Small,
     Large,
     Replicated,
+    Partitioned,
+    Indexed(TopicOption),
     Latency,
+    LatencyOfThree,
     FanOut,
     Sidecars,
     Memory,
@@ -42,10 +45,12 @@ impl Trial {
         use System::*;
         match self {
             // Syncing once for each message, NATS is no rival in throughput.
-            Self::Small | Self::Large | Self::Memory => &[Millrace, Valkey, Nats, RabbitMq],
-            Self::Replicated => &[Millrace, Nats, RabbitMq],
-            Self::Latency => &[Millrace, Valkey, Nats, NatsSyncing, RabbitMq],
-            Self::Keyed | Self::FanOut | Self::Sidecars | Self::Steady => &[Millrace],
+            Self::Small | Self::Large | Self::Memory => &[Millrace, Previous, Valkey, Nats, RabbitMq],
+            Self::Replicated => &[Millrace, Previous, Nats, RabbitMq],
+            Self::Latency => &[Millrace, Previous, Valkey, Nats, NatsSyncing, RabbitMq],
+            Self::LatencyOfThree => &[Millrace, Previous, Nats, NatsSyncing, RabbitMq],
+            Self::Keyed | Self::Partitioned | Self::Indexed(_) | Self::Sidecars => &[Millrace, Previous],
+            Self::FanOut | Self::Steady => &[Millrace],
         }
     }
 
@@ -57,7 +62,7 @@ impl Trial {
         let folder = tempfile::Builder::new().prefix("millrace-bench-").tempdir_in(&options.scratch)?;
         // What the last run left unwritten must not be paid for by this one.
         rustix::fs::syncfs(File::open(&folder)?)?;
-        let site = Site { millrace: &options.millrace, folder: &folder.path().canonicalize()? };
+        let site = Site { millrace: options.binary(system), folder: &folder.path().canonicalize()? };
 
         let duration = if self == Self::Steady { options.steady_duration } else { options.duration };
         let work = async {
@@ -66,7 +71,10 @@ impl Trial {
                 Self::Small => throughput::small(system, site, duration).await,
                 Self::Large => throughput::large(system, site, duration).await,
                 Self::Replicated => throughput::replicated(system, site, duration).await,
-                Self::Latency => latency::run(system, site, duration).await,
+                Self::Partitioned => throughput::partitioned(site, duration).await,
+                Self::Indexed(option) => throughput::indexed(option, site, duration).await,
+                Self::Latency => latency::of_one(system, site, duration).await,
+                Self::LatencyOfThree => latency::of_three(system, site, duration).await,
                 Self::FanOut => fan_out::run(site, options.backlog / 5).await,
                 Self::Sidecars => sidecars::run(site, duration).await,
                 Self::Memory => memory::run(system, site, options.backlog).await,

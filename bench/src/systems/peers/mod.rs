@@ -58,6 +58,15 @@ trait Peer: 'static {
         in_flight: usize,
     ) -> impl Future<Output = anyhow::Result<u64>> + Send;
 
+    /// Like [`Self::send`], in the peer's fastest way to publish many messages.
+    fn send_in_bulk(
+        publisher: Self::Publisher,
+        payloads: Payloads,
+        in_flight: usize,
+    ) -> impl Future<Output = anyhow::Result<u64>> + Send {
+        Self::send(publisher, payloads, in_flight)
+    }
+
     /// Notes and acknowledges each message that comes, until all have arrived at some worker.
     fn work(worker: Self::Worker, arrivals: Arc<Arrivals>)
     -> impl Future<Output = anyhow::Result<()>> + Send;
@@ -75,7 +84,7 @@ impl<P: Peer> Broker for P {
         let (start, mut tasks, mut messages) = (Instant::now(), JoinSet::new(), 0);
         for (index, publisher) in publishers.into_iter().enumerate() {
             let payloads = stream::iter(noise.payloads(size, extent.share(index, P::PUBLISHERS)));
-            tasks.spawn(P::send(publisher, payloads.boxed(), IN_FLIGHT / P::PUBLISHERS));
+            tasks.spawn(P::send_in_bulk(publisher, payloads.boxed(), IN_FLIGHT / P::PUBLISHERS));
         }
         while let Some(confirmed) = tasks.join_next().await {
             messages += confirmed??;

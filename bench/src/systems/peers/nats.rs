@@ -12,6 +12,7 @@ use async_nats::{
     },
 };
 use futures::{StreamExt, TryStreamExt};
+use jetstream_extra::batch_publish_fast::FastPublishExt;
 
 use super::{Arrivals, NAME, Payloads, Peer};
 use crate::{
@@ -19,6 +20,9 @@ use crate::{
     systems::{Counts, IN_FLIGHT, Server, WORKERS},
     wait::{self, PATIENCE},
 };
+
+/// The most that the client allows.
+const UNCONFIRMED_PARTS: u16 = 3;
 
 pub struct Nats {
     server: Server,
@@ -95,6 +99,23 @@ impl Peer for Nats {
         payloads.map(publish).buffer_unordered(in_flight).try_fold(0, async |count, _| Ok(count + 1)).await
     }
 
+    /// One fast batch, which the server confirms in parts.
+    async fn send_in_bulk(
+        jetstream: Context,
+        mut payloads: Payloads,
+        in_flight: usize,
+    ) -> anyhow::Result<u64> {
+        let per_part = u16::try_from(in_flight)? / UNCONFIRMED_PARTS;
+        let mut batch =
+            jetstream.fast_publish().flow(per_part).max_outstanding_acks(UNCONFIRMED_PARTS).build()?;
+        while let Some(payload) = payloads.next().await {
+            batch.add(Subject::from_static(NAME), payload).await?;
+        }
+        let count = batch.size();
+        batch.close().await?;
+        Ok(count)
+    }
+
     async fn work((client, consumer): Self::Worker, arrivals: Arc<Arrivals>) -> anyhow::Result<()> {
         let messages = consumer.stream().max_messages_per_batch(IN_FLIGHT).messages().await?;
         let mut messages = pin!(messages.take_until(arrivals.completion()));
@@ -118,6 +139,7 @@ async fn create(jetstream: &Context, nodes: &[SocketAddr]) -> anyhow::Result<(So
         // It drains faster than under `WorkQueue`, and keeps messages as a Millrace Stream does.
         retention: RetentionPolicy::Limits,
         num_replicas: nodes.len(),
+        allow_batch_publish: true,
         ..Default::default()
     };
     let consumer = pull::Config {
