@@ -70,14 +70,25 @@ impl Store {
 
     /// Runs `work`, which reads messages for a caller, where it may block.
     pub async fn read<T>(&self, work: impl FnOnce() -> Result<T, StorageError>) -> Result<T, StorageError> {
+        self.read_briefly(|| in_place(work)).await
+    }
+
+    /// Like [`Self::read`], for `work` that takes a few milliseconds at most unless it waits for the disk. It stays on
+    /// the runtime's thread until it does.
+    pub async fn read_briefly<T>(&self, work: impl FnOnce() -> T) -> T {
         let _turn = self.0.readers.acquire().await;
-        in_place(work)
+        work()
     }
 
     /// Like [`Self::read`], for a group's own work, which never waits behind callers.
     pub async fn work<T>(&self, work: impl FnOnce() -> Result<T, StorageError>) -> Result<T, StorageError> {
+        self.work_briefly_if(false, work).await
+    }
+
+    /// Like [`Self::work`], or like [`Self::read_briefly`] if `work` `is_brief`.
+    pub async fn work_briefly_if<T>(&self, is_brief: bool, work: impl FnOnce() -> T) -> T {
         let _turn = self.0.workers.acquire().await;
-        in_place(work)
+        if is_brief { work() } else { in_place(work) }
     }
 
     pub fn get(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {

@@ -69,6 +69,34 @@ async fn the_model_reads_like_rocksdb_after_any_writes_and_flushes() {
     assert!(flushes > 3);
 }
 
+/// Each read is first tried without the disk, and a scan then goes on from where that ended.
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_read_the_same_whichever_of_them_are_cached() {
+    let (dir, data) = (TempDir::new().unwrap(), Column::Table(Table::Data));
+    // Some values are large enough for a blob file.
+    let row = |number: u16| {
+        (
+            number.to_be_bytes().to_vec(),
+            [1, number as u8].repeat(if number.is_multiple_of(50) { 4000 } else { 100 }),
+        )
+    };
+    let all: Vec<_> = (0..1000).map(row).collect();
+    for column in [STATE, data] {
+        let store = open(Directory(dir.path().into()));
+        let puts = all.iter().map(|(key, value)| Write::Put(column, key.clone(), value.clone().into()));
+        store.write(puts.collect(), Logged::No).unwrap();
+        store.flush().unwrap();
+        drop(store);
+
+        let store = open(Directory(dir.path().into()));
+        for (key, value) in [&all[0], &all[500], &all[999]] {
+            assert_eq!(store.get(column, key).unwrap().as_ref(), Some(value));
+        }
+        assert_eq!(rows(&store, column, &[], &all[700].0), all[700..]);
+        assert_eq!(rows(&store, column, &[], &[]), all);
+    }
+}
+
 #[tokio::test]
 async fn the_model_keeps_what_is_synced_or_flushed_and_loses_the_rest() {
     let volume = memory();

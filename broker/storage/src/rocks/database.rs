@@ -3,20 +3,26 @@
 use std::{path::Path, time::Instant};
 
 use millrace_format::{StorageError, codec};
+use parking_lot::RwLock;
 use prometheus_client::metrics::histogram::Histogram;
 use rocksdb::{ColumnFamily, DB, WriteBatch, WriteOptions};
 
 use super::{
-    errors::classify,
+    errors::{classify, would_wait},
     options,
     witness::{self, Witness},
 };
-use crate::{Column, Logged, Space, Tuning, Write, engine::sync_histogram, shortfall::Mark};
+use crate::{
+    Column, Logged, Space, Tuning, Write, engine::sync_histogram, shortfall::Mark, threads::in_place,
+};
 
 pub struct Database {
     pub rocks: DB,
     pub witness: Witness,
     pub syncs: Histogram,
+    /// Held for writing around each write to the write-ahead log. RocksDB queues other writes behind such a write, so
+    /// they would wait for the disk too.
+    logging: RwLock<()>,
 }
 
 impl Database {
@@ -24,35 +30,50 @@ impl Database {
         let witness = Witness::open(dir)?;
         let rocks = options::open(dir, tuning, |rocks| Ok(witness.vouches_for(last_mark(rocks)?)))?;
         witness.resume(last_mark(&rocks)?)?;
-        Ok(Self { rocks, witness, syncs: sync_histogram() })
+        Ok(Self { rocks, witness, syncs: sync_histogram(), logging: RwLock::new(()) })
     }
 
     pub fn column(&self, column: Column) -> &ColumnFamily {
         self.rocks.cf_handle(options::name(column)).expect("every column family is opened at the start")
     }
 
-    pub fn add(&self, batch: &mut WriteBatch, writes: Vec<Write>) {
+    pub fn add(&self, batch: &mut WriteBatch, writes: &[Write]) {
         for write in writes {
             match write {
-                Write::Put(column, key, value) => batch.put_cf(self.column(column), key, value),
-                Write::Delete(column, key) => batch.delete_cf(self.column(column), key),
-                Write::DeleteRange(column, from, to) => batch.delete_range_cf(self.column(column), from, to),
+                Write::Put(column, key, value) => batch.put_cf(self.column(*column), key, value),
+                Write::Delete(column, key) => batch.delete_cf(self.column(*column), key),
+                Write::DeleteRange(column, from, to) => batch.delete_range_cf(self.column(*column), from, to),
             }
         }
     }
 
-    pub fn write(&self, writes: Vec<Write>, logged: Logged) -> Result<(), StorageError> {
-        let (mut batch, mut options) = (WriteBatch::default(), WriteOptions::default());
-        self.add(&mut batch, writes);
-        options.disable_wal(logged == Logged::No);
-        self.rocks.write_opt(batch, &options).map_err(classify)
+    /// Leaves the runtime's thread only if it may have to wait.
+    pub fn write(&self, writes: &[Write], logged: Logged) -> Result<(), StorageError> {
+        let write = |may_wait: bool| {
+            let (mut batch, mut options) = (WriteBatch::default(), WriteOptions::default());
+            self.add(&mut batch, writes);
+            options.disable_wal(logged == Logged::No);
+            options.set_no_slowdown(!may_wait);
+            self.rocks.write_opt(batch, &options)
+        };
+        let at_once = self.logging.try_read().filter(|_| logged == Logged::No).map(|_unlogged| write(false));
+        let outcome = at_once.filter(|outcome| !would_wait(outcome)).unwrap_or_else(|| {
+            in_place(|| {
+                let _logging = (logged == Logged::Yes).then(|| self.logging.write());
+                write(true)
+            })
+        });
+        outcome.map_err(classify)
     }
 
     pub fn commit(&self, mut batch: WriteBatch) -> Result<(), StorageError> {
         let (start, mark) = (Instant::now(), self.witness.next_mark());
         batch.put(witness::ROW, codec::encode(&mark));
         // Syncing apart from the write leaves RocksDB open to the state machines meanwhile.
-        let result = self.rocks.write(batch).and_then(|()| self.rocks.flush_wal(true));
+        let logging = self.logging.write();
+        let written = self.rocks.write(batch);
+        drop(logging);
+        let result = written.and_then(|()| self.rocks.flush_wal(true));
         self.syncs.observe(start.elapsed().as_secs_f64());
         result.map_err(classify)?;
         self.witness.note(mark)

@@ -1,4 +1,7 @@
 //! RocksDB as an [`Engine`].
+//!
+//! Most reads and writes need only memory, and take less time than a change of threads. So each is first tried on the
+//! caller's thread, forbidden to wait for the disk, and only if that fails is it repeated [`in_place`].
 
 use std::{path::Path, sync::Arc};
 
@@ -8,10 +11,10 @@ use rocksdb::{DBRawIterator, PrefixRange, ReadOptions, ReadTier};
 
 use super::{
     database::Database,
-    errors::classify,
+    errors::{classify, would_wait},
     writer::{Job, Writer},
 };
-use crate::{Column, Done, Engine, Logged, Shortfall, Snapshot, Tuning, Write};
+use crate::{Column, Done, Engine, Logged, Shortfall, Snapshot, Tuning, Write, threads::in_place};
 
 pub struct Rocks {
     // Dropped first: the writer's thread ends, and lets go of the database, before this handle does.
@@ -37,7 +40,9 @@ impl Rocks {
 
 impl Engine for Rocks {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
-        self.db.rocks.get_cf(self.db.column(column), key).map_err(classify)
+        let (rocks, column) = (&self.db.rocks, self.db.column(column));
+        let cached = rocks.get_cf_opt(column, key, &from_memory());
+        if would_wait(&cached) { in_place(|| rocks.get_cf(column, key)) } else { cached }.map_err(classify)
     }
 
     fn get_flushed(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
@@ -53,7 +58,23 @@ impl Engine for Rocks {
         from: &[u8],
         visit: &mut Visit<'_>,
     ) -> Result<(), StorageError> {
-        walk(self.cursor(column, prefix), from, visit)
+        let mut cursor =
+            self.db.rocks.raw_iterator_cf_opt(self.db.column(column), within(prefix, from_memory()));
+        let mut resume_at = from.to_vec();
+        cursor.seek(from);
+        while let Some((key, value)) = cursor.item() {
+            if visit(key, value)?.is_break() {
+                return Ok(());
+            }
+            // The lowest key after this one.
+            resume_at.clear();
+            resume_at.extend(key.iter().chain([&0]));
+            cursor.next();
+        }
+        match cursor.status() {
+            end if would_wait(&end) => in_place(|| walk(self.cursor(column, prefix), &resume_at, visit)),
+            end => end.map_err(classify),
+        }
     }
 
     fn last(&self, column: Column, prefix: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
@@ -67,7 +88,7 @@ impl Engine for Rocks {
     }
 
     fn write(&self, writes: Vec<Write>, logged: Logged) -> Result<(), StorageError> {
-        self.db.write(writes, logged)
+        self.db.write(&writes, logged)
     }
 
     fn queue_synced(&self, writes: Vec<Write>, done: Done) {
@@ -145,6 +166,12 @@ fn walk(mut cursor: DBRawIterator<'_>, from: &[u8], visit: &mut Visit<'_>) -> Re
 
 fn within(prefix: &[u8], mut options: ReadOptions) -> ReadOptions {
     options.set_iterate_range(PrefixRange(prefix));
+    options
+}
+
+fn from_memory() -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_read_tier(ReadTier::BlockCache);
     options
 }
 

@@ -20,3 +20,8 @@ pub fn classify(error: Error) -> StorageError {
 pub fn is_corruption(error: &Error) -> bool {
     error.kind() == ErrorKind::Corruption
 }
+
+/// Whether an operation that was told not to wait for the disk has done nothing, or stopped, for that reason.
+pub fn would_wait<T>(outcome: &Result<T, rocksdb::Error>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.kind() == rocksdb::ErrorKind::Incomplete)
+}

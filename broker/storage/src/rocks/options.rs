@@ -129,7 +129,12 @@ fn column_options(column: Column, cache: &Cache, write_buffers: usize) -> Option
         Column::Table(Table::Attributes | Table::Data) => {
             options.set_blob_compression_type(DBCompressionType::Lz4);
         }
-        Column::Node | Column::Table(Table::State) => {}
+        Column::Table(Table::State) => {
+            // Spares a search of the memtables for each new message of a topic that deduplicates.
+            options.set_memtable_whole_key_filtering(true);
+            options.set_memtable_prefix_bloom_ratio(0.02);
+        }
+        Column::Node => {}
     }
     options
 }

@@ -67,7 +67,7 @@ fn run(db: &Database, queue: &mpsc::Receiver<Job>) {
                 unlogged = Some(job);
                 break;
             }
-            db.add(&mut batch, job.writes);
+            db.add(&mut batch, &job.writes);
             waiting.push(job.done);
             if batch.size_in_bytes() >= BATCH_BYTES {
                 break;
@@ -78,7 +78,7 @@ fn run(db: &Database, queue: &mpsc::Receiver<Job>) {
             waiting.into_iter().for_each(|done| done(outcome.clone()));
         }
         if let Some(Job { writes, logged, done }) = unlogged {
-            outcome = outcome.and_then(|()| db.write(writes, logged));
+            outcome = outcome.and_then(|()| db.write(&writes, logged));
             done(outcome.clone());
         }
     }
