@@ -8,14 +8,14 @@ use millrace_format::{
 };
 use millrace_transport::Protocol;
 use openraft::{
-    EntryPayload, RaftTypeConfig,
+    ChangeMembers, EntryPayload, RaftTypeConfig,
     impls::{BoxedErrorSource, InlineBatch, ProgressResponder, TokioRuntime},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Answer, Call,
-    stored::{LeaderId, Proposal, RaftEntry, RaftVote},
+    stored::{LeaderId, Proposal, RaftEntry, RaftMembers, RaftVote},
 };
 
 /// The commands that groups replicate, and how Raft's calls travel in the protocol between nodes.
@@ -28,6 +28,11 @@ pub trait Application: Protocol {
     fn barrier() -> Self::Command;
 
     fn is_barrier(command: &Self::Command) -> bool;
+
+    /// Whether applying the command takes the processor no more than about a millisecond.
+    fn is_brief(_command: &Self::Command) -> bool {
+        false
+    }
 
     /// Whether the command raises the cluster's format, and may therefore be in a higher one.
     fn raises_format(command: &Self::Command) -> bool;
@@ -68,7 +73,9 @@ impl<A: Application> RaftTypeConfig for Types<A> {
     type Term = u64;
     type LeaderId = LeaderId;
     type Vote = RaftVote;
-    type Payload = EntryPayload<Self::D, u64, u64>;
+    type Membership = RaftMembers;
+    type MembershipEdit = ChangeMembers<u64, u64>;
+    type Payload = EntryPayload<Self::D, RaftMembers>;
     type Entry = RaftEntry<A::Command>;
     type AsyncRuntime = TokioRuntime;
     type Responder<T: Send + 'static> = ProgressResponder<Self, T>;

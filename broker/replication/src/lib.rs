@@ -34,5 +34,5 @@ pub use call::{Answer, Call};
 pub use host::{CopyLimit, Host};
 pub use log::stored_replicas;
 pub use mark::is_machine_row;
-pub use raft::{GroupOptions, Leadership, Raft, Remains};
+pub use raft::{GroupOptions, Leadership, Raft, Remains, STAND_AFTER};
 pub use stored::Proposal;

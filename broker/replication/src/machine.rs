@@ -84,8 +84,12 @@ impl<A: Application> RaftStateMachine<Types<A>> for StateMachine<A> {
     {
         let mut turns = entries.ready_chunks(ENTRIES_PER_TURN);
         while let Some(entries) = turns.next().await {
-            let entries = entries.into_iter().collect::<io::Result<_>>()?;
-            self.tables.store.work(|| self.apply_now(entries)).await.map_err(|error| self.fail(error))?;
+            let entries: Vec<_> = entries.into_iter().collect::<io::Result<_>>()?;
+            let is_brief = entries.iter().all(|(entry, _)| {
+                matches!(&entry.payload, EntryPayload::Normal(proposal) if A::is_brief(&proposal.command))
+            });
+            let applied = self.tables.store.work_briefly_if(is_brief, || self.apply_now(entries)).await;
+            applied.map_err(|error| self.fail(error))?;
         }
         Ok(())
     }

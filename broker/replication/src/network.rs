@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use millrace_api::{ErrorKind, Result};
 use millrace_format::{GroupId, NodeId, Replica, ReplicaId};
 use millrace_transport::unexpected_answer;
@@ -18,10 +18,11 @@ use openraft::{
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::RPCOption,
     raft::{
-        AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError, StreamAppendResult,
-        TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+        AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
+        TransferLeaderResponse, VoteRequest, VoteResponse,
     },
 };
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     Answer, Application, Call, Host,
@@ -33,6 +34,7 @@ use crate::{
 /// The most appends to one replica that may be unanswered at once.
 const PIPELINE: usize = 16;
 const APPEND_WITHIN: Duration = Duration::from_secs(15);
+const COMMIT_NOTICE_HELD_FOR: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Network<A: Application> {
@@ -75,8 +77,8 @@ impl<A: Application> Target<A> {
         trial: bool,
     ) -> Result<VoteResponse<Types<A>>> {
         let last = request.last_log_id.map(Into::into);
-        let call =
-            Call::Vote { vote: request.vote.into(), last, trial, by_transfer: request.leadership_transfer };
+        let by_transfer = request.leadership_transfer_from.is_some();
+        let call = Call::Vote { vote: request.vote.into(), last, trial, by_transfer };
         let Answer::Ballot { vote, granted, last } = self.call(call).await? else {
             return Err(unexpected_answer());
         };
@@ -88,7 +90,7 @@ impl<A: Application> Target<A> {
         self,
         request: AppendEntriesRequest<Types<A>>,
         unanswered: Arc<AtomicUsize>,
-    ) -> Result<impl Future<Output = Result<StreamAppendResult<Types<A>>>>> {
+    ) -> Result<impl Future<Output = Result<AppendResult<Types<A>>>>> {
         let contact = self.host.peers.contact(self.replica.node)?;
         let previous = request.prev_log_id;
         let last = request.entries.last().map(|entry| entry.log_id).or(previous);
@@ -107,8 +109,8 @@ impl<A: Application> Target<A> {
             unanswered.fetch_sub(1, Ordering::Relaxed);
             match (A::raft_answer_in(response).ok_or_else(unexpected_answer)?, previous) {
                 (Answer::Done, _) => Ok(Ok(last)),
-                (Answer::Conflict, Some(previous)) => Ok(Err(StreamAppendError::Conflict(previous))),
-                (Answer::Vote(vote), _) => Ok(Err(StreamAppendError::HigherVote(vote.into()))),
+                (Answer::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
+                (Answer::Vote(vote), _) => Ok(Err(AppendError::HigherVote(vote.into()))),
                 _ => Err(unexpected_answer()),
             }
         })
@@ -124,24 +126,23 @@ impl<A: Application> RaftNetworkV2<Types<A>> for Target<A> {
         &mut self,
         request: AppendEntriesRequest<Types<A>>,
         _: RPCOption,
-    ) -> Sent<A, AppendEntriesResponse<Types<A>>> {
+    ) -> Sent<A, AppendResult<Types<A>>> {
         let sent = self.clone().send_append(request, Arc::default()).await.map_err(unreachable)?;
-        Ok(match sent.await.map_err(unreachable)? {
-            Ok(_) => AppendEntriesResponse::Success,
-            Err(StreamAppendError::Conflict(_)) => AppendEntriesResponse::Conflict,
-            Err(StreamAppendError::HigherVote(vote)) => AppendEntriesResponse::HigherVote(vote),
-        })
+        Ok(sent.await.map_err(unreachable)?)
     }
 
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, Sent<A, BoxStream<'s, Sent<A, StreamAppendResult<Types<A>>>>>>
+    ) -> BoxFuture<'s, Sent<A, BoxStream<'s, Sent<A, AppendResult<Types<A>>>>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types<A>>> + OptionalSend + Unpin + 'static,
     {
         let (target, unanswered) = (self.clone(), Arc::<AtomicUsize>::default());
+        // Nodes wait for their copy of the catalog, but for no follower of a partition.
+        let hold_for = if self.group == GroupId::CATALOG { Duration::ZERO } else { COMMIT_NOTICE_HELD_FOR };
+        let requests = without_superseded(requests, hold_for);
         // The next request is read from the log only once the last has found room on the connection.
         let sent = requests.then(move |request| target.clone().send_append(request, unanswered.clone()));
         let results = sent.try_buffered(PIPELINE).map_err(|error| unreachable(error).into());
@@ -187,6 +188,27 @@ impl<A: Application> RaftNetworkV2<Types<A>> for Target<A> {
             closed = cancel => Err(closed.into()),
         }
     }
+}
+
+/// After each commit, Raft sends an append without entries, only to tell of it. This holds such an append back, and drops
+/// it if another follows, which tells of the commit too. That halves the calls of a busy group. Raft takes an answer
+/// for all that was sent before. A stream's first append may be a heartbeat, and is never held.
+fn without_superseded<A: Application>(
+    requests: impl Stream<Item = AppendEntriesRequest<Types<A>>> + Unpin,
+    hold_for: Duration,
+) -> impl Stream<Item = AppendEntriesRequest<Types<A>>> {
+    stream::unfold((requests.fuse(), true), move |(mut requests, is_first)| async move {
+        let mut request = requests.next().await?;
+        let deadline = Instant::now() + hold_for;
+        while request.entries.is_empty()
+            && !is_first
+            && !hold_for.is_zero()
+            && let Ok(Some(next)) = timeout_at(deadline, requests.next()).await
+        {
+            request = next;
+        }
+        Some((request, (requests, false)))
+    })
 }
 
 /// Reports any failure as `Unreachable`, the kind after which Raft backs off before it retries.

@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
 pub(crate) type RaftLogId = openraft::LogId<LeaderId>;
 pub(crate) type RaftVote = openraft::impls::Vote<LeaderId>;
-pub(crate) type RaftEntry<C> = openraft::Entry<LeaderId, EntryPayload<Proposal<C>, u64, u64>>;
-pub(crate) type RaftMembership = openraft::StoredMembership<LeaderId, u64, u64>;
-pub(crate) type SnapshotMeta = openraft::storage::SnapshotMeta<LeaderId, u64, u64>;
+pub(crate) type RaftMembers = openraft::Membership<u64, u64>;
+pub(crate) type RaftEntry<C> = openraft::Entry<LeaderId, EntryPayload<Proposal<C>, RaftMembers>>;
+pub(crate) type RaftMembership = openraft::StoredMembership<LeaderId, RaftMembers>;
+pub(crate) type SnapshotMeta = openraft::storage::SnapshotMeta<LeaderId, RaftMembers>;
 /// A snapshot without data: a transfer reads the rows from the store when it begins.
-pub(crate) type RaftSnapshot = openraft::storage::Snapshot<LeaderId, u64, u64, ()>;
+pub(crate) type RaftSnapshot = openraft::storage::Snapshot<LeaderId, RaftMembers, ()>;
 
 /// A command, with the time on its proposer's clock. Replicas apply the command by this time, never by their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,8 +143,8 @@ impl<C: Debug + Send + Sync + 'static> Entry<C> {
     }
 }
 
-impl From<&openraft::Membership<u64, u64>> for Members {
-    fn from(membership: &openraft::Membership<u64, u64>) -> Self {
+impl From<&RaftMembers> for Members {
+    fn from(membership: &RaftMembers) -> Self {
         Self {
             voters: membership.get_joint_config().clone(),
             nodes: membership.nodes().map(|(id, node)| (*id, *node)).collect(),
@@ -151,7 +152,7 @@ impl From<&openraft::Membership<u64, u64>> for Members {
     }
 }
 
-impl TryFrom<Members> for openraft::Membership<u64, u64> {
+impl TryFrom<Members> for RaftMembers {
     type Error = StorageError;
 
     fn try_from(members: Members) -> Result<Self, StorageError> {

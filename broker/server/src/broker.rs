@@ -117,6 +117,7 @@ impl Broker {
         broker.spawn(hosting::host_replicas(partitions.clone(), stores.clone(), host));
         broker.spawn(housekeeping::watch_disk(store.clone(), peers));
         broker.spawn(housekeeping::pace_groups(partitions.clone()));
+        broker.spawn(housekeeping::succeed_lost_leaders(partitions.clone()));
         broker.spawn(housekeeping::trim_logs(partitions.clone()));
         broker.spawn(housekeeping::sweep(store, partitions.clone()));
         broker.spawn(scrub::keep_scrubbed(partitions, stores));

@@ -2,8 +2,9 @@
 
 use millrace_api::{ErrorKind, Result};
 use openraft::{
+    async_runtime::WatchReceiver,
     errors::Fatal,
-    raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest},
+    raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest},
 };
 
 use super::Raft;
@@ -28,15 +29,13 @@ impl<A: Application> Raft<A> {
                     );
                 }
                 let response = self.raft.append_entries(request).await.map_err(|_| self.stopped())?;
-                if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+                if !matches!(response, Err(AppendError::HigherVote(_))) {
                     self.heard_leader(committed.map(|id| id.index));
                 }
                 Ok(match response {
-                    AppendEntriesResponse::Success => Answer::Done,
-                    AppendEntriesResponse::HigherVote(vote) => Answer::Vote(vote.into()),
-                    AppendEntriesResponse::Conflict | AppendEntriesResponse::PartialSuccess(_) => {
-                        Answer::Conflict
-                    }
+                    Ok(_) => Answer::Done,
+                    Err(AppendError::HigherVote(vote)) => Answer::Vote(vote.into()),
+                    Err(AppendError::Conflict { .. }) => Answer::Conflict,
                 })
             }
             Call::Vote { .. } | Call::Transfer { .. } if self.is_in_doubt() => {
@@ -48,10 +47,13 @@ impl<A: Application> Raft<A> {
                 Err(ErrorKind::Unavailable.because("the group has a leader"))
             }
             Call::Vote { vote, last, trial, by_transfer } => {
+                self.give_up_lost_leader(&self.host.peers.reports()).await;
                 let request = VoteRequest {
                     vote: vote.into(),
                     last_log_id: last.map(Into::into),
-                    leadership_transfer: by_transfer,
+                    // The call does not say which leader hands over, so it counts for the one that this replica follows.
+                    leadership_transfer_from: by_transfer
+                        .then(|| self.raft.server_metrics().borrow_watched().vote),
                 };
                 let response =
                     if trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };

@@ -26,7 +26,6 @@ impl<A: Application> Raft<A> {
         if self.has_caught_up() && applied.is_some_and(|id| id.leader_id.term == term) {
             RarePath::DoubtEnded.reached();
             self.shared.in_doubt.store(false, Relaxed);
-            self.raft.runtime_config().elect(true);
         }
     }
 }

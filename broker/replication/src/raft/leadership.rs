@@ -91,17 +91,10 @@ impl<A: Application> Raft<A> {
     /// Confirms with a majority that this node still leads, and waits until it has applied every committed entry.
     /// Returns the index of the last such entry.
     pub async fn confirm_leadership(&self) -> Result<u64> {
-        let confirmed =
-            tokio::time::timeout(UNHEARD_FOR, self.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await;
+        // Boxed, since its future is large, and would be part of every proposal's and every leader's.
+        let confirm = Box::pin(self.raft.ensure_linearizable(ReadPolicy::ReadIndex));
+        let confirmed = tokio::time::timeout(UNHEARD_FOR, confirm).await;
         confirmed.ok().and_then(Result::ok).map(|id| id.index()).ok_or_else(|| self.not_leader())
-    }
-
-    /// Like [`Self::confirm_leadership`], but skips the round trip while Raft's leader lease is valid.
-    pub async fn confirm_recent_leadership(&self) -> Result<()> {
-        match self.raft.ensure_linearizable(ReadPolicy::LeaseRead).await {
-            Ok(_) => Ok(()),
-            Err(_) => self.confirm_leadership().await.map(drop),
-        }
     }
 
     pub fn not_leader(&self) -> millrace_api::Error {

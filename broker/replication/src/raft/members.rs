@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
 
@@ -43,7 +44,7 @@ impl<A: Application> Raft<A> {
         let membership = metrics.membership_config.membership();
         metrics.membership_config == metrics.committed_membership_config
             && *membership.get_joint_config() == [ids(voters)]
-            && membership.learner_ids().collect::<BTreeSet<_>>() == ids(learners)
+            && membership.non_write_voter_ids().collect::<BTreeSet<_>>() == ids(learners)
     }
 
     /// On the leader: the members, itself among them, that answer and have caught up.
@@ -112,7 +113,9 @@ impl<A: Application> Raft<A> {
         } else if !ids(voters).contains(&self.id.0) {
             return self.step_aside().await;
         } else {
-            ChangeMembers::RemoveNodes(current.learner_ids().filter(|id| !wanted.contains_key(id)).collect())
+            ChangeMembers::RemoveNodes(
+                current.non_write_voter_ids().filter(|id| !wanted.contains_key(id)).collect(),
+            )
         };
         self.wake().await?;
         let changed = self.raft.change_membership(change, true).await;
@@ -148,8 +151,13 @@ impl<A: Application> Raft<A> {
         }
     }
 
+    pub(super) fn may_stand(&self) -> bool {
+        !self.is_in_doubt() && !self.shared.retired.load(Relaxed)
+    }
+
     /// Stops this replica from standing in elections. Returns whether it now leads a group that has other voters.
     pub fn retire(&self) -> bool {
+        self.shared.retired.store(true, Relaxed);
         self.raft.runtime_config().elect(false);
         self.raft.server_metrics().borrow_watched().state == ServerState::Leader && self.voters().len() > 1
     }

@@ -8,6 +8,7 @@ mod members;
 mod quiesce;
 mod receive;
 mod recover;
+mod succession;
 mod trim;
 
 use std::{
@@ -24,6 +25,7 @@ use millrace_storage::{GroupTables, Logged, blocking};
 use openraft::{Config, ServerState, SnapshotPolicy, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
 pub use recover::Remains;
+pub use succession::STAND_AFTER;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -68,6 +70,8 @@ struct Shared<A: Application> {
     /// Notified when the replica that was asked to take over has not done so in time.
     handover_failed: Notify,
     in_doubt: AtomicBool,
+    /// Set once the replica is to stand in no more elections.
+    retired: AtomicBool,
     stopped: CancellationToken,
 }
 
@@ -111,6 +115,7 @@ impl<A: Application> Raft<A> {
             level_since,
             handover_failed,
             in_doubt: in_doubt.into(),
+            retired: false.into(),
             stopped,
         });
         let this = Self { group, id, raft, host, shared };
@@ -199,7 +204,7 @@ fn config(enable_elect: bool) -> Arc<Config> {
         // A node that returns from a network partition must not depose a leader that the others hear.
         enable_pre_vote: Some(true),
         enable_elect,
-        backoff: "20ms 40ms ...250ms".into(),
+        backoff: Some("20ms 40ms ...250ms".into()),
         // `trim.rs` decides when to snapshot and to purge.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,

@@ -31,9 +31,15 @@ impl<A: Application> Raft<A> {
             None => false,
         };
         *awake_since = if quiesced { None } else { awake_since.or_else(|| Some(Instant::now())) };
-        self.raft
-            .runtime_config()
-            .tick(awake_since.is_some_and(|since| self.is_leader() || since.elapsed() >= GRACE));
+        let timers_run = awake_since.is_some_and(|since| self.is_leader() || since.elapsed() >= GRACE);
+        let (config, elects) = (self.raft.runtime_config(), timers_run && self.may_stand());
+        // Setting either wakes Raft's task.
+        if config.is_tick_enabled() != timers_run {
+            config.tick(timers_run);
+        }
+        if config.is_elect_enabled() != elects {
+            config.elect(elects);
+        }
     }
 
     /// For how long the group has not been quiesced. Zero while it is.
@@ -41,10 +47,11 @@ impl<A: Application> Raft<A> {
         self.shared.awake_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// Confirms the leadership with a majority, unless one has answered within `FRESH_FOR`.
+    /// Confirms the leadership with a majority, unless one has answered within `FRESH_FOR`, or this replica is the
+    /// only voter.
     pub(super) async fn wake(&self) -> Result<()> {
         let heard = self.raft.data_metrics().borrow_watched().last_quorum_acked;
-        if heard.is_none_or(|time| time.elapsed() > FRESH_FOR) {
+        if heard.is_none_or(|time| time.elapsed() > FRESH_FOR) && !self.raft.voter_ids().eq([self.id.0]) {
             self.confirm_leadership().await?;
         }
         Ok(())

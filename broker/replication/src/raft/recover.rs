@@ -85,7 +85,7 @@ impl<A: Application> Raft<A> {
             entries: vec![stored::Entry::of_voters(id, &[self.replica()]).into_raft()?],
             leader_commit: Some(id.into()),
         };
-        if !self.raft.append_entries(request).await.map_err(|_| self.stopped())?.is_success() {
+        if self.raft.append_entries(request).await.map_err(|_| self.stopped())?.is_err() {
             return Err(self.not_leader());
         }
         self.raft.trigger().elect(false).await.map_err(|_| self.stopped())

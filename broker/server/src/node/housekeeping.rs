@@ -1,8 +1,9 @@
-//! A node's periodic work: watching the disk, trimming logs, giving space back, and quiescing idle groups.
+//! A node's periodic work: watching the disk, trimming logs, giving space back, and pacing elections.
 
 use std::{sync::Arc, time::Duration};
 
 use millrace_format::StorageError;
+use millrace_replication::STAND_AFTER;
 use millrace_storage::{Store, blocking};
 use tokio::time::sleep;
 
@@ -10,6 +11,8 @@ use crate::{partition::Partitions, protocol::Peers};
 
 const MEASURE_EVERY: Duration = Duration::from_millis(100);
 const PACE_EVERY: Duration = Duration::from_millis(150);
+/// How often the followers of a lost node are prompted, at doubling intervals. Raft's own timers take over afterwards.
+const SUCCESSION_ROUNDS: u32 = 4;
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
 /// The store is quiet if fewer bytes are written in one `SWEEP_EVERY`. With more, RocksDB's own compactions free space.
@@ -49,6 +52,22 @@ pub async fn pace_groups(partitions: Arc<Partitions>) -> Result<(), StorageError
         partitions.catalog.raft.pace(&reports);
         sleep(PACE_EVERY).await;
     }
+}
+
+/// Whenever a node falls out of contact, has this node's replicas stand for election in the groups that it led.
+pub async fn succeed_lost_leaders(partitions: Arc<Partitions>) -> Result<(), StorageError> {
+    let mut losses = partitions.peers.losses();
+    // The sender lives as long as `partitions`.
+    while losses.changed().await.is_ok() {
+        for round in 0..SUCCESSION_ROUNDS {
+            sleep(STAND_AFTER * (1 << round.saturating_sub(1))).await;
+            let reports = partitions.peers.reports();
+            for raft in partitions.rafts() {
+                raft.succeed_lost_leader(&reports).await;
+            }
+        }
+    }
+    Ok(())
 }
 
 pub async fn trim_logs(partitions: Arc<Partitions>) -> Result<(), StorageError> {

@@ -18,7 +18,7 @@ const COPIED_PER_ANSWERED: usize = 16;
 
 impl PartitionReplica {
     pub async fn inspect(self: Arc<Self>, request: InspectRequest) -> Result<InspectResponse> {
-        self.raft.confirm_recent_leadership().await?;
+        self.raft.confirm_leadership().await?;
         self.tables.store.clone().read(move || Ok(self.page(&request))).await?
     }
 

@@ -109,7 +109,7 @@ impl Partitions {
     pub async fn take_census(&self, notice: &Notice) -> Census {
         let (held, counted) = self.pass_on(notice);
         let confirm = async |replica: Arc<PartitionReplica>| {
-            replica.raft.confirm_recent_leadership().await.ok().map(|()| replica.group().partition)
+            replica.raft.confirm_leadership().await.ok().map(|_| replica.group().partition)
         };
         let confirmed = join_all(counted.into_iter().map(confirm).collect::<Vec<_>>()).await;
         Census { held, covers: confirmed.into_iter().flatten().collect() }

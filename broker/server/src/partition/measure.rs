@@ -41,7 +41,7 @@ pub struct Figures {
 impl PartitionReplica {
     /// The partition's message and byte counts. Leaves the status's `partitions` and `held_by` empty.
     pub async fn size(&self) -> Result<TopicStatus> {
-        self.raft.confirm_recent_leadership().await?;
+        self.raft.confirm_leadership().await?;
         self.size_now()
     }
 
@@ -96,7 +96,7 @@ impl PartitionReplica {
     }
 
     pub async fn status(&self, subscription: SubscriptionId) -> Result<SubscriptionStatus> {
-        self.raft.confirm_recent_leadership().await?;
+        self.raft.confirm_leadership().await?;
         let published = self.as_leader(|_, _, end| end)?;
         let scanned = async {
             let mut reviewed = false;

@@ -27,7 +27,7 @@ pub async fn read(
     };
     let config = first.config()?;
     for (replica, _) in from {
-        replica.raft.confirm_recent_leadership().await?;
+        replica.raft.confirm_leadership().await?;
     }
     let deadline = Instant::now() + wait;
     let mut readers: Vec<_> = from.iter().map(|(replica, at)| Reader::new(Led(replica), *at)).collect();

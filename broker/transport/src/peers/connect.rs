@@ -18,6 +18,8 @@ use crate::{
     unexpected_answer,
 };
 
+/// Short, so that a connection which was only reset is back before the node's partitions elect other leaders.
+const FIRST_REDIAL_AFTER: Duration = Duration::from_millis(20);
 const DIAL_EVERY: Duration = Duration::from_millis(200);
 /// Lets a burst of changes, as in a failover of many groups, travel as a few reports.
 const PAUSE_BETWEEN_REPORTS: Duration = Duration::from_millis(10);
@@ -128,12 +130,15 @@ impl<P: Protocol> Peers<P> {
                 Ok((control, bulk)) => self.take_reports(&peer, control.into(), bulk.into()).await,
                 Err(error) => error,
             };
-            if peer.contact().is_some() {
+            let was_in_contact = peer.contact().is_some();
+            if was_in_contact {
                 *peer.presence.lock() = Presence::SilentSince(Instant::now());
                 self.changed.send_replace(());
+                self.lost_contact.send_replace(());
                 tracing::info!(peer = *peer.address.lock(), %cause, "lost contact");
             }
-            let _ = tokio::time::timeout(DIAL_EVERY, peer.heard_of.notified()).await;
+            let pause = if was_in_contact { FIRST_REDIAL_AFTER } else { DIAL_EVERY };
+            let _ = tokio::time::timeout(pause, peer.heard_of.notified()).await;
         }
     }
 

@@ -72,6 +72,7 @@ pub struct Peers<P: Protocol> {
     known: RwLock<BTreeMap<NodeId, Arc<Peer<P>>>>,
     directory: RwLock<Directory>,
     changed: watch::Sender<()>,
+    lost_contact: watch::Sender<()>,
     closed: CancellationToken,
 }
 
@@ -92,6 +93,7 @@ impl<P: Protocol> Peers<P> {
             known: RwLock::default(),
             directory: RwLock::default(),
             changed: watch::Sender::new(()),
+            lost_contact: watch::Sender::new(()),
             closed: CancellationToken::new(),
         })
     }
@@ -198,6 +200,11 @@ impl<P: Protocol> Peers<P> {
     /// Wakes whenever a report has changed, or a node has come or gone.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
+    }
+
+    /// Wakes whenever a node has fallen out of contact.
+    pub fn losses(&self) -> watch::Receiver<()> {
+        self.lost_contact.subscribe()
     }
 
     /// Changes what this node reports.
