@@ -284,6 +284,10 @@ impl Application for Wire {
         matches!(command, Command::Barrier)
     }
 
+    fn is_brief(command: &Command) -> bool {
+        matches!(command, Command::Partition(command) if command.is_brief())
+    }
+
     fn raises_format(command: &Command) -> bool {
         matches!(command, Command::Catalog(catalog::Entry { command: catalog::Command::Finalize(_), .. }))
     }

@@ -1,9 +1,9 @@
 //! Each way in which a lease ends.
 
 use millrace_tests::{
-    Broker, Reply, field,
+    Broker, Reply, eventually, field,
     manifest::{pair, subscription},
-    texts,
+    sample, texts,
 };
 use serde_json::json;
 
@@ -105,4 +105,24 @@ async fn a_message_comes_back_once_its_delay_is_over() {
         held = broker.take("s", 1).await;
         assert!(start.elapsed().as_millis() >= 299 && held[0]["attempt"] == attempt, "{held:?}");
     }
+}
+
+#[tokio::test]
+async fn a_worker_that_waits_gets_a_message_with_the_sync_that_stores_it() {
+    let broker = Broker::start(&pair("", "")).await;
+    let syncs = async || sample(&broker.get("/metrics").await.text, "millrace_sync_duration_seconds_count");
+    // Until the worker's call happens to arrive first, and the broker syncs nothing else meanwhile.
+    let deliver = async || {
+        let before = syncs().await;
+        let publish = async {
+            syncs().await;
+            broker.publish_keyed("t", "a1").await
+        };
+        let (taken, _) = tokio::join!(broker.take("s", 1), publish);
+        let spent = syncs().await - before;
+        assert!(broker.settle("s", "ack", &taken).await.is_empty());
+        spent
+    };
+    eventually("a delivery takes one sync", deliver, |spent| *spent == 1.0).await;
+    assert_eq!(broker.subscription("s").await["backlog"], 0);
 }

@@ -4,7 +4,7 @@
 //! log. At the lane's front it either comes *up*, or finds that one of its key is up already and moves
 //! to that key's list, so that the lane goes on. Only keys that are up take memory of their own.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use millrace_api::Offset;
 
@@ -77,6 +77,22 @@ impl Backlog {
     pub fn push(&mut self, item: Item) {
         let entry = self.lane_entry(item);
         self.lanes.entry(item.lane).or_default().line.push(entry, &mut self.account);
+    }
+
+    /// Adds a run of messages to the lane's end, without keeping any in memory.
+    pub fn spill(&mut self, lane: LaneId, run: Range<Offset>) {
+        self.lanes.entry(lane).or_default().line.spill(run);
+    }
+
+    pub fn is_long(&self, lane: LaneId) -> bool {
+        let is_long = |line: &Line| line.spill.is_some() || line.bytes() >= self.account.long_line();
+        self.lanes.get(&lane).is_some_and(|lane| is_long(&lane.line))
+    }
+
+    /// Whether a new message would come up at once: nothing waits in its lane, and its key has no other.
+    pub fn is_clear_for(&self, lane: LaneId, key: Option<KeyHash>) -> bool {
+        self.lanes.get(&lane).is_none_or(|lane| lane.line.is_idle() && lane.up < UP_PER_LANE)
+            && key.is_none_or(|key| !self.keys.contains_key(&(lane, key)))
     }
 
     /// Has a message come up ahead of its lane. It must be the oldest of its key.

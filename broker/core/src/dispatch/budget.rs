@@ -55,6 +55,16 @@ impl Account {
         (self.budget.limit / 4096).min(1024)
     }
 
+    /// A lane of so many bytes has enough for its workers until a refill has brought more.
+    pub fn long_line(&self) -> usize {
+        4 * self.lookahead()
+    }
+
+    /// So many messages take long enough to scan one by one that other tenants would notice.
+    pub fn long_scan(&self) -> u64 {
+        100 * self.lookahead() as u64
+    }
+
     pub fn resize(&mut self, before: usize, after: usize) {
         if before != after {
             self.used = self.used + after - before;

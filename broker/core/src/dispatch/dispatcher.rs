@@ -27,6 +27,7 @@ use super::{
     intake::Faults,
     load::Meter,
     misses::Misses,
+    reserve::Reserved,
     rules::{Rules, Unfit},
     throttle::Throttle,
     turns::Turns,
@@ -45,6 +46,9 @@ pub struct Dispatcher {
     pub(super) scanned: Offset,
     /// What lies before this was there when the scan began.
     pub(super) inherited: Offset,
+    /// The tenant and priority of the last message that was scanned, if its lane is long.
+    pub(super) flooded: Option<(TenantHash, u8)>,
+    pub(super) reserved: Option<Reserved>,
     pub(super) meters: BTreeMap<Class, Meter>,
     /// The subscription's count of removed messages, when the schedule last dropped them.
     removed: u64,
@@ -171,6 +175,8 @@ impl Dispatcher {
             ack_deadline: Duration::ZERO,
             scanned: Offset(0),
             inherited: setting.end,
+            flooded: None,
+            reserved: None,
             meters: BTreeMap::new(),
             removed: progress.removed(),
             backlog: Backlog::new(&setting.budget, follows_log),
@@ -303,7 +309,7 @@ impl Dispatcher {
         let offset = item.offset;
         let whereabouts = match self.faults.get(item.fault) {
             Some(Unfit::Missed(miss)) => {
-                self.misses.push(offset, miss);
+                self.misses.push(offset..offset.plus(1), miss);
                 Whereabouts::Judged
             }
             _ if let Some(hold) = self.hold_on(&item, progress) => {

@@ -81,6 +81,11 @@ impl Gates {
         self.gates.values().flat_map(|gate| &gate.waiting).copied().collect()
     }
 
+    /// Whether no key has come from another partition.
+    pub fn are_absent(&self) -> bool {
+        self.lineage.is_empty()
+    }
+
     pub fn filling(&self) -> usize {
         self.filling
     }

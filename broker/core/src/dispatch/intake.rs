@@ -1,12 +1,14 @@
 //! Taking what has been read from the log into the schedule.
 
-use millrace_api::Offset;
+use std::ops::Range;
+
+use millrace_api::{Offset, TenantHash};
 
 use super::{
     Dispatcher, Now,
     backlog::Item,
     rules::Unfit,
-    scan::{Purpose, Scan, Scanned, Sighting},
+    scan::{Found, Purpose, Scan, Scanned, Sighting, Sightings},
     tenants::TenantId,
 };
 use crate::partition::{DeliveryState, Miss, Progress};
@@ -17,51 +19,99 @@ impl Dispatcher {
         self.scanned >= end
     }
 
-    /// The next chunk for the scan, and the next for the refill.
-    pub(super) fn poll_scans(&mut self, progress: &Progress, end: Offset, scans: &mut Vec<Scan>) {
+    /// The next chunk for the scan, and the next for the refill. The partition has so many `subscriptions`.
+    pub(super) fn poll_scans(
+        &mut self,
+        progress: &Progress,
+        end: Offset,
+        subscriptions: usize,
+        scans: &mut Vec<Scan>,
+    ) {
         // What is settled may be gone from the log, and is of no interest.
         let unsettled = |from, end| progress.unsettled(from..end).next().map(|run| run.start);
         if self.scanned < end {
             self.scanned = unsettled(self.scanned, end).unwrap_or(end);
         }
-        let mut scan = |from, purpose| scans.push(Scan { rules: self.rules.clone(), from, purpose });
+        let scan = |from, purpose, untouched_until, flooded| Scan {
+            rules: self.rules.clone(),
+            from,
+            purpose,
+            untouched_until,
+            flooded,
+        };
         if self.scanned < end {
-            scan(self.scanned, Purpose::New);
+            // What is spilled must be read a second time, so that pays only when there is much to scan.
+            let to_scan = (end.0 - self.scanned.0).saturating_mul(subscriptions as u64);
+            let flooded = self.flooded.filter(|_| to_scan >= self.backlog.account.long_scan());
+            scans.push(scan(self.scanned, Purpose::New, progress.first_touched(self.scanned..end), flooded));
         }
         if let Some(at) = self.backlog.refill.poll()
             && let Some(from) = unsettled(at, self.scanned)
         {
-            scan(from, Purpose::Refill(at));
+            scans.push(scan(from, Purpose::Refill(at), from, None));
         }
     }
 
     pub(super) fn handle_scanned(&mut self, scanned: Scanned, progress: &Progress, now: Now) {
-        let end = scanned.from.plus(scanned.messages.len() as u64);
+        let Scanned { from, end, purpose, .. } = scanned;
         let current = scanned.revision == self.rules.revision
-            && match scanned.purpose {
-                Purpose::New => scanned.from == self.scanned,
+            && match purpose {
+                Purpose::New => from == self.scanned,
                 Purpose::Refill(at) => self.backlog.advance_refill(at, end),
             };
-        if !current {
-            return;
+        match scanned.found {
+            _ if !current => return,
+            Found::Each(sightings) => self.take_in(from, &sightings, purpose, progress, now),
+            // Retention has come between. The chunk is scanned again.
+            _ if progress.first_touched(from..end) < end => return,
+            Found::Misses(miss) => self.misses.push(from..end, miss),
+            Found::Flood { tenant, priority } => self.spill(from..end, &tenant, priority, progress, now),
         }
+        if purpose == Purpose::New {
+            self.scanned = end;
+        }
+    }
+
+    fn spill(&mut self, run: Range<Offset>, name: &str, priority: u8, progress: &Progress, now: Now) {
+        self.misses.held_back_until = None;
+        let tenant = self.count_in(run.clone(), name, TenantHash::of(name), now);
+        let lane = self.backlog.lane_of(tenant, priority);
+        self.backlog.spill(lane, run);
+        self.prime(lane, progress, now);
+    }
+
+    /// Adds new messages to their tenant's backlog.
+    fn count_in(&mut self, run: Range<Offset>, name: &str, hash: TenantHash, now: Now) -> TenantId {
+        let arrived = run.end.0.saturating_sub(run.start.max(self.inherited).0);
+        let tenant = self.backlog.tenants.add(name, hash, self.classes.is_tiered(hash), run);
+        if arrived > 0 {
+            self.meter(tenant).arrive(arrived, now.wall);
+        }
+        tenant
+    }
+
+    pub(super) fn take_in(
+        &mut self,
+        from: Offset,
+        Sightings { messages, tenants }: &Sightings,
+        purpose: Purpose,
+        progress: &Progress,
+        now: Now,
+    ) {
         // A run of one lane's new messages is primed once.
         let mut unprimed = None;
-        for (offset, sighting) in (scanned.from.0..).map(Offset).zip(&scanned.messages) {
-            let (name, hash) = &scanned.tenants[sighting.tenant];
-            match (progress.delivery_state(offset), scanned.purpose, &sighting.unfit) {
+        for (offset, sighting) in (from.0..).map(Offset).zip(messages) {
+            let (name, hash) = &tenants[sighting.tenant];
+            match (progress.delivery_state(offset), purpose, &sighting.unfit) {
                 (DeliveryState::Settled, ..) | (_, Purpose::Refill(_), Some(Unfit::Missed(_))) => {}
                 (DeliveryState::Due(_), Purpose::New, Some(Unfit::Missed(miss)))
                     if !progress.was_tried(offset) =>
                 {
-                    self.misses.push(offset, *miss);
+                    self.misses.push(offset..offset.plus(1), *miss);
                 }
                 (_, Purpose::New, unfit) => {
                     self.misses.held_back_until.take_if(|_| !matches!(unfit, Some(Unfit::Missed(_))));
-                    let tenant = self.backlog.tenants.add(name, *hash, self.classes.is_tiered(*hash), offset);
-                    if offset >= self.inherited {
-                        self.meter(tenant).arrive(now.wall);
-                    }
+                    let tenant = self.count_in(offset..offset.plus(1), name, *hash, now);
                     let item = self.item(offset, tenant, sighting);
                     if let Some(lane) = unprimed.replace(item.lane).filter(|lane| *lane != item.lane) {
                         self.prime(lane, progress, now);
@@ -84,9 +134,9 @@ impl Dispatcher {
                 }
             }
         }
-        unprimed.inspect(|lane| self.prime(*lane, progress, now));
-        if scanned.purpose == Purpose::New {
-            self.scanned = end;
+        if let Some((lane, last)) = unprimed.zip(messages.last()) {
+            self.prime(lane, progress, now);
+            self.flooded = self.backlog.is_long(lane).then(|| (tenants[last.tenant].1, last.priority));
         }
     }
 

@@ -3,7 +3,7 @@
 //! A line that outgrows its share of memory *spills*: of all that comes after, it keeps only the
 //! first offset and the last. A [refill](super::refill) reads those messages again.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use millrace_api::Offset;
 
@@ -65,13 +65,21 @@ impl Line {
         first.is_some_and(|first| first < offset)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn push(&mut self, entry: Entry, account: &mut Account) {
-        if let Some(spill) = &mut self.spill {
-            spill.last = entry.offset;
-        } else if !self.store(entry, account) {
-            let (from, last, low) = (entry.offset, entry.offset, self.bytes.len() / 2);
-            self.spill = Some(Box::new(Spill { from, last, state: Refilling::NotYet, low }));
+        if self.spill.is_some() || !self.store(entry, account) {
+            self.spill(entry.offset..entry.offset.plus(1));
         }
+    }
+
+    pub fn spill(&mut self, run: Range<Offset>) {
+        let (from, last, low) = (run.start, Offset(run.end.0 - 1), self.bytes.len() / 2);
+        self.spill
+            .get_or_insert_with(|| Box::new(Spill { from, last, state: Refilling::NotYet, low }))
+            .last = last;
     }
 
     /// Whether the refill, which is at `offset`, is to give it that message.
@@ -137,23 +145,31 @@ impl Line {
 
     /// The first entry, and its length.
     fn decode(&self) -> Option<(Entry, usize)> {
-        let (mut bytes, mut head) = (self.bytes.iter().copied(), 0);
+        let mut joined = [0; LONGEST_ENTRY];
+        let all = match self.bytes.as_slices() {
+            (front, back) if front.len() >= LONGEST_ENTRY || back.is_empty() => front,
+            _ => {
+                joined.iter_mut().zip(&self.bytes).for_each(|(copy, byte)| *copy = *byte);
+                &joined
+            }
+        };
+        let (mut rest, mut head) = (all, 0);
         for shift in (0..64).step_by(7) {
-            let byte = bytes.next()?;
+            let byte = *rest.split_off_first()?;
             head |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 break;
             }
         }
-        let fault = if head & HAS_FAULT != 0 { bytes.next()? } else { 0 };
-        let tag = (head & HAS_TAG != 0)
-            .then(|| u64::from_le_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
+        let fault = if head & HAS_FAULT != 0 { *rest.split_off_first()? } else { 0 };
+        let tag = if head & HAS_TAG != 0 { rest.split_off(..8)?.first_chunk() } else { None };
+        let tag = tag.map(|bytes| u64::from_le_bytes(*bytes));
         let entry = Entry {
             offset: self.front.plus(head >> DELTA_SHIFT),
             size: (head & SIZE_BITS) as u8,
             fault,
             tag,
         };
-        Some((entry, self.bytes.len() - bytes.len()))
+        Some((entry, all.len() - rest.len()))
     }
 }

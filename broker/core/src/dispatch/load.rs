@@ -19,10 +19,10 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn arrive(&mut self, now: Time) {
+    pub fn arrive(&mut self, count: u64, now: Time) {
         let second = now.0 / 1000;
         let slot = &mut self.arrivals[second as usize % SECONDS];
-        *slot = (second, if slot.0 == second { slot.1 + 1 } else { 1 });
+        *slot = (second, if slot.0 == second { slot.1 + count } else { count });
     }
 
     pub fn finish(&mut self, lasted: Duration) {
@@ -128,8 +128,8 @@ mod tests {
     #[test]
     fn a_steady_flow_is_a_rate_and_a_burst_is_not() {
         let mut meter = Meter::default();
-        (0..10_000).step_by(100).for_each(|millis| meter.arrive(Time(millis)));
-        (0..5000).for_each(|step| meter.arrive(Time(8900 + step / 25)));
+        (0..10_000).step_by(100).for_each(|millis| meter.arrive(1, Time(millis)));
+        (0..5000).for_each(|step| meter.arrive(1, Time(8900 + step / 25)));
         assert_eq!(meter.arrivals_per_second(Time(10_000)), 10.0);
         assert_eq!(meter.arrivals_per_second(Time(60_000)), 0.0);
     }

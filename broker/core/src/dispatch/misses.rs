@@ -21,10 +21,10 @@ pub struct Misses {
 }
 
 impl Misses {
-    pub fn push(&mut self, offset: Offset, miss: Miss) {
+    pub fn push(&mut self, offsets: Range<Offset>, miss: Miss) {
         match self.waiting.last_mut() {
-            Some((run, same)) if (run.end, *same) == (offset, miss) => run.end = offset.plus(1),
-            _ => self.waiting.push((offset..offset.plus(1), miss)),
+            Some((run, same)) if (run.end, *same) == (offsets.start, miss) => run.end = offsets.end,
+            _ => self.waiting.push((offsets, miss)),
         }
     }
 

@@ -21,6 +21,7 @@ mod load;
 mod misses;
 mod pick;
 mod refill;
+mod reserve;
 mod review;
 mod rules;
 mod scan;
@@ -40,13 +41,14 @@ use millrace_api::{Offset, SubscriptionId, Time};
 pub use pick::{Offer, Picks, Worker};
 pub use review::{Review, Reviewed};
 use rules::Unfit;
-pub use scan::{Scan, Scanned};
+use scan::Found;
+pub use scan::{Scan, Scanned, Scanner};
 pub use throttle::TenantUsage;
 
 pub use crate::clock::Now;
 use crate::{
     history::Lineage,
-    partition::{Command, Config, Generation, Markers, Partition, Step},
+    partition::{Command, Config, Generation, Markers, Partition, Step, Touched},
 };
 
 /// What all of a partition's dispatchers have in common.
@@ -80,24 +82,20 @@ impl Schedule {
             step: Step(0),
             dispatchers: BTreeMap::new(),
         };
-        schedule.observe(partition, None, now);
+        schedule.observe(partition, &Touched::Nothing, now);
         schedule
     }
 
     /// To be called after every command, with what that touched.
-    pub fn observe(
-        &mut self,
-        partition: &Partition,
-        touched: Option<&(SubscriptionId, Vec<Offset>)>,
-        now: Now,
-    ) {
+    pub fn observe(&mut self, partition: &Partition, touched: &Touched, now: Now) {
         let is_revised = |(id, dispatcher): (&_, &Dispatcher)| {
             partition.progress(*id).is_some_and(|now| now.revision() != dispatcher.rules.revision)
         };
         let is_rewound =
             std::mem::replace(&mut self.last_stored_at, partition.last_stored_at()) > self.last_stored_at;
         let is_outdated = |config: &&Arc<Config>| {
-            let may_be_revised = is_rewound || (config.topic.compaction && touched.is_none());
+            let may_be_revised =
+                is_rewound || (config.topic.compaction && matches!(touched, Touched::Nothing));
             config.step != self.step || (may_be_revised && self.dispatchers.iter().any(is_revised))
         };
         if let Some(config) = partition.config().filter(is_outdated) {
@@ -118,10 +116,18 @@ impl Schedule {
                 partition.progress(id).inspect(|progress| dispatcher.trim(self.floor, progress, now));
             }
         }
-        if let Some((id, offsets)) = touched
-            && let Some((dispatcher, progress)) = self.dispatchers.get_mut(id).zip(partition.progress(*id))
-        {
-            offsets.iter().for_each(|&offset| dispatcher.follow(offset, progress, now));
+        let (subscriptions, offsets) = match touched {
+            Touched::Nothing => return,
+            Touched::Messages(id, offsets) => (std::slice::from_ref(id), offsets),
+            Touched::Appended(ids, offsets) => (&ids[..], offsets),
+        };
+        for id in subscriptions {
+            if let Some((dispatcher, progress)) = self.dispatchers.get_mut(id).zip(partition.progress(*id)) {
+                if matches!(touched, Touched::Appended(..)) {
+                    dispatcher.take_in_reserved(offsets, progress, now);
+                }
+                offsets.iter().for_each(|&offset| dispatcher.follow(offset, progress, now));
+            }
         }
     }
 
@@ -133,22 +139,30 @@ impl Schedule {
         self.dispatchers.get_mut(&subscription)
     }
 
-    /// The next chunks to read: for the subscriptions that have not seen the log up to `end`, and for refills.
+    /// The next chunks to read, in the log's order: for the subscriptions that have not seen the log up to `end`, and
+    /// for refills.
     pub fn poll_scans(&mut self, partition: &Partition, end: Offset) -> Vec<Scan> {
-        let mut scans = Vec::new();
+        let (mut scans, count) = (Vec::new(), self.dispatchers.len());
         for (&id, dispatcher) in &mut self.dispatchers {
-            partition.progress(id).inspect(|progress| dispatcher.poll_scans(progress, end, &mut scans));
+            partition
+                .progress(id)
+                .inspect(|progress| dispatcher.poll_scans(progress, end, count, &mut scans));
+        }
+        scans.sort_by_key(|scan| scan.from);
+        for scan in scans.iter_mut().filter(|scan| partition.is_copy(scan.from)) {
+            scan.untouched_until = scan.from;
         }
         scans
     }
 
     pub fn handle_scanned(&mut self, partition: &Partition, mut scanned: Scanned, now: Now) {
         // A person has asked for these, and they may be the only copies.
-        if partition.is_copy(scanned.from) {
-            scanned
-                .messages
-                .iter_mut()
-                .for_each(|message| drop(message.unfit.take_if(|unfit| matches!(unfit, Unfit::Missed(_)))));
+        if let Found::Each(sightings) = &mut scanned.found
+            && partition.is_copy(scanned.from)
+        {
+            for message in &mut sightings.messages {
+                message.unfit.take_if(|unfit| matches!(unfit, Unfit::Missed(_)));
+            }
         }
         let id = scanned.subscription;
         if let Some((dispatcher, progress)) = self.dispatchers.get_mut(&id).zip(partition.progress(id)) {

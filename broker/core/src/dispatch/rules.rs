@@ -61,6 +61,11 @@ impl Rules {
         self.not_before > Time(0) || !self.formers.is_empty()
     }
 
+    /// The attributes on which [`Self::judge`] depends. `None` if it may depend on anything.
+    pub fn reads(&self) -> Option<&[String]> {
+        self.filter.as_ref().ok().filter(|_| !self.goes_by_time())?.reads()
+    }
+
     pub fn judge(&self, offset: Offset, stored_at: Time, attributes: Attributes<'_>) -> Option<Unfit> {
         let is_early = stored_at < self.not_before;
         let miss =

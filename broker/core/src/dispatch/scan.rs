@@ -1,25 +1,37 @@
-//! Reading one chunk's attributes for one subscription. It borrows nothing from the schedule, so
-//! the reading and the filter run while others use that.
+//! Reading chunks' attributes for the subscriptions. It borrows nothing from the schedule, so the reading and the
+//! filters run while others use that.
+//!
+//! A burst usually fills whole chunks with messages that are *alike*: of one tenant, and equal in all that a filter
+//! reads. A subscription that refuses them, or has plenty of them waiting, takes such a chunk in one step. Another
+//! tenant's message is then found quickly, however many subscriptions there are.
 
 use std::sync::Arc;
 
-use millrace_api::{Attributes, Offset, SubscriptionId, TenantHash, proto::admin::Delivery};
+use bytes::Bytes;
+use millrace_api::{Attributes, Offset, Row, SubscriptionId, TenantHash, Time, proto::admin::Delivery};
 
 use super::{
     backlog::KeyHash,
     rules::{Rules, Unfit},
 };
 use crate::{
-    partition::{Log, Revision},
+    partition::{Chunk, Log, Miss, Revision},
     tables::StorageError,
 };
 
+const PRIORITY: &str = "priority";
+
+/// One chunk to read for one subscription.
 #[derive(Debug)]
 pub struct Scan {
     pub(super) rules: Arc<Rules>,
     /// An unsettled offset, which the log therefore still holds.
     pub(super) from: Offset,
     pub(super) purpose: Purpose,
+    /// No message from `from` up to this has been settled or tried. Only those may be taken in one step.
+    pub(super) untouched_until: Offset,
+    /// The tenant and priority whose further messages may be spilled unseen.
+    pub(super) flooded: Option<(TenantHash, u8)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,15 +46,33 @@ pub struct Scanned {
     pub(super) subscription: SubscriptionId,
     pub(super) revision: Revision,
     pub(super) from: Offset,
+    pub(super) end: Offset,
     pub(super) purpose: Purpose,
-    /// One for each offset, starting at `from`.
-    pub(super) messages: Vec<Sighting>,
-    pub(super) tenants: Vec<(String, TenantHash)>,
+    pub(super) found: Found,
+}
+
+#[derive(Debug)]
+pub(super) enum Found {
+    Each(Sightings),
+    /// The filter refuses them all.
+    Misses(Miss),
+    /// They all match, and belong to the flooded lane.
+    Flood {
+        tenant: String,
+        priority: u8,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sightings {
+    /// One for each offset.
+    pub messages: Vec<Sighting>,
+    pub tenants: Vec<(String, TenantHash)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Sighting {
-    /// An index into [`Scanned::tenants`].
+    /// An index into [`Sightings::tenants`].
     pub tenant: usize,
     pub key: Option<KeyHash>,
     pub priority: u8,
@@ -51,15 +81,99 @@ pub(super) struct Sighting {
     pub unfit: Option<Unfit>,
 }
 
-impl Scan {
-    /// `None` if the chunk is gone, as it is once `from` has been settled or removed.
-    pub fn run(self, log: Log<'_>) -> Result<Option<Scanned>, StorageError> {
-        let Self { rules, from, purpose } = self;
-        let Some(chunk) = log.chunk_from(from)?.filter(|chunk| chunk.first <= from) else { return Ok(None) };
-        let Some(attributes) = log.attributes(&chunk)? else { return Ok(None) };
-        let (mut messages, mut tenants) = (Vec::new(), Vec::<(String, _)>::new());
+/// Carries out scans. Those that follow each other in one chunk share the reading.
+pub struct Scanner<'a> {
+    log: Log<'a>,
+    last: Option<Survey>,
+}
+
+/// A chunk's attributes, and what has been found out about them.
+struct Survey {
+    chunk: Chunk,
+    attributes: Bytes,
+    /// Names of attributes, each with whether all messages agree in it.
+    agreement: Vec<(String, bool)>,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(log: Log<'a>) -> Self {
+        Self { log, last: None }
+    }
+
+    /// `None` if the chunk is gone, as it is once the scan's first message has been settled or removed.
+    pub fn run(&mut self, scan: Scan) -> Result<Option<Scanned>, StorageError> {
+        let (log, from) = (self.log, scan.from);
+        if !self.last.as_ref().is_some_and(|survey| survey.chunk.offsets().contains(&from)) {
+            self.last = Survey::read(log, from)?;
+        }
+        let Some(survey) = &mut self.last else { return Ok(None) };
+        let found = match survey.as_a_whole(&scan) {
+            Some(found) => found,
+            None => Found::Each(survey.one_by_one(&scan, log)?),
+        };
+        let (Rules { subscription, revision, .. }, end) = (&*scan.rules, survey.chunk.offsets().end);
+        let (subscription, revision, purpose) = (*subscription, *revision, scan.purpose);
+        Ok(Some(Scanned { subscription, revision, from, end, purpose, found }))
+    }
+}
+
+impl Survey {
+    fn read(log: Log<'_>, offset: Offset) -> Result<Option<Self>, StorageError> {
+        let Some(chunk) = log.chunk_from(offset)?.filter(|chunk| chunk.first <= offset) else {
+            return Ok(None);
+        };
+        Ok(log.attributes(&chunk)?.map(|attributes| Self { chunk, attributes, agreement: Vec::new() }))
+    }
+
+    fn as_a_whole(&mut self, Scan { rules, untouched_until, flooded, .. }: &Scan) -> Option<Found> {
+        let reads = rules.reads().filter(|_| self.chunk.offsets().end <= *untouched_until)?;
+        if (reads.is_empty() && flooded.is_none()) || !reads.iter().all(|name| self.agrees_in(name)) {
+            return None;
+        }
+        let (offset, first) = self.chunk.rows(&self.attributes).next()?;
+        match rules.judge(offset, self.chunk.stored_at, first.attributes) {
+            Some(Unfit::Missed(miss)) => Some(Found::Misses(miss)),
+            Some(Unfit::FilterFailed(_)) => None,
+            None => {
+                let tenant = rules.topic.owner(first.attributes).tenant.to_owned();
+                let priority = priority(rules, first.attributes);
+                let is_flood = *flooded == Some((TenantHash::of(&tenant), priority))
+                    && self.agrees_in(&rules.topic.tenant_attribute)
+                    && (rules.delivery != Delivery::Competing || self.agrees_in(PRIORITY));
+                is_flood.then_some(Found::Flood { tenant, priority })
+            }
+        }
+    }
+
+    fn one_by_one(&self, Scan { rules, from, .. }: &Scan, log: Log<'_>) -> Result<Sightings, StorageError> {
+        let chunk = self.chunk;
         let stored_at = if rules.goes_by_time() { log.ceilings()?.correct(chunk) } else { chunk }.stored_at;
-        for (offset, row) in chunk.rows(&attributes).skip((from.0 - chunk.first.0) as usize) {
+        let rows = chunk.rows(&self.attributes).skip((from.0 - chunk.first.0) as usize);
+        let sightings = Sightings::of(rows, stored_at, rules);
+        if from.plus(sightings.messages.len() as u64) != chunk.offsets().end {
+            return Err(StorageError::Damaged(format!("the chunk at {} has the wrong length", chunk.first)));
+        }
+        Ok(sightings)
+    }
+
+    /// Whether all messages have the same text in the attribute `name`, or all lack it.
+    fn agrees_in(&mut self, name: &str) -> bool {
+        if let Some((_, agrees)) = self.agreement.iter().find(|(known, _)| known == name) {
+            return *agrees;
+        }
+        let agrees = {
+            let mut texts = self.chunk.rows(&self.attributes).map(|(_, row)| row.attributes.get(name));
+            texts.next().is_some_and(|first| texts.all(|text| text == first))
+        };
+        self.agreement.push((name.to_owned(), agrees));
+        agrees
+    }
+}
+
+impl Sightings {
+    pub fn of<'a>(rows: impl Iterator<Item = (Offset, Row<'a>)>, stored_at: Time, rules: &Rules) -> Self {
+        let Self { mut messages, mut tenants } = Self::default();
+        for (offset, row) in rows {
             let owner = rules.topic.owner(row.attributes);
             if tenants.last().is_none_or(|(last, _)| last != owner.tenant) {
                 tenants.push((owner.tenant.to_owned(), TenantHash::of(owner.tenant)));
@@ -67,25 +181,17 @@ impl Scan {
             messages.push(Sighting {
                 tenant: tenants.len() - 1,
                 key: (rules.delivery == Delivery::Keyed).then(|| owner.key_hash()).flatten(),
-                priority: if rules.delivery == Delivery::Competing { priority(row.attributes) } else { 0 },
+                priority: priority(rules, row.attributes),
                 size: (row.attributes.encoded().len() + row.data.len()).next_power_of_two().ilog2() as u8,
                 unfit: rules.judge(offset, stored_at, row.attributes),
             });
         }
-        if from.plus(messages.len() as u64) != chunk.offsets().end {
-            return Err(StorageError::Damaged(format!("the chunk at {} has the wrong length", chunk.first)));
-        }
-        Ok(Some(Scanned {
-            subscription: rules.subscription,
-            revision: rules.revision,
-            from,
-            purpose,
-            messages,
-            tenants,
-        }))
+        Self { messages, tenants }
     }
 }
 
-fn priority(attributes: Attributes<'_>) -> u8 {
-    attributes.get("priority").and_then(|text| text.parse().ok()).unwrap_or(0)
+/// Only `Competing` delivery goes by it.
+fn priority(rules: &Rules, attributes: Attributes<'_>) -> u8 {
+    let text = (rules.delivery == Delivery::Competing).then(|| attributes.get(PRIORITY)).flatten();
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
 }

@@ -3,7 +3,7 @@
 //! Beyond the number that memory allows, further tenants share one record, and so one turn. None gets
 //! a record of its own again until that one is empty, or its keys would be in two lanes.
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 use millrace_api::{Offset, TenantHash};
 
@@ -63,16 +63,17 @@ impl Tenants {
         self[TenantId::SHARED].backlog > 0
     }
 
-    /// Counts one more message. A tenant that is in a tier always has a record of its own.
-    pub fn add(&mut self, name: &str, hash: TenantHash, tiered: bool, offset: Offset) -> TenantId {
+    /// Counts a run of further messages. A tenant that is in a tier always has a record of its own.
+    pub fn add(&mut self, name: &str, hash: TenantHash, tiered: bool, run: Range<Offset>) -> TenantId {
         let id = match self.find(hash) {
             Some(id) => id,
             None if !tiered && (self.ids.len() >= self.most || self.overflows()) => TenantId::SHARED,
             None => self.register(name, hash),
         };
         let tenant = &mut self.records[id.0 as usize];
-        (tenant.backlog, tenant.newest) = (tenant.backlog + 1, offset);
-        self.total += 1;
+        let count = run.end.0 - run.start.0;
+        (tenant.backlog, tenant.newest) = (tenant.backlog + count, Offset(run.end.0 - 1));
+        self.total += count;
         id
     }
 

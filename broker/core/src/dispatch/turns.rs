@@ -12,7 +12,6 @@ use std::{
 
 use millrace_api::Offset;
 
-use super::hash::HashMap;
 use super::{
     backlog::{Item, LaneId},
     classes::{Class, Share},
@@ -27,12 +26,24 @@ const ENTRANCE: u64 = ROUND / 16;
 
 #[derive(Debug, Default)]
 pub struct Turns {
-    ready: BTreeMap<(LaneId, Offset), Item>,
-    /// A tenant that has nothing ready loses its seat when its turn comes.
-    seats: HashMap<TenantId, Seat>,
+    /// By the tenant's id.
+    takers: Vec<Taker>,
+    ready: usize,
     rounds: BTreeMap<Class, Round>,
     parked: BTreeSet<(Instant, TenantId)>,
 }
+
+/// One tenant's ready messages. Most have only one, which then costs no allocation.
+#[derive(Debug, Default)]
+struct Taker {
+    next: Option<Item>,
+    later: BTreeMap<Rank, Item>,
+    /// A tenant that has nothing ready loses its seat when its turn comes.
+    seat: Option<Seat>,
+}
+
+/// The order of a tenant's messages.
+type Rank = (Reverse<u8>, Offset);
 
 #[derive(Clone, Copy, Debug)]
 struct Seat {
@@ -56,11 +67,11 @@ struct Round {
 
 impl Turns {
     pub fn len(&self) -> usize {
-        self.ready.len()
+        self.ready
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.ready.values()
+        self.takers.iter().flat_map(|taker| taker.next.iter().chain(taker.later.values()))
     }
 
     /// The weight of the tenants that take turns now.
@@ -69,30 +80,56 @@ impl Turns {
     }
 
     pub fn has(&self, lane: LaneId) -> bool {
-        self.ready.range((lane, Offset(0))..).next().is_some_and(|((first, _), _)| *first == lane)
+        self.takers.get(lane.0.0 as usize).is_some_and(|Taker { next, later, .. }| {
+            next.is_some_and(|item| item.lane == lane)
+                || later.range((lane.1, Offset(0))..).next().is_some_and(|(_, item)| item.lane == lane)
+        })
     }
 
-    pub fn insert(&mut self, item: Item, share: Share) {
-        self.ready.insert((item.lane, item.offset), item);
+    pub fn insert(&mut self, mut item: Item, share: Share) {
+        let tenant = item.lane.0;
+        self.ready += 1;
+        let taker = self.taker(tenant);
+        match &mut taker.next {
+            None => taker.next = Some(item),
+            Some(next) => {
+                if rank(&item) < rank(next) {
+                    std::mem::swap(next, &mut item);
+                }
+                taker.later.insert(rank(&item), item);
+            }
+        }
         // The seat may be that of an earlier tenant with the same id.
-        if self.seats.get(&item.lane.0).is_none_or(|seat| seat.share != share) {
-            self.enter(item.lane.0, share);
+        if taker.seat.is_none_or(|seat| seat.share != share) {
+            self.enter(tenant, share);
         }
     }
 
     pub fn remove(&mut self, item: &Item) {
-        self.ready.remove(&(item.lane, item.offset));
+        let Taker { next, later, .. } = self.taker(item.lane.0);
+        let removed = match next.is_some_and(|next| next.offset == item.offset) {
+            true => std::mem::replace(next, later.pop_first().map(|(_, item)| item)),
+            false => later.remove(&rank(item)),
+        };
+        if later.is_empty() {
+            // An emptied map would keep its last node.
+            later.clear();
+        }
+        self.ready -= usize::from(removed.is_some());
     }
 
     pub fn remove_before(&mut self, floor: Offset) -> Vec<Item> {
-        self.ready.extract_if(.., |(_, offset), _| *offset < floor).map(|(_, item)| item).collect()
+        let removed: Vec<_> = self.items().filter(|item| item.offset < floor).copied().collect();
+        removed.iter().for_each(|item| self.remove(item));
+        removed
     }
 
     /// Moves the tenants whose share has changed.
     pub fn reseat(&mut self, share_of: impl Fn(TenantId) -> Share) {
-        let changed = self.seats.iter().filter(|(tenant, seat)| seat.share != share_of(**tenant));
-        for tenant in changed.map(|(tenant, _)| *tenant).collect::<Vec<_>>() {
-            self.enter(tenant, share_of(tenant));
+        for tenant in (0..self.takers.len() as u32).map(TenantId) {
+            if self.seat_of(tenant).is_some_and(|seat| seat.share != share_of(tenant)) {
+                self.enter(tenant, share_of(tenant));
+            }
         }
     }
 
@@ -111,7 +148,7 @@ impl Turns {
             match self.next_of(tenant).map(|item| (item, held_until(&item))) {
                 Some((item, None)) => return Some(item),
                 Some((_, Some(until))) => {
-                    self.seat(tenant, Seat { place: Place::ParkedUntil(until), ..self.seats[&tenant] })
+                    self.seat(tenant, Seat { place: Place::ParkedUntil(until), ..self.seat_of(tenant)? })
                 }
                 None => self.unseat(tenant),
             }
@@ -120,7 +157,7 @@ impl Turns {
 
     /// Passes the turn on, once the tenant's message has been removed and its next has come up.
     pub fn pass(&mut self, tenant: TenantId) {
-        if let Some(&Seat { share, place: Place::Turn(turn, _) }) = self.seats.get(&tenant) {
+        if let Some(Seat { share, place: Place::Turn(turn, _) }) = self.seat_of(tenant) {
             let Some(round) = self.rounds.get_mut(&share.class) else { return };
             // Alone, and a whole stride ahead of the clock, it would only move both along.
             if round.order.len() == 1 && turn == round.clock + stride(share) {
@@ -132,7 +169,7 @@ impl Turns {
     }
 
     pub fn unpark(&mut self, tenant: TenantId) {
-        if let Some(&Seat { share, place: Place::ParkedUntil(_) }) = self.seats.get(&tenant) {
+        if let Some(Seat { share, place: Place::ParkedUntil(_) }) = self.seat_of(tenant) {
             self.enter(tenant, share);
         }
     }
@@ -142,8 +179,19 @@ impl Turns {
     }
 
     fn next_of(&self, tenant: TenantId) -> Option<Item> {
-        let first = self.ready.range((LaneId(tenant, Reverse(u8::MAX)), Offset(0))..).next();
-        first.map(|(_, item)| *item).filter(|item| item.lane.0 == tenant)
+        self.takers.get(tenant.0 as usize)?.next
+    }
+
+    fn seat_of(&self, tenant: TenantId) -> Option<Seat> {
+        self.takers.get(tenant.0 as usize)?.seat
+    }
+
+    fn taker(&mut self, tenant: TenantId) -> &mut Taker {
+        let index = tenant.0 as usize;
+        if index >= self.takers.len() {
+            self.takers.resize_with(index + 1, Taker::default);
+        }
+        &mut self.takers[index]
     }
 
     fn enter(&mut self, tenant: TenantId, share: Share) {
@@ -157,7 +205,7 @@ impl Turns {
     }
 
     fn seat(&mut self, tenant: TenantId, seat: Seat) {
-        self.seats.insert(tenant, seat).inspect(|earlier| self.vacate(tenant, *earlier));
+        self.taker(tenant).seat.replace(seat).inspect(|earlier| self.vacate(tenant, *earlier));
         match seat.place {
             Place::Turn(turn, offset) => {
                 let round = self.rounds.entry(seat.share.class).or_default();
@@ -169,7 +217,7 @@ impl Turns {
     }
 
     fn unseat(&mut self, tenant: TenantId) {
-        self.seats.remove(&tenant).inspect(|seat| self.vacate(tenant, *seat));
+        self.taker(tenant).seat.take().inspect(|seat| self.vacate(tenant, *seat));
     }
 
     fn vacate(&mut self, tenant: TenantId, Seat { share, place }: Seat) {
@@ -182,6 +230,10 @@ impl Turns {
             Place::ParkedUntil(until) => _ = self.parked.remove(&(until, tenant)),
         }
     }
+}
+
+fn rank(item: &Item) -> Rank {
+    (item.lane.1, item.offset)
 }
 
 fn stride(share: Share) -> u64 {

@@ -34,6 +34,7 @@ const NO_DATA: &str = "filters see attributes only, not the data: publish the va
 pub struct Filter {
     types: Vec<String>,
     program: Option<Program>,
+    reads: Option<Vec<String>>,
 }
 
 impl Filter {
@@ -47,7 +48,14 @@ impl Filter {
                 Some(compile(source).map_err(|cause| Error::invalid(cause).about("filter.expression"))?)
             }
         };
-        Ok(Self { types: config.filter_types.clone(), program })
+        let mut reads = Vec::from_iter((!config.filter_types.is_empty()).then(|| "type".to_owned()));
+        let is_known = program.as_ref().is_none_or(|program| collect_reads(program.expression(), &mut reads));
+        Ok(Self { types: config.filter_types.clone(), program, reads: is_known.then_some(reads) })
+    }
+
+    /// The attributes on which [`Self::matches`] depends. `None` if it may depend on any.
+    pub fn reads(&self) -> Option<&[String]> {
+        self.reads.as_deref()
     }
 
     /// A missing attribute is no match. Any other fault is an error, worded as a dead letter's reason.
@@ -157,6 +165,18 @@ fn attribute(expression: &IdedExpr) -> Option<&str> {
     }
 }
 
+/// Adds each `name` of an `event.name` to `names`. Returns `false` if the expression uses `event` in another way too.
+fn collect_reads(expression: &IdedExpr, names: &mut Vec<String>) -> bool {
+    match &expression.expr {
+        Expr::Select(select) if matches!(select.operand.expr, Expr::Ident(_)) => {
+            names.push(select.field.clone());
+            true
+        }
+        Expr::Ident(_) => false,
+        _ => syntax::children(expression).into_iter().all(|child| collect_reads(child, names)),
+    }
+}
+
 /// Collects the expression's parts, each after its own.
 fn check<'a>(expression: &'a IdedExpr, depth: usize, parts: &mut Vec<&'a IdedExpr>) -> Result<(), String> {
     if depth > DEPTH {
@@ -191,6 +211,15 @@ mod tests {
             filter_expression: expression.into(),
             ..Default::default()
         })
+    }
+
+    #[test]
+    fn a_filter_names_what_it_reads_unless_it_takes_the_event_whole() {
+        let reads = |types, expression| Some(filter(types, expression).unwrap().reads()?.join(" "));
+        assert_eq!(reads(&[], "").unwrap(), "");
+        assert_eq!(reads(&["a"], "has(event.x) && event.y.startsWith(event.z)").unwrap(), "type x y z");
+        assert_eq!(reads(&[], "event.x == '1' && 'y' in event"), None);
+        assert_eq!(reads(&[], "event[event.x] == '1'"), None);
     }
 
     fn verdict(types: &[&str], expression: &str) -> Result<bool, String> {

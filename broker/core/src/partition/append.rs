@@ -3,7 +3,7 @@
 use millrace_api::{Batch, Epoch, Offset};
 use millrace_probes::RarePath;
 
-use super::{Append, Chunk, Outcome, Partition, Refusal, Work, keys, producers::Fate};
+use super::{Append, AppendAndLease, Chunk, Outcome, Partition, Refusal, Work, keys, producers::Fate};
 use crate::tables::StorageError;
 
 /// Large enough that per-row costs vanish, small enough that reading one message stays cheap.
@@ -53,6 +53,23 @@ impl Partition {
         };
         self.producers.record(producer, sequence, fate, work.time, &mut work.changes);
         Ok(outcome)
+    }
+
+    pub(super) fn append_and_lease(
+        &mut self,
+        AppendAndLease { append, first, subscriptions }: &AppendAndLease,
+        work: &mut Work<'_>,
+    ) -> Result<Outcome, StorageError> {
+        let offsets: Vec<_> =
+            (first.0..).map(Offset).take(Batch::rows(&append.batch.attributes).count()).collect();
+        let before = self.head.end;
+        let appended = self.append(append, work)?;
+        let is_as_foreseen = (before, self.head.end) == (*first, first.plus(offsets.len() as u64));
+        let lease = |&(id, revision)| match is_as_foreseen {
+            true => self.lease(id, revision, offsets.clone(), work),
+            false => Vec::new(),
+        };
+        Ok(Outcome::AppendedAndLeased(appended.into(), subscriptions.iter().map(lease).collect()))
     }
 
     pub(super) fn accepts(&self, epoch: Epoch) -> bool {

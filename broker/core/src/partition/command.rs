@@ -99,6 +99,16 @@ pub enum Command {
     /// As `CleanUp`, but leaves what is not sure to be old enough.
     #[serde(with = "format2::variant")]
     CleanUpUntil(Cutoffs),
+    #[serde(with = "format2::variant")]
+    AppendAndLease(Box<AppendAndLease>),
+}
+
+/// An append that also leases the batch, provided that all of it is stored, from the offset `first` on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AppendAndLease {
+    pub append: Append,
+    pub first: Offset,
+    pub subscriptions: Vec<(SubscriptionId, Revision)>,
 }
 
 /// Settles messages that a subscription does not get.
@@ -110,10 +120,24 @@ pub struct Pass {
 }
 
 impl Command {
+    /// Whether it is one of the everyday commands, and so small that applying it takes about a millisecond at most.
+    pub fn is_brief(&self) -> bool {
+        const BYTES: usize = 256 << 10;
+        const MESSAGES: usize = 1024;
+        match self {
+            Self::Append(append) => append.batch.size() <= BYTES,
+            Self::AppendAndLease(command) => command.append.batch.size() <= BYTES,
+            Self::Lease { offsets, .. } => offsets.len() <= MESSAGES,
+            Self::Settle { verdict: Verdict::Ack, leases, .. } => leases.len() <= MESSAGES,
+            _ => false,
+        }
+    }
+
     pub(super) fn subscription(&self) -> Option<SubscriptionId> {
         match self {
             Self::Configure(_)
             | Self::Append(_)
+            | Self::AppendAndLease(_)
             | Self::Remove { .. }
             | Self::Redrive(_)
             | Self::CleanUp
@@ -266,6 +290,8 @@ pub enum Outcome {
     /// The batch does not belong here, and a retry of it will hear the same.
     TurnedAway,
     Leased(Vec<Grant>),
+    /// The outcome of the append, and the leases of each subscription that the command named.
+    AppendedAndLeased(Box<Outcome>, Vec<Vec<Grant>>),
     /// The indexes of the leases that were stale.
     Settled(Vec<u32>),
     /// How many messages it acted on.

@@ -35,8 +35,8 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 pub use cleanup::{CleanupQueue, Cutoffs, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
 pub use command::{
-    Append, Command, Config, Generation, Grant, Lease, Outcome, Pass, Redrive, Refusal, Revision, Step,
-    SubscriptionSettings, Verdict,
+    Append, AppendAndLease, Command, Config, Generation, Grant, Lease, Outcome, Pass, Redrive, Refusal,
+    Revision, Step, SubscriptionSettings, Verdict,
 };
 pub use deduplicate::Original;
 use forget::Extents;
@@ -102,8 +102,17 @@ pub struct Applied {
     pub outcome: Outcome,
     /// For storage.
     pub changes: Changes,
-    /// For the leader's schedule: the messages whose [`DeliveryState`] it must look at again.
-    pub touched: Option<(SubscriptionId, Vec<Offset>)>,
+    /// For the leader's schedule.
+    pub touched: Touched,
+}
+
+/// The messages whose [`DeliveryState`] the schedule must look at again.
+#[derive(Debug)]
+pub enum Touched {
+    Nothing,
+    Messages(SubscriptionId, Vec<Offset>),
+    /// A batch was leased to these subscriptions as it was appended.
+    Appended(Vec<SubscriptionId>, Vec<Offset>),
 }
 
 /// What the handling of one command reads and collects.
@@ -153,14 +162,23 @@ impl Partition {
             settled: Vec::new(),
         };
         self.note_time(&work);
+        let mut lessees = Vec::new();
         let outcome = match command {
             Command::Configure(config) => self.configure(*config, &mut work)?,
             Command::Append(append) => self.append(&append, &mut work)?,
+            Command::AppendAndLease(command) => {
+                let outcome = self.append_and_lease(&command, &mut work)?;
+                if let Outcome::AppendedAndLeased(_, grants) = &outcome {
+                    let leased = command.subscriptions.iter().zip(grants).filter(|(_, own)| !own.is_empty());
+                    lessees.extend(leased.map(|((id, _), _)| *id));
+                }
+                outcome
+            }
             Command::CleanUp => self.clean_up(Cutoffs::NONE, &mut work)?,
             Command::CleanUpUntil(cutoffs) => self.clean_up(cutoffs, &mut work)?,
             Command::Keys(topic, change) => key_store::change(topic, change, &mut work)?,
             Command::Lease { subscription, revision, offsets } => {
-                self.lease(subscription, revision, offsets, &mut work)
+                Outcome::Leased(self.lease(subscription, revision, offsets, &mut work))
             }
             Command::Settle { subscription, verdict, leases } => {
                 self.settle(subscription, &verdict, &leases, &mut work)?
@@ -199,10 +217,17 @@ impl Partition {
         self.kept.save(&mut changes);
         if concerns_all {
             self.subscriptions.values_mut().for_each(|progress| progress.save(&mut changes));
-        } else if let Some(progress) = subscription.and_then(|id| self.subscriptions.get_mut(&id)) {
-            progress.save(&mut changes);
+        } else {
+            for id in subscription.iter().chain(&lessees) {
+                self.subscriptions.get_mut(id).into_iter().for_each(|progress| progress.save(&mut changes));
+            }
         }
-        Ok(Applied { outcome, changes, touched: subscription.map(|id| (id, work.touched)) })
+        let touched = match subscription {
+            Some(id) => Touched::Messages(id, work.touched),
+            None if lessees.is_empty() => Touched::Nothing,
+            None => Touched::Appended(lessees, work.touched),
+        };
+        Ok(Applied { outcome, changes, touched })
     }
 
     pub fn config(&self) -> Option<&Arc<Config>> {

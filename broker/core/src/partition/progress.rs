@@ -109,6 +109,13 @@ impl Progress {
         self.tried_within(Offset(0)..END)
     }
 
+    /// The first offset of `range` that is settled or has been tried, or its end.
+    pub fn first_touched(&self, range: Range<Offset>) -> Offset {
+        let leased = self.first_leases.within(range.clone()).next();
+        let tried = self.tries.range(range.clone()).next().map(|(offset, _)| *offset);
+        leased.into_iter().chain(tried).fold(self.settled.first_present(range), Offset::min)
+    }
+
     /// What the message would go out with next.
     pub fn next_grant(&self, offset: Offset) -> Grant {
         let (handouts, failures) = match self.tries.get(&offset) {

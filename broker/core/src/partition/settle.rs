@@ -6,7 +6,8 @@ use millrace_api::{Offset, SubscriptionId, proto::admin::SubscriptionConfig};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    Cause, DeliveryState, Lease, Outcome, Partition, Progress, Refusal, Revision, Verdict, Work, dead_letters,
+    Cause, DeliveryState, Grant, Lease, Outcome, Partition, Progress, Refusal, Revision, Verdict, Work,
+    dead_letters,
 };
 use crate::tables::StorageError;
 
@@ -17,7 +18,7 @@ impl Partition {
         revision: Revision,
         offsets: Vec<Offset>,
         work: &mut Work<'_>,
-    ) -> Outcome {
+    ) -> Vec<Grant> {
         let delivers = self.config.as_ref().is_some_and(|config| config.delivers_to(id));
         let mut grants = Vec::with_capacity(offsets.len());
         if let Some(Subscriber { progress, .. }) =
@@ -30,7 +31,7 @@ impl Partition {
             }
             work.touched = offsets;
         }
-        Outcome::Leased(grants)
+        grants
     }
 
     pub(super) fn settle(

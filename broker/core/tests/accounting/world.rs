@@ -13,7 +13,7 @@ use millrace_api::{
     },
 };
 use millrace_core::{
-    dispatch::{Budget, Now, Reviewed, Schedule, Worker},
+    dispatch::{Budget, Now, Reviewed, Scanner, Schedule, Worker},
     partition::{
         Append, Command, Config, KeptChange, Lease, Log, Outcome, Partition, Position, Redrive,
         SubscriptionSettings, Verdict,
@@ -298,7 +298,9 @@ impl World {
         self.proposals.extend(self.schedule.poll_commands(&self.partition, self.now));
         let scans = self.schedule.poll_scans(&self.partition, self.partition.end());
         let (scanned, before) = (!scans.is_empty(), self.now.wall - self.config.topic.unmatched_for());
-        for scanned in scans.into_iter().filter_map(|scan| scan.run(Log(&self.tables)).expect(WHOLE)) {
+        for scanned in
+            scans.into_iter().filter_map(|scan| Scanner::new(Log(&self.tables)).run(scan).expect(WHOLE))
+        {
             self.schedule.handle_scanned(&self.partition, scanned, self.now);
         }
         let is_owed =
@@ -357,7 +359,7 @@ impl World {
     fn apply(&mut self, command: Command) -> Outcome {
         let applied = self.partition.apply(self.now.wall, command, &self.tables).expect(WHOLE);
         self.tables.write(applied.changes);
-        self.schedule.observe(&self.partition, applied.touched.as_ref(), self.now);
+        self.schedule.observe(&self.partition, &applied.touched, self.now);
         applied.outcome
     }
 }

@@ -6,16 +6,18 @@ use std::{
 };
 
 use millrace_api::{
-    AttributesBuilder, Epoch, MemberId, Message, Offset, PartitionId, ProducerId, SubscriptionId, Time,
+    AttributesBuilder, Batch, Epoch, MemberId, Message, Offset, PartitionId, ProducerId, SubscriptionId,
+    Time,
     proto::{
         admin::{Delivery, SubscriptionConfig, TopicConfig, TopicType},
         broker::Routes,
     },
 };
 use millrace_core::{
-    dispatch::{Budget, Now, Schedule, Worker},
+    dispatch::{Budget, Now, Scanner, Schedule, Worker},
     partition::{
-        self, Append, Command, Config, Lease, Log, Outcome, Partition, Position, Redrive, Step, Verdict,
+        self, Append, AppendAndLease, Command, Config, Lease, Log, Outcome, Partition, Position, Redrive,
+        Step, Verdict,
     },
     tables::{MemoryTables, Table},
 };
@@ -37,6 +39,10 @@ pub struct SubscriptionSettings {
 #[derive(Clone, Debug)]
 pub enum Action {
     Publish(Vec<Sent>),
+    /// Publishes the same batch so many times.
+    Burst(Vec<Sent>, usize),
+    /// Proposes a batch with its leases, if the schedule reserves it for a worker. Another may overtake it.
+    PublishToWaiting(Vec<Sent>),
     /// Reads one chunk into the schedule.
     Scan,
     Take {
@@ -76,6 +82,8 @@ pub struct Leader {
     now: Now,
     leases: Vec<Lease>,
     batches: u64,
+    /// The messages of the batch that was last reserved.
+    reserved: Vec<Sent>,
     model: Model,
 }
 
@@ -92,6 +100,7 @@ impl Leader {
             now,
             leases: Vec::new(),
             batches: 0,
+            reserved: Vec::new(),
             model: Model::new(settings),
         };
         leader.apply(Command::Configure(config(settings).into()));
@@ -101,6 +110,8 @@ impl Leader {
     pub fn act(&mut self, action: Action) {
         match action {
             Action::Publish(sent) => self.publish(&sent),
+            Action::Burst(sent, batches) => (0..batches).for_each(|_| self.publish(&sent)),
+            Action::PublishToWaiting(sent) => self.publish_to_waiting(sent),
             Action::Scan => drop(self.scan()),
             Action::Take { member, max } => {
                 let progress = self.partition.progress(SUBSCRIPTION).expect("it is configured");
@@ -249,16 +260,36 @@ impl Leader {
             .for_each(|sent| self.model.publish(sent, true));
     }
 
+    /// How many leases have been granted.
+    pub fn granted(&self) -> usize {
+        self.leases.len()
+    }
+
+    /// The bytes that the schedule's lines take.
+    pub fn memory(&self) -> usize {
+        self.budget.used()
+    }
+
+    fn publish_to_waiting(&mut self, sent: Vec<Sent>) {
+        if self.proposals.iter().any(|command| matches!(command, Command::AppendAndLease(_))) {
+            return;
+        }
+        let (first, batch) = (self.partition.end(), batch_of(&sent));
+        let progress = self.partition.progress(SUBSCRIPTION).expect("it is configured");
+        let dispatcher = self.schedule.dispatcher(SUBSCRIPTION).expect("it is configured");
+        if let Some(revision) =
+            dispatcher.reserve(Worker::default(), (first, &batch), progress, self.now.steady)
+        {
+            self.batches += 1;
+            let append = Append::checked(ProducerId([1; 16]), self.batches, Some(Epoch(1)), batch);
+            let command = AppendAndLease { append, first, subscriptions: vec![(SUBSCRIPTION, revision)] };
+            self.proposals.push_back(Command::AppendAndLease(command.into()));
+            self.reserved = sent;
+        }
+    }
+
     fn publish(&mut self, sent: &[Sent]) {
-        let message = |sent: &Sent| {
-            let attributes = AttributesBuilder::default()
-                .with("type", if sent.matches { "wanted" } else { "other" })
-                .with("tenant", &sent.tenant.to_string())
-                .with("priority", &sent.priority.to_string())
-                .with("partitionkey", &sent.key.map(|key| key.to_string()).unwrap_or_default());
-            Message::new(attributes.fill_in(), "data").expect("the message is valid")
-        };
-        let batch = sent.iter().map(message).collect::<Vec<_>>().iter().collect();
+        let batch = batch_of(sent);
         self.batches += 1;
         let append = Append::checked(ProducerId([0; 16]), self.batches, Some(Epoch(1)), batch);
         let stored = self.apply(Command::Append(append.clone()));
@@ -270,7 +301,7 @@ impl Leader {
         let scans = self.schedule.poll_scans(&self.partition, self.partition.end());
         let any = !scans.is_empty();
         for scan in scans {
-            if let Some(scanned) = scan.run(Log(&self.tables)).expect("the rows are whole") {
+            if let Some(scanned) = Scanner::new(Log(&self.tables)).run(scan).expect("the rows are whole") {
                 self.schedule.handle_scanned(&self.partition, scanned, self.now);
             }
         }
@@ -287,13 +318,19 @@ impl Leader {
         match &command {
             Command::Remove { before } => self.model.remove(before.0 as usize),
             Command::GiveUp { offsets, .. } => self.model.give_up(offsets[0].0 as usize),
+            Command::AppendAndLease(_) => {
+                self.reserved.iter().for_each(|sent| self.model.publish(*sent, false))
+            }
             _ => {}
         }
-        if let Outcome::Leased(grants) = self.apply(command) {
-            for grant in grants {
-                self.model.grant(grant, self.now.wall);
-                self.leases.push(grant.lease);
-            }
+        let grants = match self.apply(command) {
+            Outcome::Leased(grants) => grants,
+            Outcome::AppendedAndLeased(_, grants) => grants.concat(),
+            _ => Vec::new(),
+        };
+        for grant in grants {
+            self.model.grant(grant, self.now.wall);
+            self.leases.push(grant.lease);
         }
         true
     }
@@ -301,9 +338,21 @@ impl Leader {
     fn apply(&mut self, command: Command) -> Outcome {
         let applied = self.partition.apply(self.now.wall, command, &self.tables).expect("the rows are whole");
         self.tables.write(applied.changes);
-        self.schedule.observe(&self.partition, applied.touched.as_ref(), self.now);
+        self.schedule.observe(&self.partition, &applied.touched, self.now);
         applied.outcome
     }
+}
+
+fn batch_of(sent: &[Sent]) -> Batch {
+    let message = |sent: &Sent| {
+        let attributes = AttributesBuilder::default()
+            .with("type", if sent.matches { "wanted" } else { "other" })
+            .with("tenant", &sent.tenant.to_string())
+            .with("priority", &sent.priority.to_string())
+            .with("partitionkey", &sent.key.map(|key| key.to_string()).unwrap_or_default());
+        Message::new(attributes.fill_in(), "data").expect("the message is valid")
+    };
+    sent.iter().map(message).collect::<Vec<_>>().iter().collect()
 }
 
 fn settle(lease: Lease, verdict: u8) -> Command {

@@ -8,10 +8,12 @@ use millrace_format::{GroupId, NodeId, ReplicaId, StorageError};
 use millrace_probes::RarePath;
 use millrace_replication::stored_replicas;
 use millrace_storage::GroupTables;
-use tokio::sync::Notify;
 
 use super::stores::Stores;
-use crate::{partition::Partitions, protocol::Host};
+use crate::{
+    partition::{Partitions, Waiters},
+    protocol::Host,
+};
 
 /// Replicas that start together share their syncs.
 const STARTS_AT_ONCE: usize = 32;
@@ -52,16 +54,19 @@ pub async fn host_replicas(
             RarePath::ReplicaErased.reached();
         }
 
-        let mut news: BTreeMap<_, Arc<Notify>> =
-            partitions.all().iter().map(|replica| (replica.group().topic, replica.news().clone())).collect();
+        let mut waiters: BTreeMap<_, Arc<Waiters>> = partitions
+            .all()
+            .iter()
+            .map(|replica| (replica.group().topic, replica.waiters().clone()))
+            .collect();
         let mut starts = Vec::new();
         for (group, (id, placement)) in wanted {
             match partitions.get(group) {
                 Ok(replica) => replica.place(placement),
                 Err(_) if *stored.entry(group).or_insert(id) == id => {
                     let host = Host { store: stores.of(group).await?, ..host.clone() };
-                    let news = news.entry(group.topic).or_default().clone();
-                    starts.push(partitions.start(host, (group, id), placement, news));
+                    let waiters = waiters.entry(group.topic).or_default().clone();
+                    starts.push(partitions.start(host, (group, id), placement, waiters));
                 }
                 Err(_) => {}
             }

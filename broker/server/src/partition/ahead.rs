@@ -32,7 +32,7 @@ async fn round(replica: &PartitionReplica, corrected: Time, mended: &mut Time) -
         if ahead > (now.wall + SLACK).max(*mended) {
             *mended = ahead;
             leader.schedule.mend_retries(partition, ahead, now);
-            replica.machine.news.notify_waiters();
+            replica.news().notify_waiters();
         }
         partition.format() >= Format::V2 && partition.last_stored_at() > now.wall + SLACK
     })?;

@@ -10,20 +10,22 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_api::Result;
 use millrace_core::{
     catalog::Placement,
-    dispatch::{Clearance, Question, Scan, Schedule},
+    dispatch::{Clearance, Question, Scan, Scanner, Schedule},
     partition::Log,
 };
 use millrace_format::{GroupId, ReplicaId, StorageError};
 use millrace_replication::Leadership;
-use tokio::sync::Notify;
 
 use super::{
-    LeaderState, PartitionReplica, Partitions, ahead, cleanup, kept, key_store, reconciler, retention,
+    LeaderState, PartitionReplica, Partitions, Waiters, ahead, cleanup, kept, key_store, reconciler,
+    retention,
 };
 use crate::protocol::{Host, Request};
 
 /// How long the scan goes on before the leader's other duties have their turn.
 const SCAN_FOR: Duration = Duration::from_millis(5);
+/// A scan that follows one as short as this stays on the runtime's thread.
+const BRIEFLY: Duration = Duration::from_millis(1);
 /// The scan waits while this many of the schedule's commands are uncommitted.
 const PROPOSALS: usize = 64;
 /// Bounds a sleep, since retries are due by the node's time, which may step meanwhile.
@@ -31,15 +33,15 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 impl Partitions {
     /// Starts a replica, which does a leader's work whenever it is elected. All of a topic's replicas on this node
-    /// must be given the same `news`.
+    /// must be given the same `waiters`.
     pub async fn start(
         self: &Arc<Self>,
         host: Host,
         ids: (GroupId, ReplicaId),
         placement: &Placement,
-        news: Arc<Notify>,
+        waiters: Arc<Waiters>,
     ) -> Result<(), StorageError> {
-        let (replica, partitions) = (self.insert(host, ids, placement, news).await?, self.clone());
+        let (replica, partitions) = (self.insert(host, ids, placement, waiters).await?, self.clone());
         tokio::spawn(async move {
             replica.raft.while_leading(|leadership| lead(&replica, &partitions, leadership)).await
         });
@@ -63,12 +65,14 @@ async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadersh
 
 async fn run(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadership: Leadership) -> Result<()> {
     let (mut proposals, mut answers) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let mut was_brief = false;
     loop {
         let scans = if proposals.len() < PROPOSALS { poll_scans(replica) } else { Vec::new() };
         let scanning = !scans.is_empty();
         if scanning {
             let store = &replica.tables.store;
-            store.work(|| scan(replica, scans)).await.map_err(|error| store.fail(error))?;
+            let scanned = store.work_briefly_if(was_brief, || scan(replica, scans)).await;
+            was_brief = scanned.map_err(|error| store.fail(error))?;
         }
         let (commands, questions, timeout, retry_fell_due) =
             replica.as_leader(|partition, LeaderState { schedule, .. }, _| {
@@ -82,7 +86,7 @@ async fn run(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadershi
                 )
             })?;
         if scanning || retry_fell_due {
-            replica.machine.news.notify_waiters();
+            replica.news().notify_waiters();
         }
         proposals.extend(commands.into_iter().map(|command| replica.carry_out(leadership.clone(), command)));
         answers.extend(questions.into_iter().map(|question| ask(replica, partitions, question)));
@@ -96,7 +100,7 @@ async fn run(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadershi
             Some(_) = proposals.next() => {}
             Some((question, clearance)) = answers.next() => {
                 replica.as_leader(|partition, leader, _| leader.schedule.handle_clearance(partition, question, clearance, replica.now()))?;
-                replica.machine.news.notify_waiters();
+                replica.news().notify_waiters();
             }
             () = std::future::ready(()), if scanning => {}
             () = replica.machine.work.notified() => {}
@@ -120,11 +124,12 @@ fn poll_scans(replica: &PartitionReplica) -> Vec<Scan> {
     replica.as_leader(|partition, leader, end| leader.schedule.poll_scans(partition, end)).unwrap_or_default()
 }
 
-fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageError> {
-    let start = Instant::now();
+/// Returns whether it was over quickly, as it is while the schedule keeps up with the log.
+fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<bool, StorageError> {
+    let (start, mut scanner) = (Instant::now(), Scanner::new(Log(&replica.tables)));
     while !scans.is_empty() {
         for scan in scans {
-            if let Some(scanned) = scan.run(Log(&replica.tables))? {
+            if let Some(scanned) = scanner.run(scan)? {
                 // If the leadership has ended, there is no schedule left to add to.
                 let _ = replica.as_leader(|partition, leader, _| {
                     leader.schedule.handle_scanned(partition, scanned, replica.now())
@@ -133,7 +138,7 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageE
         }
         scans = if start.elapsed() < SCAN_FOR { poll_scans(replica) } else { Vec::new() };
     }
-    Ok(())
+    Ok(start.elapsed() < BRIEFLY)
 }
 
 /// Drops the schedule when the leadership ends.
@@ -156,6 +161,6 @@ impl<'a> LeaderGuard<'a> {
 impl Drop for LeaderGuard<'_> {
     fn drop(&mut self) {
         self.0.machine.state.lock().leader = None;
-        self.0.machine.news.notify_waiters();
+        self.0.news().notify_waiters();
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::join_all;
 use millrace_api::{
-    Attributes, Epoch, Offset, Result, Stamps, SubscriptionId, limits,
+    Attributes, Epoch, Message, Offset, PartitionId, Result, Stamps, SubscriptionId, limits,
     proto::broker::{LeaseResponse, Record},
 };
 use millrace_core::{
@@ -43,12 +43,12 @@ pub async fn lease(
     replicas: Vec<Arc<PartitionReplica>>,
     query: LeaseQuery<'_>,
 ) -> Result<LeaseResponse> {
-    let Some(news) = replicas.first().map(|replica| replica.news().clone()) else {
+    let Some(waiters) = replicas.first().map(|replica| replica.waiters()) else {
         return Ok(LeaseResponse::default());
     };
     let deadline = Instant::now() + query.wait;
     loop {
-        let changed = news.notified();
+        let changed = waiters.news.notified();
         let offers: Vec<_> = replicas.iter().map(|replica| replica.offer(query)).collect();
         let moved = offers.iter().any(Option::is_none)
             || replicas.iter().any(|replica| replica.check_epoch(query.epoch).is_err());
@@ -79,7 +79,12 @@ pub async fn lease(
         }
         if !tried {
             let again_at = offers.iter().filter_map(|offer| offer.again_at).fold(deadline, Instant::min);
-            let _ = tokio::time::timeout_at(again_at.into(), changed).await;
+            let wakeup = tokio::time::timeout_at(again_at.into(), changed);
+            let records = waiters.enter(&replicas, query).until(wakeup).await;
+            if !records.is_empty() {
+                partitions.counters.count_delivered(query.subscription, records.len());
+                return Ok(LeaseResponse { weight, records, moved });
+            }
         } else if now >= deadline + LAST_TRIES_FOR {
             return Ok(LeaseResponse::default());
         }
@@ -121,10 +126,8 @@ async fn hand_out(
         }
         let outcome = failure.filter(|_| records.is_empty()).map_or(Ok(records), Err);
         if let Err(Ok(records)) = answer.send(outcome) {
-            RarePath::LeaseUnclaimed.reached();
             for (replica, own) in replicas {
-                // If this fails too, the leases expire.
-                let _ = replica.end_leases(subscription, &records[own], RELEASE).await;
+                replica.release_unclaimed(subscription, &records[own]).await;
             }
         }
     });
@@ -229,6 +232,12 @@ impl PartitionReplica {
         Ok(records)
     }
 
+    /// Releases messages whose caller has hung up. If that fails, their leases expire.
+    pub(super) async fn release_unclaimed(&self, subscription: SubscriptionId, records: &[Record]) {
+        RarePath::LeaseUnclaimed.reached();
+        let _ = self.end_leases(subscription, records, RELEASE).await;
+    }
+
     async fn end_leases(
         &self,
         subscription: SubscriptionId,
@@ -276,7 +285,7 @@ impl PartitionReplica {
         else {
             return Ok(Vec::new());
         };
-        let partition = self.group().partition.0;
+        let partition = self.group().partition;
         // The leases stand even if the leadership has just ended. The messages are then read without the cache.
         let cached = self.as_leader(|_, leader, _| leader.cached.clone());
         let read = move || {
@@ -287,21 +296,25 @@ impl PartitionReplica {
                 Ok(cached) => gather(&offsets, allowance, |wanted| cached.open(log, wanted))?,
                 Err(_) => log.messages(&offsets)?,
             };
-            let record = |Grant { lease, attempt }| {
-                let (attributes, data) =
-                    messages[offsets.binary_search(&lease.offset).ok()?].take()?.into_parts();
-                Some(Record {
-                    partition,
-                    offset: lease.offset.0,
-                    attributes,
-                    data,
-                    attempt,
-                    handout: lease.handout,
-                })
+            let take = |grant: Grant| {
+                let message = messages[offsets.binary_search(&grant.lease.offset).ok()?].take()?;
+                Some(record(partition, grant, message))
             };
-            Ok(grants.into_iter().filter_map(record).collect())
+            Ok(grants.into_iter().filter_map(take).collect())
         };
-        Ok(self.tables.store.read(read).await.map_err(|error| self.tables.store.fail(error))?)
+        Ok(self.tables.store.read_briefly(read).await.map_err(|error| self.tables.store.fail(error))?)
+    }
+}
+
+pub(super) fn record(partition: PartitionId, Grant { lease, attempt }: Grant, message: Message) -> Record {
+    let (attributes, data) = message.into_parts();
+    Record {
+        partition: partition.0,
+        offset: lease.offset.0,
+        attributes,
+        data,
+        attempt,
+        handout: lease.handout,
     }
 }
 

@@ -26,6 +26,7 @@ mod retention;
 mod set;
 mod settle;
 mod tenants;
+mod waiting;
 
 pub use lease::{LeaseQuery, lease};
 pub use measure::Backlog;
@@ -34,3 +35,4 @@ use replica::LeaderState;
 pub use replica::PartitionReplica;
 pub use set::Partitions;
 pub use tenants::largest_tenants;
+pub use waiting::Waiters;

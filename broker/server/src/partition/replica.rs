@@ -3,7 +3,10 @@
 //! The state machine and the leader's schedule share one lock, so the schedule sees every command's
 //! effects in the order of the log. Nothing waits for a sync or scans the log while holding it.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId};
 use millrace_core::{
@@ -20,7 +23,7 @@ use millrace_storage::{GroupTables, Logged};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 
-use super::chunk_cache;
+use super::{Waiters, chunk_cache};
 use crate::{
     clock::NodeClock,
     protocol::{self, Host, Peers, Proposal, Raft, Reply, Wire},
@@ -33,12 +36,14 @@ pub struct PartitionReplica {
     pub(super) placement: watch::Sender<Placement>,
     /// Node-wide permits for proposing entries that copy many bytes to the dead letters.
     pub(super) copying: Arc<Semaphore>,
+    /// How many producers' batches are proposed and not yet applied.
+    pub(super) appending: AtomicUsize,
 }
 
 /// What a replica has in common with others on its node.
 pub(super) struct Shared {
     pub clock: Arc<NodeClock>,
-    pub news: Arc<Notify>,
+    pub waiters: Arc<Waiters>,
     pub copying: Arc<Semaphore>,
 }
 
@@ -49,8 +54,7 @@ pub(super) struct PartitionMachine {
     /// Wakes the loop in `kept.rs`, which sweeps settled messages and reviews kept ones.
     pub(super) tidying: Notify,
     clock: Arc<NodeClock>,
-    /// Wakes the calls that wait for messages. All of a topic's partitions on this node share it.
-    pub(super) news: Arc<Notify>,
+    waiters: Arc<Waiters>,
 }
 
 #[derive(Default)]
@@ -75,15 +79,22 @@ impl PartitionReplica {
         host: Host,
         (group, id): (GroupId, ReplicaId),
         placement: &Placement,
-        Shared { clock, news, copying }: Shared,
+        Shared { clock, waiters, copying }: Shared,
     ) -> Result<Arc<Self>, StorageError> {
         let (state, work, tidying) = Default::default();
-        let machine = Arc::new(PartitionMachine { state, work, tidying, clock, news });
+        let machine = Arc::new(PartitionMachine { state, work, tidying, clock, waiters });
         let founders = if placement.phase == Phase::Founding { &placement.replicas[..] } else { &[] };
         let options = GroupOptions { group, id, founders, logged: Logged::No, quiesces: true };
         let raft = Raft::start(host, options, machine.clone()).await?;
         let placement = watch::Sender::new(placement.clone());
-        Ok(Arc::new(Self { tables: raft.tables().clone(), raft, machine, placement, copying }))
+        Ok(Arc::new(Self {
+            tables: raft.tables().clone(),
+            raft,
+            machine,
+            placement,
+            copying,
+            appending: 0.into(),
+        }))
     }
 
     /// Passes the catalog's current placement to the replica, and wakes its reconciler if the placement has changed.
@@ -160,8 +171,12 @@ impl PartitionReplica {
         self.tables.group
     }
 
-    pub fn news(&self) -> &Arc<Notify> {
-        &self.machine.news
+    pub fn waiters(&self) -> &Arc<Waiters> {
+        &self.machine.waiters
+    }
+
+    pub fn news(&self) -> &Notify {
+        &self.machine.waiters.news
     }
 
     /// The partition's configuration. Fails unless this node leads and the partition has been configured.
@@ -217,7 +232,7 @@ impl Machine<Wire> for PartitionMachine {
         let State { partition, leader, .. } = &mut *self.state.lock();
         let applied = partition.apply(proposal.time, command, tables)?;
         if let Some(leader) = leader {
-            leader.schedule.observe(partition, applied.touched.as_ref(), self.clock.now());
+            leader.schedule.observe(partition, &applied.touched, self.clock.now());
         }
         Ok((Reply::Partition(applied.outcome), applied.changes))
     }
@@ -231,7 +246,7 @@ impl Machine<Wire> for PartitionMachine {
             }
             drop(state);
             self.work.notify_one();
-            self.news.notify_waiters();
+            self.waiters.news.notify_waiters();
         }
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
 
 use super::{
+    Waiters,
     chunk_cache::ChunkCache,
     replica::{PartitionReplica, Shared},
 };
@@ -81,9 +82,9 @@ impl Partitions {
         host: Host,
         ids: (GroupId, ReplicaId),
         placement: &Placement,
-        news: Arc<Notify>,
+        waiters: Arc<Waiters>,
     ) -> Result<Arc<PartitionReplica>, StorageError> {
-        let shared = Shared { clock: self.clock.clone(), news, copying: self.copying.clone() };
+        let shared = Shared { clock: self.clock.clone(), waiters, copying: self.copying.clone() };
         let replica = PartitionReplica::start(host, ids, placement, shared).await?;
         self.replicas.write().insert(replica.group(), replica.clone());
         self.started.notify_waiters();

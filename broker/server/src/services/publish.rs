@@ -13,6 +13,7 @@ use millrace_core::{
     partition::{Append, Command, Note, Outcome, Redrive},
     publish::{self, Checked, Origin},
 };
+use millrace_storage::Store;
 use tokio::sync::Semaphore;
 
 use super::room;
@@ -82,8 +83,9 @@ impl Publisher {
                 append.conditions.sealed = true;
             }
         }
-        let start = Instant::now();
-        let (first, notes) = match self.commit(replica, Command::Append(append), bytes).await? {
+        let (start, store) = (Instant::now(), replica.tables.store.clone());
+        let proposal = async move { replica.append(append).await };
+        let (first, notes) = match self.commit(bytes, &store, proposal).await? {
             Outcome::Stored(first) => (first, Vec::new()),
             Outcome::Noted(first, notes) => (first, notes),
             _ => return Ok(AppendResponse::default()),
@@ -136,27 +138,30 @@ impl Publisher {
             numbers: request.numbers,
             batch,
         };
-        Ok(self.commit(replica, Command::Redrive(redrive), bytes).await? != Outcome::TurnedAway)
+        let store = replica.tables.store.clone();
+        let proposal = async move { replica.propose(Command::Redrive(redrive)).await };
+        Ok(self.commit(bytes, &store, proposal).await? != Outcome::TurnedAway)
     }
 
+    /// Runs `proposal`, which adds so many `bytes` to the store, once there is room for it.
     async fn commit(
         &self,
-        replica: Arc<PartitionReplica>,
-        command: Command,
         bytes: usize,
+        store: &Store,
+        proposal: impl Future<Output = Result<Outcome>> + Send + 'static,
     ) -> Result<Outcome> {
         let room = async {
             let room = self.room.clone().acquire_many_owned((bytes + PROPOSAL_BYTES) as u32).await;
             // Faster followers can commit entries that this node has yet to write, which frees their permits too early.
             // So the store's queue is bounded as well.
-            replica.tables.store.until_queued_below(self.most_queued).await;
+            store.until_queued_below(self.most_queued).await;
             room
         };
         let Ok(Ok(room)) = tokio::time::timeout(WAIT_FOR_ROOM, room).await else {
             return Err(ErrorKind::Busy.because("the broker is storing as fast as it can"));
         };
         // Spawned, so that the permits stay taken until the entry is applied, even if the caller hangs up.
-        let stored = tokio::spawn(async move { (replica.propose(command).await, room).0 }).await;
+        let stored = tokio::spawn(async move { (proposal.await, room).0 }).await;
         stored.unwrap_or_else(|_| Err(ErrorKind::UnknownOutcome.because("the broker is stopping")))
     }
 

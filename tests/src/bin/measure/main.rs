@@ -1,6 +1,7 @@
 //! The measurements of docs/measurements.md, each on brokers that it starts itself.
 
 mod bulk;
+mod bursts;
 mod delivery;
 mod operator;
 mod overload;
@@ -20,6 +21,10 @@ enum Measurement {
     CatchUp,
     /// How long a message waits beside a million of a stuck key, or of a noisy tenant
     Isolation,
+    /// How long a message waits behind another tenant's burst, with up to 1,000 subscriptions
+    Burst,
+    /// How long a message waits behind another tenant's five million, after a restart
+    Restart,
     /// How fast a backlog of one million and of ten million drains within 512 MiB
     Backlog,
     /// What operations on a whole backlog cost a broker with 256 MiB, and its other topics
@@ -47,6 +52,8 @@ async fn main() {
     match Measurement::parse() {
         Measurement::Failover => replication::failover().await,
         Measurement::Isolation => delivery::isolation().await,
+        Measurement::Burst => bursts::burst().await,
+        Measurement::Restart => bursts::restart().await,
         Measurement::Backlog => delivery::backlog().await,
         Measurement::Bulk => bulk::bulk().await,
         Measurement::Limits => delivery::limits().await,
