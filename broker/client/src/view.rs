@@ -195,8 +195,17 @@ impl<V: Lookup> Cached<V> {
         *self.copy.lock() = None;
     }
 
+    /// What [`Self::get`] would give without a lookup.
+    pub fn peek(&self) -> Option<Arc<V>> {
+        self.copy
+            .lock()
+            .as_ref()
+            .filter(|(_, asked)| asked.elapsed() < USABLE_FOR)
+            .map(|(view, _)| view.clone())
+    }
+
     pub fn is_known(&self) -> bool {
-        self.copy.lock().as_ref().is_some_and(|(_, asked)| asked.elapsed() < USABLE_FOR)
+        self.peek().is_some()
     }
 
     /// Tries `attempt` until it succeeds or patience ends, with a new copy after each failure.

@@ -5,6 +5,7 @@
 
 mod gaps;
 mod outbox;
+mod spread;
 mod ticket;
 
 use std::{

@@ -19,6 +19,7 @@ use millrace_api::{
 use super::{
     Published, Ticket,
     gaps::{HeldKeys, behind},
+    spread::Spread,
 };
 use crate::{retry::PATIENCE, view::TopicView};
 
@@ -35,8 +36,7 @@ pub struct Outbox {
     held: HeldKeys,
     calls: u64,
     sequence: u64,
-    /// Deals the messages without a key out in turn.
-    spread: u64,
+    spread: Spread,
 }
 
 #[derive(Default)]
@@ -88,7 +88,6 @@ impl Shipment {
 
 impl Outbox {
     pub fn new(view: Arc<TopicView>) -> Self {
-        let spread = fastrand::u32(..).into();
         Self {
             view,
             lanes: BTreeMap::new(),
@@ -97,12 +96,13 @@ impl Outbox {
             held: HeldKeys::default(),
             calls: 0,
             sequence: 0,
-            spread,
+            spread: Spread::new(),
         }
     }
 
     pub fn push(&mut self, ticket: Arc<Ticket>, messages: Vec<Message>) {
         self.calls += 1;
+        self.spread.handle_time(ticket.queued);
         for (index, message) in messages.into_iter().enumerate() {
             let entry = Entry { call: self.calls, index, message, ticket: ticket.clone() };
             let key = if self.held.is_empty() { None } else { entry.key(&self.view) };
@@ -267,7 +267,7 @@ impl Outbox {
     }
 
     fn route(&mut self, entry: Entry) {
-        self.spread += 1;
+        let spread = self.spread.next();
         let owner = self.view.config.routed_as(entry.message.attributes());
         let is_elsewhere = |target| {
             let may_hold = |(partition, earlier): &(_, Arc<TopicView>)| {
@@ -275,7 +275,7 @@ impl Outbox {
             };
             owner.key.is_some() && self.stragglers.iter().any(may_hold)
         };
-        match self.view.routes.route(owner, self.spread).filter(|target| !is_elsewhere(*target)) {
+        match self.view.routes.route(owner, spread).filter(|target| !is_elsewhere(*target)) {
             Some(partition) => self.lanes.entry(partition).or_default().queue.push_back(entry),
             None => self.parked.push_back(entry),
         }

@@ -63,7 +63,7 @@ impl Subscription {
         loop {
             let leased = self
                 .view
-                .run(self.view.cluster.retry(), |view| self.try_receive(view, options, deadline))
+                .run(self.view.cluster.retry(), |view| self.try_receive(view, options, deadline, None))
                 .await?;
             if !leased.is_empty()
                 || Instant::now() >= deadline
@@ -72,6 +72,11 @@ impl Subscription {
                 return Ok(leased);
             }
         }
+    }
+
+    /// One try of one call, to the partitions that `leader` leads.
+    pub(crate) async fn receive_at(&self, leader: &str, options: &ReceiveOptions) -> Result<Vec<Leased>> {
+        self.try_receive(self.view.get().await?, options, Instant::now() + options.wait, Some(leader)).await
     }
 
     async fn check_group(&self, group: &str) -> Result<()> {
@@ -94,6 +99,7 @@ impl Subscription {
         view: Arc<SubscriptionView>,
         options: &ReceiveOptions,
         deadline: Instant,
+        only_at: Option<&str>,
     ) -> Result<Vec<Leased>> {
         let member = MemberId::of(&options.member);
         let mut wait = deadline.saturating_duration_since(Instant::now()).min(WAIT_PER_CALL);
@@ -127,7 +133,9 @@ impl Subscription {
             concurrent: options.concurrent,
         };
         let mut leaders = view.topic.by_leader(self.attend(&view, member).await?);
+        leaders.retain(|(leader, _)| only_at.is_none_or(|only| only == *leader));
         let (leader, request) = match leaders.len() {
+            0 if only_at.is_some() => return Ok(Vec::new()),
             0 => {
                 tokio::time::sleep(wait).await;
                 return Ok(Vec::new());

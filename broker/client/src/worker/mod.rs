@@ -3,14 +3,13 @@
 //! A worker takes only what it can start at once, renews each lease until its verdict is stored,
 //! and sends verdicts in batches.
 
+mod calls;
 mod leases;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt,
-    future::{Fuse, FusedFuture},
-};
+use calls::{Calls, Target};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use leases::Leases;
 use millrace_api::{Result, limits};
 use tokio::task::JoinSet;
@@ -94,31 +93,39 @@ impl Subscription {
         let (handler, stop) = (Arc::new(handler), stop.child_token());
         let mut leases = Leases::new(self.clone(), self.view.current().await?.ack_deadline());
         let mut running = JoinSet::new();
-        let mut taking = std::pin::pin!(Fuse::terminated());
+        let (mut calls, mut taking) = (Calls::new(concurrency), FuturesUnordered::new());
         let mut outcome = Ok(());
         loop {
-            if taking.is_terminated() && running.len() < concurrency && !stop.is_cancelled() {
-                let options = ReceiveOptions { max: (concurrency - running.len()) as u32, ..receive.clone() };
-                taking.set(self.take(&*handler, options, &stop).fuse());
+            if !stop.is_cancelled() {
+                for (target, max) in calls.poll(running.len(), || self.leaders_to_wait_at()) {
+                    let options = ReceiveOptions { max: max as u32, ..receive.clone() };
+                    taking.push(self.take(&*handler, target, options, &stop));
+                }
             }
-            if taking.is_terminated() && leases.is_empty() && running.is_empty() {
+            if taking.is_empty() && leases.is_empty() && running.is_empty() {
                 break;
             }
             tokio::select! {
-                taken = &mut taking, if !taking.is_terminated() => match taken {
-                    Ok(taken) => for leased in taken {
-                        leases.hold(leased.receipt);
-                        if stop.is_cancelled() {
-                            leases.settle(leased.receipt, Verdict::Release { delay: Duration::ZERO });
-                        } else {
-                            running.spawn(handle(handler.clone(), leased));
+                Some((target, taken)) = taking.next() => {
+                    calls.handle_answer(&target, taken.as_ref().ok().map(Vec::len));
+                    match taken {
+                        Ok(taken) => for leased in taken {
+                            leases.hold(leased.receipt);
+                            if stop.is_cancelled() {
+                                leases.settle(leased.receipt, Verdict::Release { delay: Duration::ZERO });
+                            } else {
+                                running.spawn(handle(handler.clone(), leased));
+                            }
+                        },
+                        // The call that chooses comes next, and meets the same error if that lasts.
+                        Err(_) if target.is_some() => self.view.invalidate(),
+                        Err(error) if error.kind.is_transient() => tracing::warn!(%error, "cannot receive; trying again"),
+                        Err(error) => {
+                            outcome = Err(error);
+                            stop.cancel();
                         }
-                    },
-                    Err(error) => {
-                        outcome = Err(error);
-                        stop.cancel();
                     }
-                },
+                }
                 Some(first) = running.join_next() => {
                     let finished = std::iter::once(first).chain(std::iter::from_fn(|| running.try_join_next()));
                     finished.flatten().for_each(|(receipt, verdict)| leases.settle(receipt, verdict));
@@ -135,23 +142,30 @@ impl Subscription {
     async fn take(
         &self,
         handler: &impl Handler,
+        target: Target,
         options: ReceiveOptions,
         stop: &CancellationToken,
-    ) -> Result<Vec<Leased>> {
-        if stop.run_until_cancelled(handler.ready()).await.is_none() {
-            return Ok(Vec::new());
-        }
-
-        tokio::select! {
-            received = self.receive(&options) => match received {
-                Err(error) if error.kind.is_transient() => {
-                    tracing::warn!(%error, "cannot receive; trying again");
-                    Ok(Vec::new())
-                }
-                received => received,
-            },
+    ) -> (Target, Result<Vec<Leased>>) {
+        let receive = async {
+            match (stop.run_until_cancelled(handler.ready()).await, &target) {
+                (None, _) => Ok(Vec::new()),
+                (_, None) => self.receive(&options).await,
+                (_, Some(leader)) => self.receive_at(leader, &options).await,
+            }
+        };
+        let received = tokio::select! {
+            received = receive => received,
             () = stop.cancelled().then(|()| tokio::time::sleep(LAST_CALL_WITHIN)) => Ok(Vec::new()),
-        }
+        };
+        (target, received)
+    }
+
+    /// The topic's leaders, if all are known and any worker may take from any of them.
+    fn leaders_to_wait_at(&self) -> Vec<String> {
+        let view = self.view.peek().filter(|view| !view.config.delivery().follows_log());
+        let partitions = view.iter().flat_map(|view| view.topic.partitions.values());
+        let leaders: BTreeSet<_> = partitions.map(|partition| partition.leader.as_str()).collect();
+        if leaders.contains("") { Vec::new() } else { leaders.into_iter().map(Into::into).collect() }
     }
 }
 
