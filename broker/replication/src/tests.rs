@@ -21,6 +21,7 @@ use tempfile::TempDir;
 use crate::{
     Answer, Application, Call, CopyLimit, GroupOptions, Host, Machine, Proposal, Raft,
     application::Types,
+    call::Part,
     log::LogStore,
     machine::StateMachine,
     staging::Staging,
@@ -216,6 +217,21 @@ async fn entries_that_would_leave_a_hole_are_refused() {
     assert!(matches!(append(None, 0).await, Ok(Answer::Done)));
     assert!(append(Some(0), 5).await.is_err());
     assert!(matches!(append(Some(0), 1).await, Ok(Answer::Done)));
+}
+
+/// Raft itself asserts that it never drops a change of members which a later one has shown to be committed.
+#[tokio::test]
+async fn a_snapshot_that_contradicts_the_last_entry_does_not_cut_the_earlier_ones_off() {
+    let (raft, _) = start(&[]).await;
+    let (vote, entries) = (RaftVote::new_committed(1, 2).into(), (0..5).map(entry).collect());
+    raft.answer(Call::Append { vote, previous: None, entries, committed: None }).await.unwrap();
+
+    let vote = RaftVote::new_committed(2, 3).into();
+    let mark = Mark { applied: Some(LogId { term: 2, leader: 3, index: 4 }), membership: None };
+    for part in [Part::Begin { vote }, Part::Install { vote, mark }] {
+        raft.answer(Call::Snapshot { transfer: 1, part }).await.unwrap();
+    }
+    raft.await_applied(4).await.unwrap();
 }
 
 #[tokio::test]

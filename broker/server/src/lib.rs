@@ -29,6 +29,7 @@
 //!    [`Schedule`](millrace_core::dispatch::Schedule).
 //! 2. A worker's `Lease` call waits in `partition/lease.rs`. It picks from the schedules, proposes the leases, and
 //!    once those are committed reads the messages and answers.
+//!    A call that is waiting when a small batch arrives gets it from `partition/waiting.rs`, with the append's commit.
 //! 3. The worker's `Settle` call is proposed by `partition/settle.rs`. Applying it lets the schedule offer the key's
 //!    next message.
 

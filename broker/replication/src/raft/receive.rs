@@ -6,10 +6,15 @@ use millrace_api::{ErrorKind, Result};
 use millrace_format::StorageError;
 use millrace_probes::RarePath;
 use millrace_storage::blocking;
-use openraft::{Snapshot, async_runtime::WatchReceiver};
+use openraft::{Snapshot, async_runtime::WatchReceiver, raft::AppendEntriesRequest};
 
 use super::Raft;
-use crate::{Answer, Application, call::Part, staging::Staging, stored::RaftVote};
+use crate::{
+    Answer, Application,
+    call::Part,
+    staging::Staging,
+    stored::{LogId, RaftVote},
+};
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
@@ -60,6 +65,7 @@ impl<A: Application> Raft<A> {
                 self.stage(|staging| staging.content(rows)).await?
             }
             Part::Install { vote, mark } => {
+                self.drop_contradicted(vote.into(), mark.applied).await?;
                 let snapshot = Snapshot { meta: mark.try_into()?, snapshot: () };
                 let response = self
                     .raft
@@ -75,6 +81,16 @@ impl<A: Application> Raft<A> {
             }
         }
         Ok(Answer::Done)
+    }
+
+    /// Drops the entries from a snapshot's `last` on, if this replica has another entry there.
+    ///
+    /// Raft would otherwise drop every entry that it does not know to be committed, before the snapshot is on disk. After
+    /// a crash in between, this replica would lack entries that it has acknowledged, and could vote for one that does too.
+    async fn drop_contradicted(&self, vote: RaftVote, last: Option<LogId>) -> Result<()> {
+        let prev_log_id = last.map(Into::into);
+        let probe = AppendEntriesRequest { vote, prev_log_id, entries: Vec::new(), leader_commit: None };
+        self.raft.append_entries(probe).await.map(drop).map_err(|_| self.stopped())
     }
 
     async fn stage<T: Send + 'static>(

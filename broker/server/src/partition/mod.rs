@@ -6,6 +6,7 @@
 //! | `set.rs` | All of the node's replicas, and what they share |
 //! | `leader.rs` | A leader's main loop, which also runs its duties |
 //! | `reconciler.rs`, `retention.rs`, `kept.rs`, `ahead.rs`, `cleanup.rs`, `key_store.rs` | Those duties |
+//! | `waiting.rs` | The calls that wait for messages, and appending a batch together with their leases |
 //! | The others | One kind of call each |
 
 mod ahead;
