@@ -177,12 +177,17 @@ impl<A: Application> LogStore<A> {
     }
 
     fn read_from_disk(&self, range: Range<u64>) -> Result<Vec<RaftEntry<A::Command>>, StorageError> {
-        let (end, mut entries, mut bytes) = (self.key(range.end), Vec::new(), 0);
+        let (end, mut entries, mut bytes, mut next) = (self.key(range.end), Vec::new(), 0, None);
         let mut take = |key: &[u8], value: &[u8]| {
             if *key >= *end {
                 return Ok(ControlFlow::Break(()));
             }
-            entries.push(codec::decode::<stored::Entry<_>>(value)?.into_raft()?);
+            let entry = codec::decode::<stored::Entry<_>>(value)?.into_raft()?;
+            // A purge during the scan would leave a hole.
+            if next.replace(entry.log_id.index + 1).is_some_and(|next| next != entry.log_id.index) {
+                return Ok(ControlFlow::Break(()));
+            }
+            entries.push(entry);
             bytes += value.len();
             Ok(if bytes < READ_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         };

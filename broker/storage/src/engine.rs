@@ -43,7 +43,8 @@ pub trait Engine: Send + Sync + 'static {
     /// Like [`Self::get`] for a row that is written without the log, but sees only what has been flushed.
     fn get_flushed(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
 
-    /// Visits, in order, the rows under `prefix` whose key is at least `from`.
+    /// Visits, in order, the rows under `prefix` whose key is at least `from`. It may see some of the writes that are made
+    /// meanwhile, unlike a [`Snapshot`].
     fn scan(
         &self,
         column: Column,

@@ -93,13 +93,19 @@ impl Subscription {
         let (handler, stop) = (Arc::new(handler), stop.child_token());
         let mut leases = Leases::new(self.clone(), self.view.current().await?.ack_deadline());
         let mut running = JoinSet::new();
+        // The handler is asked one call at a time.
+        let asking = tokio::sync::Mutex::new(());
+        let ready = || async {
+            let _turn = asking.lock().await;
+            handler.ready().await;
+        };
         let (mut calls, mut taking) = (Calls::new(concurrency), FuturesUnordered::new());
         let mut outcome = Ok(());
         loop {
             if !stop.is_cancelled() {
                 for (target, max) in calls.poll(running.len(), || self.leaders_to_wait_at()) {
                     let options = ReceiveOptions { max: max as u32, ..receive.clone() };
-                    taking.push(self.take(&*handler, target, options, &stop));
+                    taking.push(self.take(ready(), target, options, &stop));
                 }
             }
             if taking.is_empty() && leases.is_empty() && running.is_empty() {
@@ -141,13 +147,13 @@ impl Subscription {
 
     async fn take(
         &self,
-        handler: &impl Handler,
+        ready: impl Future<Output = ()>,
         target: Target,
         options: ReceiveOptions,
         stop: &CancellationToken,
     ) -> (Target, Result<Vec<Leased>>) {
         let receive = async {
-            match (stop.run_until_cancelled(handler.ready()).await, &target) {
+            match (stop.run_until_cancelled(ready).await, &target) {
                 (None, _) => Ok(Vec::new()),
                 (_, None) => self.receive(&options).await,
                 (_, Some(leader)) => self.receive_at(leader, &options).await,

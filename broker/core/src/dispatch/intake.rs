@@ -32,10 +32,11 @@ impl Dispatcher {
         if self.scanned < end {
             self.scanned = unsettled(self.scanned, end).unwrap_or(end);
         }
-        let scan = |from, purpose, untouched_until, flooded| Scan {
+        let scan = |from: Offset, purpose, untouched_until, flooded| Scan {
             rules: self.rules.clone(),
             from,
             purpose,
+            behind: if purpose == Purpose::New { end.0 - from.0 } else { u64::MAX },
             untouched_until,
             flooded,
         };

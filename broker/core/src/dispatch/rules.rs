@@ -61,6 +61,11 @@ impl Rules {
         self.not_before > Time(0) || !self.formers.is_empty()
     }
 
+    /// Whether [`Self::judge`] may evaluate CEL.
+    pub fn has_expression(&self) -> bool {
+        self.filter.as_ref().is_ok_and(Filter::has_expression) || !self.formers.is_empty()
+    }
+
     /// The attributes on which [`Self::judge`] depends. `None` if it may depend on anything.
     pub fn reads(&self) -> Option<&[String]> {
         self.filter.as_ref().ok().filter(|_| !self.goes_by_time())?.reads()

@@ -28,6 +28,8 @@ pub struct Scan {
     /// An unsettled offset, which the log therefore still holds.
     pub(super) from: Offset,
     pub(super) purpose: Purpose,
+    /// How many messages the subscription has yet to scan. A refill counts as endless.
+    pub(super) behind: u64,
     /// No message from `from` up to this has been settled or tried. Only those may be taken in one step.
     pub(super) untouched_until: Offset,
     /// The tenant and priority whose further messages may be spilled unseen.
@@ -93,6 +95,19 @@ struct Survey {
     attributes: Bytes,
     /// Names of attributes, each with whether all messages agree in it.
     agreement: Vec<(String, bool)>,
+}
+
+impl Scan {
+    /// Whether `scans`, and those that follow from them, take about a millisecond at most.
+    pub fn are_brief(scans: &[Self]) -> bool {
+        const BUDGET: u64 = 4096;
+        /// What a filter's expression may cost, against a message without one.
+        const PER_EXPRESSION: u64 = 32;
+        let cost = |scan: &Self| {
+            scan.behind.saturating_mul(if scan.rules.has_expression() { PER_EXPRESSION } else { 1 })
+        };
+        scans.iter().map(cost).fold(0, u64::saturating_add) <= BUDGET
+    }
 }
 
 impl<'a> Scanner<'a> {

@@ -53,6 +53,10 @@ impl Filter {
         Ok(Self { types: config.filter_types.clone(), program, reads: is_known.then_some(reads) })
     }
 
+    pub fn has_expression(&self) -> bool {
+        self.program.is_some()
+    }
+
     /// The attributes on which [`Self::matches`] depends. `None` if it may depend on any.
     pub fn reads(&self) -> Option<&[String]> {
         self.reads.as_deref()

@@ -24,8 +24,6 @@ use crate::protocol::{Host, Request};
 
 /// How long the scan goes on before the leader's other duties have their turn.
 const SCAN_FOR: Duration = Duration::from_millis(5);
-/// A scan that follows one as short as this stays on the runtime's thread.
-const BRIEFLY: Duration = Duration::from_millis(1);
 /// The scan waits while this many of the schedule's commands are uncommitted.
 const PROPOSALS: usize = 64;
 /// Bounds a sleep, since retries are due by the node's time, which may step meanwhile.
@@ -65,14 +63,13 @@ async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadersh
 
 async fn run(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadership: Leadership) -> Result<()> {
     let (mut proposals, mut answers) = (FuturesUnordered::new(), FuturesUnordered::new());
-    let mut was_brief = false;
     loop {
         let scans = if proposals.len() < PROPOSALS { poll_scans(replica) } else { Vec::new() };
         let scanning = !scans.is_empty();
         if scanning {
             let store = &replica.tables.store;
-            let scanned = store.work_briefly_if(was_brief, || scan(replica, scans)).await;
-            was_brief = scanned.map_err(|error| store.fail(error))?;
+            let scanned = store.work_briefly_if(Scan::are_brief(&scans), || scan(replica, scans)).await;
+            scanned.map_err(|error| store.fail(error))?;
         }
         let (commands, questions, timeout, retry_fell_due) =
             replica.as_leader(|partition, LeaderState { schedule, .. }, _| {
@@ -124,9 +121,9 @@ fn poll_scans(replica: &PartitionReplica) -> Vec<Scan> {
     replica.as_leader(|partition, leader, end| leader.schedule.poll_scans(partition, end)).unwrap_or_default()
 }
 
-/// Returns whether it was over quickly, as it is while the schedule keeps up with the log.
-fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<bool, StorageError> {
+fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<(), StorageError> {
     let (start, mut scanner) = (Instant::now(), Scanner::new(Log(&replica.tables)));
+    let was_brief = Scan::are_brief(&scans);
     while !scans.is_empty() {
         for scan in scans {
             if let Some(scanned) = scanner.run(scan)? {
@@ -137,8 +134,12 @@ fn scan(replica: &PartitionReplica, mut scans: Vec<Scan>) -> Result<bool, Storag
             }
         }
         scans = if start.elapsed() < SCAN_FOR { poll_scans(replica) } else { Vec::new() };
+        if was_brief && !Scan::are_brief(&scans) {
+            // The leader's loop polls them again, on a thread that may take long.
+            break;
+        }
     }
-    Ok(start.elapsed() < BRIEFLY)
+    Ok(())
 }
 
 /// Drops the schedule when the leadership ends.

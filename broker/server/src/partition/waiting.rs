@@ -128,8 +128,9 @@ impl PartitionReplica {
             return Err(ErrorKind::Internal.because("an append gave another command's answer"));
         };
         for (Call { subscription, answer, .. }, grants) in calls.into_iter().zip(grants) {
-            if grants.is_empty() { RarePath::ReservationLapsed } else { RarePath::LeasedWithAppend }
-                .reached();
+            if !grants.is_empty() {
+                RarePath::LeasedWithAppend.reached();
+            }
             if let Err(records) = answer.send(records(self.group().partition, &batch, grants)) {
                 let replica = self.clone();
                 tokio::spawn(async move { replica.release_unclaimed(subscription, &records).await });

@@ -11,12 +11,18 @@ use super::{Context, Report, apply, subscription, topic};
 
 const WEEK_MS: u64 = 7 * 86_400_000;
 
+#[derive(PartialEq)]
+enum Routes {
+    Changing,
+    Fixed,
+}
+
 /// A Stream with two subscriptions, and a reader that follows it too.
 pub async fn stream(mut context: Context) -> Report {
     let by_log = context.random.choice([Delivery::Partitioned, Delivery::Exclusive]).unwrap();
     let subscriptions = [("keyed", subscription("stream")), ("by-log", delivering("stream", by_log))];
     let config = TopicConfig { max_age_ms: Some(WEEK_MS), ..topic(TopicType::Stream, 3) };
-    run(context, "stream", config, &subscriptions).await
+    run(context, "stream", config, &subscriptions, Routes::Changing).await
 }
 
 pub async fn queue(mut context: Context) -> Report {
@@ -26,12 +32,20 @@ pub async fn queue(mut context: Context) -> Report {
     }
     let subscriptions =
         [("jobs", subscription("queue")), ("competing", delivering("queue", Delivery::Competing))];
-    run(context, "queue", config, &subscriptions).await
+    run(context, "queue", config, &subscriptions, Routes::Changing).await
 }
 
 pub async fn limits(context: Context) -> Report {
     let limited = SubscriptionConfig { in_flight_per_tenant: 4, per_second: 200, ..subscription("limits") };
-    run(context, "limits", topic(TopicType::Queue, 3), &[("limited", limited)]).await
+    run(context, "limits", topic(TopicType::Queue, 3), &[("limited", limited)], Routes::Changing).await
+}
+
+/// One partition that stays as it is, so that workers wait there, and get most messages with the entry that appends them.
+pub async fn trickle(mut context: Context) -> Report {
+    let kind = context.random.choice([TopicType::Stream, TopicType::Queue]).unwrap();
+    let subscriptions =
+        [("in-order", subscription("trickle")), ("any-order", delivering("trickle", Delivery::Competing))];
+    run(context, "trickle", topic(kind, 1), &subscriptions, Routes::Fixed).await
 }
 
 fn delivering(topic: &str, delivery: Delivery) -> SubscriptionConfig {
@@ -43,6 +57,7 @@ async fn run(
     name: &'static str,
     config: TopicConfig,
     subscriptions: &[(&'static str, SubscriptionConfig)],
+    routes: Routes,
 ) -> Report {
     let (client, is_stream, mut recorder) = (context.client().await, !config.is_queue(), Recorder::new(name));
     recorder.slowness = context.slowness;
@@ -58,7 +73,7 @@ async fn run(
         recorder.history.lock().subscriptions.insert((*name).into(), consumption);
         let follows_log = matches!(config.delivery(), Delivery::Partitioned | Delivery::Exclusive);
         let mut groups = [""; 2];
-        if !follows_log && context.random.bool() {
+        if !follows_log && routes == Routes::Changing && context.random.bool() {
             let group =
                 GroupConfig { subscription: (*name).into(), tier: "gold".into(), ..Default::default() };
             apply(&client, name, Config::Group(group)).await;
@@ -82,7 +97,10 @@ async fn run(
 
     let complete = CancellationToken::new();
     let write = async {
-        tokio::join!(publishers.join_all(), context.keep_rerouting(client.clone(), name, 3000));
+        if routes == Routes::Changing {
+            context.keep_rerouting(client.clone(), name, 3000).await;
+        }
+        publishers.join_all().await;
         complete.cancel();
     };
     if is_stream {

@@ -27,6 +27,7 @@ pub enum Scenario {
     Stream,
     Queue,
     Limits,
+    Trickle,
     Handoffs,
     Bulk,
     FilterEdits,
@@ -57,10 +58,11 @@ pub struct Context {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Stream,
         Self::Queue,
         Self::Limits,
+        Self::Trickle,
         Self::Handoffs,
         Self::Bulk,
         Self::FilterEdits,
@@ -79,6 +81,7 @@ impl Scenario {
             Self::Stream => delivery::stream(context).await,
             Self::Queue => delivery::queue(context).await,
             Self::Limits => delivery::limits(context).await,
+            Self::Trickle => delivery::trickle(context).await,
             Self::Handoffs => log::handoffs(context).await,
             Self::Bulk => log::bulk(context).await,
             Self::FilterEdits => counted::filter_edits(context).await,
