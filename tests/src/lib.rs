@@ -8,6 +8,7 @@ mod broker;
 mod cluster;
 mod handler;
 mod kubernetes;
+pub mod lifecycle;
 pub mod manifest;
 pub mod manual;
 mod monitoring;

@@ -75,8 +75,10 @@ async fn publishers_are_held_back_while_only_the_leaders_disk_stalls() {
             break;
         }
         stored += 1;
-        assert!(stored < 64, "the leader goes on taking what it cannot write");
+        // The queue may hold a sixteenth of the memory. RocksDB's full memtables would stop the leader only later.
+        assert!(stored <= MEMORY / 16 / MIB + 1, "the leader goes on taking what it cannot write");
     }
+    assert!(stored > 0, "the followers confirmed nothing without the leader's disk");
     cluster[leader].disk.set(Syncs::Stall, false);
     Reply::to(cluster[leader].to_topic("t").body("after")).await.json(201);
     assert_within_memory(&mut cluster);

@@ -11,6 +11,8 @@ use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::processor::percent_of_a_core;
+
 const MIB: u64 = 1 << 20;
 const RECEIPTS_PER_CALL: usize = 10_000;
 const IDLE_FOR: Duration = Duration::from_secs(5);
@@ -22,14 +24,9 @@ pub async fn bulk() {
         let mut cluster = Cluster::prepare(&["--memory 256Mi"]).await.launch(&manifests).await;
         operate(&cluster[0], count, size).await;
         sleep(IDLE_FOR).await;
-        let before = cluster[0].process().processor_time();
-        sleep(IDLE_FOR).await;
-        let process = cluster[0].process();
-        println!(
-            "  at most {} MiB; afterwards {:.1}% of a core",
-            process.peak_memory() / MIB,
-            100.0 * (process.processor_time() - before).div_duration_f64(IDLE_FOR)
-        );
+        let busy = percent_of_a_core(&mut cluster, IDLE_FOR).await[0];
+        let memory = cluster[0].process().peak_memory();
+        println!("  at most {} MiB; afterwards {busy:.1}% of a core", memory / MIB);
     }
 }
 

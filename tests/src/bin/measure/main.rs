@@ -3,8 +3,11 @@
 mod bulk;
 mod bursts;
 mod delivery;
+mod leaks;
 mod operator;
 mod overload;
+mod partitions;
+mod processor;
 mod records;
 mod replication;
 mod tiers;
@@ -29,6 +32,10 @@ enum Measurement {
     Backlog,
     /// What operations on a whole backlog cost a broker with 256 MiB, and its other topics
     Bulk,
+    /// What three brokers keep of resources that are made, used and purged many times over
+    Leaks,
+    /// What 10,000 partitions cost three brokers with 1 GiB each, and their other topics
+    Partitions,
     /// What each of the three limits lets through on three nodes
     Limits,
     /// How long publishing pauses when a tenant changes its tier
@@ -56,6 +63,8 @@ async fn main() {
         Measurement::Restart => bursts::restart().await,
         Measurement::Backlog => delivery::backlog().await,
         Measurement::Bulk => bulk::bulk().await,
+        Measurement::Partitions => partitions::partitions().await,
+        Measurement::Leaks => leaks::leaks().await,
         Measurement::Limits => delivery::limits().await,
         Measurement::Promotion => tiers::promotion().await,
         Measurement::Weights => tiers::weights().await,

@@ -6,6 +6,8 @@ use millrace_client::{AttributesBuilder, Message};
 use millrace_tests::{Cluster, manifest::topic};
 use tokio::time::sleep;
 
+use crate::processor::percent_of_a_core;
+
 const MIB: u64 = 1 << 20;
 
 pub async fn failover() {
@@ -34,15 +36,10 @@ pub async fn idle() {
     let mut cluster = Cluster::plain(&[""; 3], &topics).await;
     println!("in force after {:.1?}", start.elapsed());
     sleep(Duration::from_secs(15)).await;
-    let times = |cluster: &mut Cluster| {
-        cluster.nodes.iter_mut().map(|n| n.process().processor_time()).collect::<Vec<_>>()
-    };
-    let (before, period) = (times(&mut cluster), Duration::from_secs(30));
-    sleep(period).await;
-    for (node, (after, before)) in times(&mut cluster).into_iter().zip(before).enumerate() {
-        let (share, memory) =
-            ((after - before).div_duration_f64(period), cluster[node].process().peak_memory());
-        println!("node {node}: {:.1}% of a core, at most {} MiB", 100.0 * share, memory / MIB);
+    for (node, busy) in percent_of_a_core(&mut cluster, Duration::from_secs(30)).await.into_iter().enumerate()
+    {
+        let memory = cluster[node].process().peak_memory();
+        println!("node {node}: {busy:.1}% of a core, at most {} MiB", memory / MIB);
     }
     cluster[2].wipe().await;
     let start = Instant::now();
