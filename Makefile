@@ -118,8 +118,8 @@ simulate: ## Simulate whole clusters under faults: make simulate [SEED=n] [SEEDS
 
 soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --workspace --locked
-	"$$CARGO_TARGET_DIR/debug/soak" $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
+	$(WITH_TOOLS) cargo build --release $(MEASURED) --locked
+	"$$CARGO_TARGET_DIR/release/soak" $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
 
 measure: ## Repeat a measurement of docs/measurements.md: make measure NAME=failover
 	@scripts/setup build

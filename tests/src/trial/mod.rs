@@ -11,7 +11,7 @@ use fastrand::Rng;
 pub use fault::Fault;
 use millrace_client::Client;
 use millrace_workload::{
-    ACK_DEADLINE, Consumption, Recorder,
+    ACK_DEADLINE, Consumption, Recorder, Torrent,
     accounting::{Accounts, WANTED},
     check, drain, reroute,
 };
@@ -23,6 +23,7 @@ use crate::{Cluster, eventually, manifest};
 
 /// The Queue whose messages are counted.
 const COUNTED: &str = "counted";
+const TORRENT: &str = "torrent";
 const ENTITY_PAUSE: Duration = Duration::from_secs(8);
 const PUBLISHERS_PER_TOPIC: u32 = 2;
 const WORKERS_PER_SUBSCRIPTION: usize = 2;
@@ -50,6 +51,7 @@ pub struct Trial {
     recorders: Vec<Recorder>,
     race: entity::Race,
     accounts: Accounts,
+    torrent: Option<Torrent>,
     publishers: JoinSet<()>,
     workers: JoinSet<()>,
     changes: JoinSet<()>,
@@ -79,6 +81,7 @@ impl Trial {
             random: Rng::with_seed(seed),
             race: entity::Race::default(),
             accounts: Accounts::new(COUNTED),
+            torrent: None,
             recorders,
             publishers,
             workers,
@@ -144,9 +147,33 @@ impl Trial {
         trial
     }
 
-    /// Begins to change both topics' tiers and partitions.
+    /// Adds a Queue that carries up to `rate` messages a second.
+    pub async fn add_torrent(&mut self, rate: u32) -> Torrent {
+        const PUBLISHERS: u32 = 4;
+        let spec = format!(
+            "ackDeadline: {}s, retry: {{backoff: 10ms, onExhausted: KeepRetrying}}",
+            ACK_DEADLINE.as_secs()
+        );
+        let manifests = manifest::topic(TORRENT, "type: Queue, partitions: 3")
+            + &manifest::subscription(TORRENT, TORRENT, &spec);
+        self.cluster[0].apply(&manifests).await;
+        let torrent = Torrent::new(TORRENT);
+        for number in 0..PUBLISHERS {
+            let client = self.client().await;
+            self.publishers.spawn(torrent.clone().publish(
+                client.clone(),
+                number,
+                rate / PUBLISHERS,
+                self.calm.clone(),
+            ));
+            self.workers.spawn(torrent.clone().work(client));
+        }
+        self.torrent.insert(torrent).clone()
+    }
+
+    /// Begins to change the topics' tiers and partitions.
     pub fn reroute(&mut self) {
-        for (topic, ..) in TOPICS {
+        for topic in TOPICS.iter().map(|(topic, ..)| *topic).chain(self.torrent.as_ref().map(|_| TORRENT)) {
             self.changes.spawn(reroute(self.administrator.clone(), topic, self.random.fork()));
         }
     }
@@ -195,6 +222,9 @@ impl Trial {
             {
                 findings.push((Wrong::Lost, format!("{name}: no rule was due, yet {:?}", status.removed_by)));
             }
+        }
+        if let Some(torrent) = &self.torrent {
+            findings.extend(drain(&client, TORRENT).await.into_iter().chain(torrent.check()));
         }
         findings.extend(self.accounts.check(&client).await);
         assert!(self.workers.try_join_next().is_none(), "a worker has failed");

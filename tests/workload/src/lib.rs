@@ -7,6 +7,7 @@ pub mod entity;
 mod history;
 mod recorder;
 mod reroute;
+mod torrent;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ pub use history::{Consumption, Fate, History};
 use millrace_client::Client;
 pub use recorder::{Recorder, TENANTS};
 pub use reroute::reroute;
+pub use torrent::Torrent;
 
 /// That of every subscription whose deliveries are checked.
 pub const ACK_DEADLINE: Duration = Duration::from_secs(2);
