@@ -100,6 +100,14 @@ impl BatchBuilder {
         Self { attributes: Vec::with_capacity(attributes), data: Vec::with_capacity(data) }
     }
 
+    /// With room for as much as `batch` holds.
+    pub fn with_room_like(batch: &Batch) -> Self {
+        Self {
+            attributes: Vec::with_capacity(batch.attributes.len()),
+            data: Vec::with_capacity(batch.data.len()),
+        }
+    }
+
     pub fn push(&mut self, message: &Message) {
         self.push_parts(message.attributes().encoded(), message.data());
     }

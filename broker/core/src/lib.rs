@@ -17,6 +17,7 @@
 //! | [`publish`] | Whether a batch may be proposed, and what its producer is told |
 //! | [`reader`] | What a read without a subscription returns |
 //! | [`controller`] | What the catalog's leader proposes next, and how a node finds its cluster |
+//! | [`headroom`] | How large the caches may be |
 //! | [`clock`] | What time it is, when wall clocks disagree or jump |
 
 mod bitmap;
@@ -25,6 +26,8 @@ pub mod clock;
 pub mod controller;
 pub mod dispatch;
 pub mod filter;
+mod hash;
+pub mod headroom;
 pub mod history;
 pub mod members;
 mod offset_set;

@@ -70,8 +70,12 @@ pub fn expectations(
         .ok_or_else(|| Error::invalid("an expected version is for one key of an entity stream"))
 }
 
-/// The result to tell the producer for each message of a batch. Newly stored messages have offsets from `next` on.
+/// The result to tell the producer for each message of a batch. Newly stored messages have offsets from `next` on, so
+/// there is nothing to tell if all were stored without a version.
 pub fn report(notes: Vec<Note>, partition: PartitionId, mut next: Offset) -> Vec<broker::Note> {
+    if notes.iter().all(|note| *note == Note::Stored(None)) {
+        return Vec::new();
+    }
     let place = |partition: PartitionId, offset: Offset, version| broker::Note {
         partition: partition.0,
         offset: offset.0,

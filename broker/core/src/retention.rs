@@ -88,7 +88,7 @@ mod tests {
             let topic = TopicConfig { max_bytes: Some(limit), ..Default::default() };
             let mut logs = [const { Vec::new() }; 3];
             for (time, (partition, bytes)) in (0..).zip(&stored) {
-                logs[*partition].push(Chunk { thinned: 0, first: Offset(time), count: 1, bytes: *bytes, stored_at: Time(time) });
+                logs[*partition].push(Chunk { tenant: None, thinned: 0, first: Offset(time), count: 1, bytes: *bytes, stored_at: Time(time) });
             }
             for _ in 0..stored.len() {
                 let profiles = logs.each_ref().map(|log| Profile::new(log.iter().map(|chunk| chunk.bytes).sum(), log));

@@ -32,6 +32,11 @@ pub type Visit<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, StorageE
 pub trait Tables {
     fn get(&self, table: Table, key: &Key) -> Result<Option<Bytes>, StorageError>;
 
+    /// The state rows under `keys`, which are sorted. That is quicker than one [`Self::get`] for each.
+    fn get_sorted(&self, keys: &[&Key]) -> Result<Vec<Option<Bytes>>, StorageError> {
+        keys.iter().map(|key| self.get(Table::State, key)).collect()
+    }
+
     /// Visits, in order, the rows under `prefix` whose key is at least `from`.
     fn scan(&self, table: Table, prefix: &Key, from: &Key, visit: &mut Visit<'_>)
     -> Result<(), StorageError>;
@@ -40,6 +45,21 @@ pub trait Tables {
 impl dyn Tables + '_ {
     pub fn load<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, StorageError> {
         self.get(Table::State, key)?.map(|value| codec::decode(&value)).transpose()
+    }
+
+    /// Like [`Self::load`] for each of `keys`, which may be in any order.
+    pub fn load_each<T: serde::de::DeserializeOwned>(
+        &self,
+        keys: &[Key],
+    ) -> Result<Vec<Option<T>>, StorageError> {
+        let mut order = Vec::from_iter(0..keys.len());
+        order.sort_unstable_by_key(|index| &keys[*index]);
+        let found = self.get_sorted(&Vec::from_iter(order.iter().map(|index| &keys[*index])))?;
+        let mut values = Vec::from_iter(keys.iter().map(|_| None));
+        for (index, value) in order.into_iter().zip(found) {
+            values[index] = value.map(|value| codec::decode(&value)).transpose()?;
+        }
+        Ok(values)
     }
 
     /// Every state row under `prefix`, with the rest of its key.

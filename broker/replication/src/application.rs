@@ -9,12 +9,13 @@ use millrace_format::{
 use millrace_transport::Protocol;
 use openraft::{
     ChangeMembers, EntryPayload, RaftTypeConfig,
-    impls::{BoxedErrorSource, InlineBatch, ProgressResponder, TokioRuntime},
+    impls::{BoxedErrorSource, InlineBatch, ProgressResponder},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Answer, Call,
+    runtime::Runtime,
     stored::{LeaderId, Proposal, RaftEntry, RaftMembers, RaftVote},
 };
 
@@ -77,7 +78,7 @@ impl<A: Application> RaftTypeConfig for Types<A> {
     type MembershipEdit = ChangeMembers<u64, u64>;
     type Payload = EntryPayload<Self::D, RaftMembers>;
     type Entry = RaftEntry<A::Command>;
-    type AsyncRuntime = TokioRuntime;
+    type AsyncRuntime = Runtime;
     type Responder<T: Send + 'static> = ProgressResponder<Self, T>;
     type Batch<T: Send + 'static> = InlineBatch<T>;
     type ErrorSource = BoxedErrorSource;

@@ -54,7 +54,7 @@ pub type Row = (Bytes, Bytes);
 /// One step of a [snapshot's transfer](crate::transfer).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Part {
-    /// Starts a transfer, and drops the rows that an earlier one has left staged.
+    /// Starts a transfer, and ends any earlier one.
     Begin {
         vote: Vote,
     },

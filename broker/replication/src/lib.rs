@@ -23,6 +23,7 @@ mod machine;
 mod mark;
 mod network;
 mod raft;
+mod runtime;
 mod staging;
 pub mod stored;
 #[cfg(test)]
@@ -34,5 +35,5 @@ pub use call::{Answer, Call};
 pub use host::{CopyLimit, Host};
 pub use log::stored_replicas;
 pub use mark::is_machine_row;
-pub use raft::{GroupOptions, Leadership, Raft, Remains, STAND_AFTER};
+pub use raft::{GroupOptions, Leadership, Pacer, Raft, Remains, STAND_AFTER};
 pub use stored::Proposal;

@@ -91,6 +91,9 @@ impl<A: Application> Memory<A> {
         {
             self.tail_bytes -= self.tail.pop_front().map_or(0, |(_, size)| size);
         }
+        if self.tail.is_empty() {
+            self.tail.shrink_to(1);
+        }
     }
 }
 

@@ -3,13 +3,13 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use millrace_api::{ErrorKind, Result};
+use millrace_api::{Error, ErrorKind, Result};
 use millrace_format::{GroupId, NodeId, Replica, ReplicaId};
 use millrace_transport::unexpected_answer;
 use openraft::{
@@ -47,6 +47,8 @@ pub struct Target<A: Application> {
     pub host: Host<A>,
     pub group: GroupId,
     pub replica: Replica,
+    /// Whether the last append has failed.
+    is_failing: Arc<AtomicBool>,
 }
 
 impl<A: Application> RaftNetworkFactory<Types<A>> for Network<A> {
@@ -57,6 +59,7 @@ impl<A: Application> RaftNetworkFactory<Types<A>> for Network<A> {
             host: self.host.clone(),
             group: self.group,
             replica: Replica { id: ReplicaId(id), node: NodeId(*node) },
+            is_failing: Arc::default(),
         }
     }
 }
@@ -91,7 +94,14 @@ impl<A: Application> Target<A> {
         request: AppendEntriesRequest<Types<A>>,
         unanswered: Arc<AtomicUsize>,
     ) -> Result<impl Future<Output = Result<AppendResult<Types<A>>>>> {
-        let contact = self.host.peers.contact(self.replica.node)?;
+        if self.is_failing.load(Ordering::Relaxed) {
+            self.host.peers.await_retry(self.replica.node).await;
+        }
+        let note_failure = {
+            let is_failing = self.is_failing.clone();
+            move |_: &Error| is_failing.store(true, Ordering::Relaxed)
+        };
+        let contact = self.host.peers.contact(self.replica.node).inspect_err(&note_failure)?;
         let previous = request.prev_log_id;
         let last = request.entries.last().map(|entry| entry.log_id).or(previous);
         let heartbeat = unanswered.fetch_add(1, Ordering::Relaxed) == 0 && request.entries.is_empty();
@@ -105,7 +115,9 @@ impl<A: Application> Target<A> {
         let response = link.send(&self.request(call)).await?;
         Ok(async move {
             let late = |_| ErrorKind::UnknownOutcome.because("a replica does not answer");
-            let response = tokio::time::timeout(APPEND_WITHIN, response).await.map_err(late)??;
+            let response = tokio::time::timeout(APPEND_WITHIN, response).await.map_err(late);
+            let response = response.flatten().inspect_err(note_failure)?;
+            self.is_failing.store(false, Ordering::Relaxed);
             unanswered.fetch_sub(1, Ordering::Relaxed);
             match (A::raft_answer_in(response).ok_or_else(unexpected_answer)?, previous) {
                 (Answer::Done, _) => Ok(Ok(last)),
@@ -212,6 +224,6 @@ fn without_superseded<A: Application>(
 }
 
 /// Reports any failure as `Unreachable`, the kind after which Raft backs off before it retries.
-fn unreachable<A: Application>(error: millrace_api::Error) -> Unreachable<Types<A>> {
+fn unreachable<A: Application>(error: Error) -> Unreachable<Types<A>> {
     Unreachable::new(&error)
 }

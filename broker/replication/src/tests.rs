@@ -153,15 +153,28 @@ async fn the_store_passes_openrafts_suite() {
     Suite::test_all(Builder).await.unwrap();
 }
 
+fn rows(keys: &[&'static str]) -> Vec<(Bytes, Bytes)> {
+    keys.iter().map(|key| (Bytes::from(*key), Bytes::from(STATE))).collect()
+}
+
+fn data(keys: &[&'static str]) -> Vec<(Table, Bytes, Bytes)> {
+    keys.iter().map(|key| (Table::Data, Bytes::from(*key), Bytes::from("data"))).collect()
+}
+
+fn keys(tables: &GroupTables, table: Table) -> Vec<String> {
+    let mut keys = Vec::new();
+    let mut visit = |key: &[u8], _: &[u8]| {
+        keys.push(String::from_utf8(key.into()).unwrap());
+        Ok(std::ops::ControlFlow::Continue(()))
+    };
+    tables.scan(table, &Key::default(), &Key::default(), &mut visit).unwrap();
+    keys
+}
+
+const NO_MARK: Mark = Mark { applied: None, membership: None };
+
 #[test]
 fn a_crash_leaves_the_old_state_or_the_snapshots_and_no_stray_data() {
-    let row = |key: &'static str| (Bytes::from(key), Bytes::from(STATE));
-    let keys = |tables: &GroupTables, table| -> Vec<_> {
-        ["kept", "new", "old"]
-            .into_iter()
-            .filter(|k| tables.get(table, &Key((*k).into())).unwrap().is_some())
-            .collect()
-    };
     for (installing, expected) in [(false, ["kept", "old"]), (true, ["kept", "new"])] {
         let dir = TempDir::new().unwrap();
         let tables = tables(&dir);
@@ -170,15 +183,45 @@ fn a_crash_leaves_the_old_state_or_the_snapshots_and_no_stray_data() {
         tables.write([put("kept"), put("old")].concat()).unwrap();
 
         let staging = Staging::open(tables.clone()).unwrap();
-        assert_eq!(staging.offer(vec![row("kept"), row("new")]).unwrap(), [1]);
-        staging.content(vec![(Table::Data, "new".into(), "data".into())]).unwrap();
+        let intake = &mut staging.begin().unwrap();
+        assert_eq!(staging.offer(intake, rows(&["kept", "new"])).unwrap(), [1]);
+        staging.content(intake, data(&["new"])).unwrap();
         if installing {
-            staging.begin_install(&Mark { applied: None, membership: None }).unwrap();
+            staging.begin_install(&NO_MARK).unwrap();
         }
 
-        Staging::open(tables.clone()).unwrap();
+        Staging::open(tables.clone()).unwrap().discard().unwrap();
         assert_eq!([keys(&tables, Table::State), keys(&tables, Table::Data)], [expected; 2]);
     }
+}
+
+#[test]
+fn a_transfer_after_a_crash_gets_only_what_has_not_arrived_and_drops_what_has_gone_since() {
+    let dir = TempDir::new().unwrap();
+    let tables = tables(&dir);
+    let staging = Staging::open(tables.clone()).unwrap();
+    let intake = &mut staging.begin().unwrap();
+    staging.offer(intake, rows(&["a-gone", "b-came", "c-late", "d-came", "z-gone"])).unwrap();
+    staging.content(intake, data(&["a-gone", "b-came", "d-came", "z-gone"])).unwrap();
+
+    let staging = Staging::open(tables.clone()).unwrap();
+    let intake = &mut staging.begin().unwrap();
+    assert_eq!(staging.offer(intake, rows(&["b-came", "c-late"])).unwrap(), [1]);
+    staging.content(intake, data(&["c-late"])).unwrap();
+    assert_eq!(staging.offer(intake, rows(&["d-came", "e-bare"])).unwrap(), [1]);
+    staging.complete(intake).unwrap();
+    staging.install(&NO_MARK).unwrap();
+    assert_eq!(keys(&tables, Table::State), ["b-came", "c-late", "d-came", "e-bare"]);
+    assert_eq!(keys(&tables, Table::Data), ["b-came", "c-late", "d-came"]);
+}
+
+#[test]
+fn rows_that_release_0_1_has_staged_are_not_resumed_from() {
+    let dir = TempDir::new().unwrap();
+    let tables = tables(&dir);
+    tables.write(vec![Change::Put(Table::State, Key("Shollow".into()), STATE.into())]).unwrap();
+    let staging = Staging::open(tables).unwrap();
+    assert_eq!(staging.offer(&mut staging.begin().unwrap(), rows(&["hollow"])).unwrap(), [0]);
 }
 
 #[tokio::test]

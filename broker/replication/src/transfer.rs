@@ -4,7 +4,8 @@
 //! same key in the other tables: a chunk's attributes and data. No such row is missed, since each exists only beside a
 //! state row, and never changes.
 //!
-//! The replica [stages](crate::staging) what it gets, and its own state stays whole until all has arrived.
+//! The replica [stages](crate::staging) what it gets, and its own state stays whole until all has arrived. A transfer
+//! that follows an interrupted one begins with the first row again, but the replica no longer lacks what it has staged.
 
 use std::collections::VecDeque;
 
@@ -19,6 +20,7 @@ use crate::{
     Answer, Application, Call, Host,
     call::{Part, Row},
     mark,
+    staging::key_after,
     stored::RaftVote,
 };
 
@@ -66,7 +68,7 @@ impl<A: Application> Transfer<'_, A> {
         loop {
             let rows = store.work(|| frozen.page(&[], &from, PART_BYTES)).await?;
             let Some((last, _)) = rows.last() else { break };
-            from = [last, &[0][..]].concat();
+            from = key_after(last);
             let bytes = rows.iter().map(|(key, value)| key.len() + value.len()).sum();
             let Answer::Lacks(lacks) = self.send(Part::Offer(rows.clone()), bytes).await?.await? else {
                 return Err(unexpected_answer());

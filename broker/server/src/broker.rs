@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::join_all};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use millrace_api::{Caller, Error, Name, Result, Right};
 use millrace_core::catalog::Object;
 use millrace_format::StorageError;
@@ -35,6 +35,7 @@ use crate::{
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
+const HANDOVERS_AT_ONCE: usize = 128;
 /// Time for the other nodes to hear that this node is stopping, so that they hand no leadership back to it.
 const NOTICE: Duration = Duration::from_millis(50);
 
@@ -59,7 +60,7 @@ struct Parts {
 
 impl Broker {
     pub async fn start(options: Options, environment: Environment) -> Result<Self, StorageError> {
-        let (Environment { volume, dialer, listener, wall_clock }, options) =
+        let (Environment { volume, dialer, listener, wall_clock, resident_bytes }, options) =
             (environment, Arc::new(options));
         let stores = Arc::new(Stores::open(volume, &options).await?);
         let store = stores.main.clone();
@@ -87,6 +88,7 @@ impl Broker {
             finalizer: finalizer.clone(),
             recoverer: Arc::new(Recoverer::new(membership.clone(), catalog.clone())),
             checks_tokens: options.token_keys.is_some(),
+            memories: Default::default(),
         };
         let broker = Self(Arc::new(Parts {
             routes: services::routes(
@@ -116,6 +118,7 @@ impl Broker {
         });
         broker.spawn(hosting::host_replicas(partitions.clone(), stores.clone(), host));
         broker.spawn(housekeeping::watch_disk(store.clone(), peers));
+        broker.spawn(housekeeping::watch_memory(partitions.clone(), resident_bytes));
         broker.spawn(housekeeping::pace_groups(partitions.clone()));
         broker.spawn(housekeeping::succeed_lost_leaders(partitions.clone()));
         broker.spawn(housekeeping::trim_logs(partitions.clone()));
@@ -172,7 +175,9 @@ impl Broker {
             for _ in 0..2 {
                 tokio::time::sleep(NOTICE).await;
                 let led: Vec<_> = partitions.rafts().into_iter().filter(Raft::retire).collect();
-                join_all(led.iter().map(Raft::step_aside)).await;
+                stream::iter(led)
+                    .for_each_concurrent(HANDOVERS_AT_ONCE, async |raft| drop(raft.step_aside().await))
+                    .await;
             }
         };
         let _ = tokio::time::timeout(HAND_OVER_WITHIN, hand_over).await;

@@ -47,6 +47,8 @@ pub struct Environment {
     /// Accepts other nodes' connections. `None` for a node that stands alone.
     pub listener: Option<Box<dyn Listener>>,
     pub wall_clock: WallClock,
+    /// Gives the bytes that the process has in memory, if that is known.
+    pub resident_bytes: fn() -> Option<u64>,
 }
 
 impl Environment {
@@ -59,6 +61,14 @@ impl Environment {
             listener: peer_socket.map(|socket| tcp.listening_on(socket)),
             dialer: Arc::new(tcp),
             wall_clock: Arc::new(Time::now),
+            resident_bytes,
         }
     }
+}
+
+/// `None` except on Linux.
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"))?;
+    Some(kib.parse::<u64>().ok()? << 10)
 }

@@ -116,6 +116,8 @@ pub enum Request {
     /// A request about kept messages, for the leader of this Queue partition.
     #[serde(with = "format2::variant")]
     Kept((GroupId, KeptRequest)),
+    #[serde(with = "format2::variant")]
+    Memory(()),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -144,6 +146,8 @@ pub enum Response {
     Census(Census),
     #[serde(with = "format2::variant")]
     Kept(KeptAnswer),
+    #[serde(with = "format2::variant")]
+    Memory(catalog::Memory),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -222,6 +226,7 @@ responses! {
     Time(Reading),
     Census(Census),
     Kept(KeptAnswer),
+    Memory(catalog::Memory),
 }
 
 impl From<()> for Response {

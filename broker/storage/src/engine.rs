@@ -40,6 +40,11 @@ pub trait Volume: Send + Sync + 'static {
 pub trait Engine: Send + Sync + 'static {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
 
+    /// The values of `keys`, which are sorted.
+    fn get_sorted(&self, column: Column, keys: &[Vec<u8>]) -> Result<Vec<Option<Bytes>>, StorageError> {
+        keys.iter().map(|key| Ok(self.get(column, key)?.map(Bytes::from))).collect()
+    }
+
     /// Like [`Self::get`] for a row that is written without the log, but sees only what has been flushed.
     fn get_flushed(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError>;
 
@@ -76,6 +81,9 @@ pub trait Engine: Send + Sync + 'static {
 
     /// Writes every file anew. Returns whether that has left no trace of deleted rows.
     fn rewrite(&self) -> Result<bool, StorageError>;
+
+    /// Goes on as if [`Tuning::memory`] were `memory`.
+    fn resize(&self, memory: u64);
 
     /// The bytes that the next flush will write.
     fn unflushed(&self) -> u64;

@@ -6,6 +6,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use bytes::Bytes;
 use millrace_format::{
     StorageError, codec,
     tables::{Table, Visit},
@@ -93,6 +94,11 @@ impl Store {
 
     pub fn get(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
         self.watched(self.0.engine.get(column, key))
+    }
+
+    /// See [`Engine::get_sorted`].
+    pub fn get_sorted(&self, column: Column, keys: &[Vec<u8>]) -> Result<Vec<Option<Bytes>>, StorageError> {
+        self.watched(self.0.engine.get_sorted(column, keys))
     }
 
     /// See [`Engine::get_flushed`].
@@ -195,6 +201,11 @@ impl Store {
     /// See [`Engine::rewrite`]. Blocks.
     pub fn rewrite(&self) -> Result<bool, StorageError> {
         self.watched(self.0.engine.rewrite())
+    }
+
+    /// See [`Engine::resize`].
+    pub fn resize(&self, memory: u64) {
+        self.0.engine.resize(memory);
     }
 
     /// See [`Engine::unflushed`].

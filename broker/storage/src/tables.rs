@@ -60,6 +60,11 @@ impl Tables for GroupTables {
         Ok(self.store.get(Column::Table(table), &self.group.key(&key.0))?.map(Bytes::from))
     }
 
+    fn get_sorted(&self, keys: &[&Key]) -> Result<Vec<Option<Bytes>>, StorageError> {
+        let keys = Vec::from_iter(keys.iter().map(|key| self.group.key(&key.0)));
+        self.store.get_sorted(Column::Table(Table::State), &keys)
+    }
+
     fn scan(
         &self,
         table: Table,

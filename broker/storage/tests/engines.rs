@@ -141,3 +141,15 @@ async fn the_directory_names_a_format_before_it_holds_a_row_of_it() {
     put("\x02state").unwrap();
     assert_eq!(named(), "2\n");
 }
+
+#[test]
+fn many_keys_are_read_at_once_from_files_that_are_not_cached() {
+    let dir = TempDir::new().unwrap();
+    let store = open(Directory(dir.path().into()));
+    let keys = Vec::from_iter((0..2000u32).map(|number| number.to_be_bytes().to_vec()));
+    let value = |number: usize| number.is_multiple_of(2).then(|| Bytes::from(format!("\x01{number}")));
+    let put = |(number, key): (usize, &Vec<u8>)| Some(Write::Put(STATE, key.clone(), value(number)?));
+    store.write(keys.iter().enumerate().filter_map(put).collect(), Logged::No).unwrap();
+    store.flush().unwrap();
+    assert_eq!(store.get_sorted(STATE, &keys).unwrap(), Vec::from_iter((0..2000).map(value)));
+}

@@ -19,6 +19,8 @@ pub struct Peer<P: Protocol> {
     pub presence: Mutex<Presence<P>>,
     /// Cuts the pause before the next dial short.
     pub heard_of: Notify,
+    /// Held for a moment by each call that is repeated after a failure.
+    pub retrying: tokio::sync::Mutex<()>,
     pub forgotten: CancellationToken,
 }
 
@@ -35,6 +37,8 @@ pub struct Contact<P: Protocol> {
     /// For entries, behind which a heartbeat must not wait.
     pub bulk: Arc<Link<P>>,
     pub report: Arc<Report<P::Details>>,
+    /// When the connections were made. The node has not restarted since.
+    pub since: Instant,
 }
 
 impl<P: Protocol> Peer<P> {

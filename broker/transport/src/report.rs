@@ -23,6 +23,7 @@ pub struct Report<D> {
 }
 
 /// The latest report of this node and of every node that is in contact, at one moment.
+#[derive(Clone)]
 pub struct Reports<D>(pub BTreeMap<NodeId, Arc<Report<D>>>);
 
 impl<D> Report<D> {
@@ -40,6 +41,14 @@ impl<D> Reports<D> {
             Some((report.leads[index].1, *node))
         };
         self.0.iter().filter_map(term_and_node).max().map(|(_, node)| node)
+    }
+
+    /// Whether the same nodes are in contact, are ready, and lead the same groups.
+    pub fn has_same_roles(&self, other: &Self) -> bool {
+        let is_same = |(one, other): (&Arc<Report<D>>, &Arc<Report<D>>)| {
+            Arc::ptr_eq(one, other) || (one.ready, &one.leads) == (other.ready, &other.leads)
+        };
+        self.0.keys().eq(other.0.keys()) && self.0.values().zip(other.0.values()).all(is_same)
     }
 
     /// Where clients reach the group's leader. Empty while there is none.

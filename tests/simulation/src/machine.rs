@@ -93,6 +93,7 @@ impl Machine {
             dialer: Arc::new(PeerDialer),
             listener: Some(Box::new(PeerListener(network::bind(PEER_PORT).await))),
             wall_clock: Arc::new(wall_clock),
+            resident_bytes: || None,
         };
         let broker = Broker::start(self.options(), environment).await?;
         let server = tokio::spawn(network::serve(broker.routes()));

@@ -56,3 +56,27 @@ async fn a_tenant_at_its_limit_holds_up_no_other_and_a_pause_holds_up_all() {
     broker.apply(&pair("partitions: 3", "delivery: Competing")).await;
     assert_eq!(broker.take("s", 7).await.len(), 7);
 }
+
+#[tokio::test]
+async fn thousands_of_tenants_each_get_their_own_messages_in_order() {
+    const TENANTS: u64 = 5000;
+    let broker = Broker::start(&pair("", "")).await;
+    // Two of a tenant in a row, so that one round's chunks hold messages of the next.
+    let tenant = |number: u64| number / 2 % TENANTS;
+    let attributes = |number: u64, attributes: millrace_client::AttributesBuilder| {
+        attributes.with("tenant", &tenant(number).to_string()).with("subject", &number.to_string())
+    };
+    broker.fill_with("t", 4 * TENANTS, 16, attributes).await;
+    let (subscription, mut options) =
+        (broker.client().subscription("s"), millrace_client::ReceiveOptions::default());
+    (options.max, options.wait) = (500, millrace_tests::PATIENCE);
+    let mut got = std::collections::BTreeMap::<u64, Vec<u64>>::new();
+    while got.values().map(Vec::len).sum::<usize>() < 4 * TENANTS as usize {
+        for leased in subscription.receive(&options).await.unwrap() {
+            let number: u64 = leased.message.attributes().get("subject").unwrap().parse().unwrap();
+            assert_eq!(number, leased.receipt.offset.0);
+            got.entry(tenant(number)).or_default().push(number);
+        }
+    }
+    assert!(got.values().all(|numbers| numbers.len() == 4 && numbers.is_sorted()));
+}

@@ -1,11 +1,6 @@
 //! Nothing that a broker runs outlives what it was for.
 
-use millrace_tests::{
-    Cluster, eventually,
-    manifest::{group, subscription, topic},
-    sample,
-};
-use serde_json::json;
+use millrace_tests::{Cluster, eventually, lifecycle, manifest::topic, sample};
 
 async fn tasks(cluster: &Cluster) -> Vec<f64> {
     let mut counts = Vec::new();
@@ -18,23 +13,26 @@ async fn tasks(cluster: &Cluster) -> Vec<f64> {
 #[tokio::test]
 async fn no_task_is_left_of_what_has_been_purged() {
     let cluster = Cluster::start("").await;
-    let tiers = "tiers: [{name: gold, tenants: [acme], partitionsPerTenant: 1}]";
-    let manifests = [
-        topic("t", &format!("type: Queue, partitions: 16, {tiers}, erasure: {{subjectAttribute: id}}")),
-        subscription("s", "t", "filter: {types: [test]}, limits: {inFlightPerTenant: 5, perSecond: 1000}"),
-        subscription("ordered", "t", "delivery: Partitioned"),
-        group("g", "s", "tier: gold"),
-    ];
     let before = tasks(&cluster).await;
-    cluster[0].apply(&manifests.concat()).await;
-    cluster[1].publish("t", (0..20).map(|number| (number, json!({})))).await;
-    cluster[2].take("s", 2).await;
-    cluster[2].take("ordered", 2).await;
+    lifecycle::create_and_use(&cluster).await;
     assert!(tasks(&cluster).await.iter().zip(&before).all(|(now, before)| *now > before + 16.0));
 
-    cluster[0].cli("delete group g", "").await.ok();
-    cluster[0].cli("delete topic t --purge", "").await.ok();
+    lifecycle::purge(&cluster).await;
     // A few are for the connections that the brokers keep to each other's client ports.
     let are_back = |now: &Vec<f64>| now.iter().zip(&before).all(|(now, before)| *now <= before + 12.0);
     eventually(&format!("the tasks are back at {before:?}"), async || tasks(&cluster).await, are_back).await;
+}
+
+#[tokio::test]
+async fn erasure_works_right_after_the_last_topic_with_it_was_purged() {
+    let erasing =
+        |partitions| topic("t", &format!("partitions: {partitions}, erasure: {{subjectAttribute: id}}"));
+    let cluster = Cluster::start("").await;
+    // The brokers take a while to erase so many partitions, and the store of keys is the last.
+    cluster[0].apply(&erasing(128)).await;
+    cluster[0].publish_keyed("t", "a1").await;
+    cluster[0].cli("delete topic t --purge", "").await.ok();
+    cluster[0].apply(&erasing(1)).await;
+    cluster[0].publish_keyed("t", "a2").await;
+    assert_eq!(cluster[0].read("t", "").await["messages"][0]["event"]["data"], "a2");
 }

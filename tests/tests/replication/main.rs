@@ -7,6 +7,7 @@ mod failover;
 mod faults;
 mod identity;
 mod leaks;
+mod memory;
 mod placement;
 mod records;
 mod recovery;

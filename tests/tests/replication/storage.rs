@@ -93,6 +93,33 @@ async fn a_new_node_copies_more_than_its_memory_while_large_messages_flow() {
 }
 
 #[tokio::test]
+async fn a_snapshot_resumes_after_its_receiver_has_restarted() {
+    let mut cluster =
+        Cluster::prepare(&["--memory 64Mi --copy-rate 8Mi"; 3]).await.launch(&topic("t", "")).await;
+    cluster[0].fill("t", 64, MIB).await;
+    cluster[2].wipe().await;
+    cluster.spawn(2);
+    let data_dir = cluster[2].disk.data_dir();
+    let has_flushed_messages = async || {
+        let mut files = std::fs::read_dir(&data_dir).into_iter().flatten().flatten();
+        files.any(|file| file.path().extension().is_some_and(|ending| ending == "blob"))
+    };
+    eventually("some of the snapshot is on disk", has_flushed_messages, |has| *has).await;
+    cluster[2].process().terminate().await;
+    assert!(!cluster[2].process().log().contains("took a snapshot of partition"));
+
+    cluster.start_node(2).await;
+    cluster.await_replicas("t", &[0, 1, 2]).await;
+    let log = cluster[2].process().log();
+    let taken = log.lines().find(|line| line.contains("took a snapshot of partition")).unwrap();
+    assert!(taken.contains("resumed_rows=") && !taken.ends_with("resumed_rows=0"), "{taken}");
+    cluster[0].kill().await;
+    cluster[1].kill().await;
+    cluster[2].cli("recover", "").await.ok();
+    assert_eq!(cluster[2].stored("t").await, (64, 64 * MIB));
+}
+
+#[tokio::test]
 async fn a_full_disk_refuses_publishes_and_takes_them_again_once_acks_or_deletes_free_it() {
     let mut cluster = Cluster::prepare(&[""; 3]).await;
     let on_small_disk = |program: &std::path::Path| {

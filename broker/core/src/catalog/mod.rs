@@ -8,6 +8,7 @@ mod access;
 mod apply;
 mod command;
 mod delete;
+mod footprint;
 mod key_store;
 mod layout;
 mod moves;
@@ -26,6 +27,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use access::Object;
 pub use command::{Command, Entry, Move, Recovery};
+pub use footprint::{Footprint, Memory};
 pub use key_store::KEY_STORE;
 pub use millrace_api::DEFAULT_POOL;
 use millrace_api::{

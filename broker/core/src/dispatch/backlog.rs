@@ -8,16 +8,13 @@ use std::{cmp::Reverse, ops::Range};
 
 use millrace_api::Offset;
 
-use super::hash::HashMap;
 use super::{
     budget::{Account, Budget},
     line::{Entry, Line, Refilling},
     refill::Refill,
     tenants::{TenantId, Tenants},
 };
-
-/// Past this many of one lane that are out or backing off, it waits for some to be settled.
-const UP_PER_LANE: u32 = 250_000;
+use crate::hash::HashMap;
 
 /// In the order in which a tenant's lanes are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,7 +64,7 @@ struct Queue {
 impl Backlog {
     pub fn new(budget: &Budget, one_lane: bool) -> Self {
         let (account, (refill, lanes, keys)) = (Account::new(budget), Default::default());
-        Self { tenants: Tenants::new(account.tenants()), account, refill, one_lane, lanes, keys }
+        Self { tenants: Tenants::new(), account, refill, one_lane, lanes, keys }
     }
 
     pub fn lane_of(&self, tenant: TenantId, priority: u8) -> LaneId {
@@ -91,12 +88,13 @@ impl Backlog {
 
     /// Whether a new message would come up at once: nothing waits in its lane, and its key has no other.
     pub fn is_clear_for(&self, lane: LaneId, key: Option<KeyHash>) -> bool {
-        self.lanes.get(&lane).is_none_or(|lane| lane.line.is_idle() && lane.up < UP_PER_LANE)
+        self.lanes.get(&lane).is_none_or(|lane| lane.line.is_idle() && self.account.allows_up(lane.up))
             && key.is_none_or(|key| !self.keys.contains_key(&(lane, key)))
     }
 
     /// Has a message come up ahead of its lane. It must be the oldest of its key.
     pub fn raise(&mut self, item: Item) {
+        self.account.raise();
         self.lanes.entry(item.lane).or_default().up += 1;
         if let Some(key) = item.key {
             self.keys.entry((item.lane, key)).or_default().up += 1;
@@ -107,7 +105,7 @@ impl Backlog {
     /// one does if it is `wanted`.
     pub fn next_of_lane(&mut self, id: LaneId, wanted: bool) -> Option<Item> {
         let lane = self.lanes.get_mut(&id)?;
-        let wanted = wanted && lane.up < UP_PER_LANE;
+        let wanted = wanted && self.account.allows_up(lane.up);
         let next = loop {
             let key = |entry: &Entry| entry.tag.filter(|_| !self.one_lane).map(|key| (id, key));
             let blocked = |entry: &Entry| key(entry).is_some_and(|key| self.keys.contains_key(&key));
@@ -136,7 +134,8 @@ impl Backlog {
 
     /// Forgets a message that was up and is settled. Its key and its lane may then have a next one.
     pub fn finish(&mut self, item: Item) {
-        self.tenants.subtract(item.tenant, 1);
+        self.tenants.subtract(item.tenant, 1, &mut self.account);
+        self.account.finish();
         for id in [LineId::Lane(item.lane)].into_iter().chain(item.key.map(|key| LineId::Key(item.lane, key)))
         {
             if let Some(queue) = self.queue(id) {
@@ -189,7 +188,7 @@ impl Backlog {
                 continue;
             };
             while let Some(entry) = line.pop_if(|entry| entry.offset < floor, &mut self.account) {
-                self.tenants.subtract(self.item(id, entry).tenant, 1);
+                self.tenants.subtract(self.item(id, entry).tenant, 1, &mut self.account);
             }
             match line.spill.take_if(|spill| spill.last < floor).map(|spill| (spill.state, spill.from)) {
                 Some((Refilling::Asked, from)) => self.refill.withdraw(from, id),

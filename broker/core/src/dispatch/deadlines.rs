@@ -7,7 +7,7 @@ use std::{
 
 use millrace_api::Offset;
 
-use super::hash::HashMap;
+use crate::hash::HashMap;
 use crate::partition::Lease;
 
 #[derive(Debug, Default)]

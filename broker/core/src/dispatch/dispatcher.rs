@@ -16,7 +16,6 @@ use millrace_api::{
     Format, MemberId, Offset, SubscriptionId, TenantHash, Time, limits, proto::v1::SubscriptionStatus,
 };
 
-use super::hash::HashMap;
 use super::{
     Now, Setting,
     backlog::{Backlog, Item, KeyHash, LaneId, LineId},
@@ -32,6 +31,7 @@ use super::{
     throttle::Throttle,
     turns::Turns,
 };
+use crate::hash::HashMap;
 use crate::{
     clock::SLACK,
     partition::{Command, Config, DeliveryState, Lease, Progress, Verdict},
@@ -266,9 +266,8 @@ impl Dispatcher {
                 LineId::Lane(lane) => self.prime(lane, progress, now),
             }
         }
-        self.backlog
-            .tenants
-            .clear_before(progress.unsettled(Offset(0)..floor).next().map_or(floor, |run| run.start));
+        let unsettled = progress.unsettled(Offset(0)..floor).next().map_or(floor, |run| run.start);
+        self.backlog.tenants.clear_before(unsettled, &mut self.backlog.account);
     }
 
     /// Has the lane's next messages come up: one at least, and more while few are ready.

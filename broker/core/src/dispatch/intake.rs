@@ -6,7 +6,7 @@ use millrace_api::{Offset, TenantHash};
 
 use super::{
     Dispatcher, Now,
-    backlog::Item,
+    backlog::{Backlog, Item},
     rules::Unfit,
     scan::{Found, Purpose, Scan, Scanned, Sighting, Sightings},
     tenants::TenantId,
@@ -66,29 +66,42 @@ impl Dispatcher {
             // Retention has come between. The chunk is scanned again.
             _ if progress.first_touched(from..end) < end => return,
             Found::Misses(miss) => self.misses.push(from..end, miss),
-            Found::Flood { tenant, priority } => self.spill(from..end, &tenant, priority, progress, now),
+            Found::Flood { tenant, priority } => match self.backlog.tenants.find(tenant) {
+                Some(tenant) => self.spill(from..end, tenant, priority, progress, now),
+                // Its backlog has been worked off meanwhile. The chunk is scanned again, for the tenant's name.
+                None => {
+                    self.flooded = None;
+                    return;
+                }
+            },
         }
         if purpose == Purpose::New {
             self.scanned = end;
         }
     }
 
-    fn spill(&mut self, run: Range<Offset>, name: &str, priority: u8, progress: &Progress, now: Now) {
+    fn spill(&mut self, run: Range<Offset>, tenant: TenantId, priority: u8, progress: &Progress, now: Now) {
         self.misses.held_back_until = None;
-        let tenant = self.count_in(run.clone(), name, TenantHash::of(name), now);
+        self.backlog.tenants.extend(tenant, run.clone());
+        self.meter_arrivals(tenant, run.clone(), now);
         let lane = self.backlog.lane_of(tenant, priority);
         self.backlog.spill(lane, run);
         self.prime(lane, progress, now);
     }
 
-    /// Adds new messages to their tenant's backlog.
-    fn count_in(&mut self, run: Range<Offset>, name: &str, hash: TenantHash, now: Now) -> TenantId {
+    /// Adds a new message to its tenant's backlog.
+    fn count_in(&mut self, offset: Offset, name: &str, hash: TenantHash, now: Now) -> TenantId {
+        let (run, Backlog { tenants, account, .. }) = (offset..offset.plus(1), &mut self.backlog);
+        let tenant = tenants.add(name, hash, self.classes.is_tiered(hash), run.clone(), account);
+        self.meter_arrivals(tenant, run, now);
+        tenant
+    }
+
+    fn meter_arrivals(&mut self, tenant: TenantId, run: Range<Offset>, now: Now) {
         let arrived = run.end.0.saturating_sub(run.start.max(self.inherited).0);
-        let tenant = self.backlog.tenants.add(name, hash, self.classes.is_tiered(hash), run);
         if arrived > 0 {
             self.meter(tenant).arrive(arrived, now.wall);
         }
-        tenant
     }
 
     pub(super) fn take_in(
@@ -112,7 +125,7 @@ impl Dispatcher {
                 }
                 (_, Purpose::New, unfit) => {
                     self.misses.held_back_until.take_if(|_| !matches!(unfit, Some(Unfit::Missed(_))));
-                    let tenant = self.count_in(offset..offset.plus(1), name, *hash, now);
+                    let tenant = self.count_in(offset, name, *hash, now);
                     let item = self.item(offset, tenant, sighting);
                     if let Some(lane) = unprimed.replace(item.lane).filter(|lane| *lane != item.lane) {
                         self.prime(lane, progress, now);
@@ -137,7 +150,9 @@ impl Dispatcher {
         }
         if let Some((lane, last)) = unprimed.zip(messages.last()) {
             self.prime(lane, progress, now);
-            self.flooded = self.backlog.is_long(lane).then(|| (tenants[last.tenant].1, last.priority));
+            let (_, tenant) = tenants[last.tenant];
+            let is_flood = self.backlog.is_long(lane) && self.backlog.tenants.find(tenant).is_some();
+            self.flooded = is_flood.then_some((tenant, last.priority));
         }
     }
 

@@ -13,7 +13,6 @@ mod clearance;
 mod deadlines;
 mod dispatcher;
 mod gates;
-mod hash;
 mod head;
 mod intake;
 mod line;
@@ -68,7 +67,8 @@ pub struct Schedule {
     floor: Offset,
     last_stored_at: Time,
     step: Step,
-    dispatchers: BTreeMap<SubscriptionId, Dispatcher>,
+    /// Boxed, since a map keeps room for eleven values however few it has.
+    dispatchers: BTreeMap<SubscriptionId, Box<Dispatcher>>,
 }
 
 impl Schedule {
@@ -88,15 +88,17 @@ impl Schedule {
 
     /// To be called after every command, with what that touched.
     pub fn observe(&mut self, partition: &Partition, touched: &Touched, now: Now) {
-        let is_revised = |(id, dispatcher): (&_, &Dispatcher)| {
-            partition.progress(*id).is_some_and(|now| now.revision() != dispatcher.rules.revision)
+        let is_revised = |id, dispatcher: &Dispatcher| {
+            partition.progress(id).is_some_and(|now| now.revision() != dispatcher.rules.revision)
         };
         let is_rewound =
             std::mem::replace(&mut self.last_stored_at, partition.last_stored_at()) > self.last_stored_at;
         let is_outdated = |config: &&Arc<Config>| {
             let may_be_revised =
                 is_rewound || (config.topic.compaction && matches!(touched, Touched::Nothing));
-            config.step != self.step || (may_be_revised && self.dispatchers.iter().any(is_revised))
+            config.step != self.step
+                || (may_be_revised
+                    && self.dispatchers.iter().any(|(id, dispatcher)| is_revised(*id, dispatcher)))
         };
         if let Some(config) = partition.config().filter(is_outdated) {
             self.step = config.step;
@@ -106,7 +108,15 @@ impl Schedule {
                 if let Some(progress) = partition.progress(id) {
                     self.dispatchers.insert(
                         id,
-                        Dispatcher::configure(earlier.remove(&id), id, config, progress, &self.setting, now),
+                        Dispatcher::configure(
+                            earlier.remove(&id).map(|boxed| *boxed),
+                            id,
+                            config,
+                            progress,
+                            &self.setting,
+                            now,
+                        )
+                        .into(),
                     );
                 }
             }
@@ -136,7 +146,7 @@ impl Schedule {
     }
 
     pub fn dispatcher(&mut self, subscription: SubscriptionId) -> Option<&mut Dispatcher> {
-        self.dispatchers.get_mut(&subscription)
+        self.dispatchers.get_mut(&subscription).map(AsMut::as_mut)
     }
 
     /// The next chunks to read, in the log's order: for the subscriptions that have not seen the log up to `end`, and

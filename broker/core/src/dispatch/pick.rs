@@ -12,6 +12,8 @@ use crate::partition::{Command, Progress, Revision};
 
 /// The scale of an offer's weight, which lets a tenant's be divided among its partitions.
 const WEIGHT_UNIT: u64 = 1 << 16;
+/// About how many small messages a chunk has.
+const CHUNK_MESSAGES: u64 = 512;
 
 /// Who asks for messages.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +43,9 @@ pub struct Picks {
     items: Vec<Item>,
     /// By tenant, where the subscription has limits.
     pub usages: Vec<TenantUsage>,
+    /// Messages that lie among these and go out in the next round, in order. Reading them now saves reading their
+    /// chunks again.
+    pub ahead: Vec<Offset>,
 }
 
 impl Picks {
@@ -48,12 +53,12 @@ impl Picks {
         self.items.is_empty()
     }
 
+    pub fn offsets(&self) -> impl Iterator<Item = Offset> {
+        self.items.iter().map(|item| item.offset)
+    }
+
     pub fn into_command(self, subscription: SubscriptionId) -> Command {
-        Command::Lease {
-            subscription,
-            revision: self.revision,
-            offsets: self.items.iter().map(|item| item.offset).collect(),
-        }
+        Command::Lease { subscription, revision: self.revision, offsets: self.offsets().collect() }
     }
 }
 
@@ -102,13 +107,21 @@ impl Dispatcher {
             self.turns.pass(item.lane.0);
             items.push(item);
         }
-        Picks { revision: self.rules.revision, usages: self.usages(&items), items }
+        let ahead = class.map(|class| self.next_round_among(class, &items)).unwrap_or_default();
+        Picks { revision: self.rules.revision, usages: self.usages(&items), items, ahead }
+    }
+
+    fn next_round_among(&self, class: Class, items: &[Item]) -> Vec<Offset> {
+        let offsets = || items.iter().map(|item| item.offset);
+        let Some((first, last)) = offsets().min().zip(offsets().max()) else { return Vec::new() };
+        let around = Offset(first.0.saturating_sub(CHUNK_MESSAGES))..last.plus(CHUNK_MESSAGES);
+        self.turns.next_round(class, around).take(4 * items.len() + CHUNK_MESSAGES as usize).collect()
     }
 
     /// Whether the picks must wait until what the filter has refused before them is settled. An edit of the
     /// filter could otherwise bring an older message of a key up while a newer one is out.
     pub fn awaits_misses(&self, picks: &Picks, progress: &Progress) -> bool {
-        let last = picks.items.iter().map(|item| item.offset).max();
+        let last = picks.offsets().max();
         self.rules.delivery != Delivery::Competing
             && picks.revision == self.rules.revision
             && last.is_some_and(|last| self.misses.reach_before(last, progress))

@@ -3,7 +3,8 @@
 //!
 //! A burst usually fills whole chunks with messages that are *alike*: of one tenant, and equal in all that a filter
 //! reads. A subscription that refuses them, or has plenty of them waiting, takes such a chunk in one step. Another
-//! tenant's message is then found quickly, however many subscriptions there are.
+//! tenant's message is then found quickly, however many subscriptions there are. Where a chunk's description names its
+//! one tenant, a subscription without a filter need not even read the attributes.
 
 use std::sync::Arc;
 
@@ -15,11 +16,9 @@ use super::{
     rules::{Rules, Unfit},
 };
 use crate::{
-    partition::{Chunk, Log, Miss, Revision},
+    partition::{Chunk, Log, Miss, PRIORITY, Revision},
     tables::StorageError,
 };
-
-const PRIORITY: &str = "priority";
 
 /// One chunk to read for one subscription.
 #[derive(Debug)]
@@ -60,7 +59,7 @@ pub(super) enum Found {
     Misses(Miss),
     /// They all match, and belong to the flooded lane.
     Flood {
-        tenant: String,
+        tenant: TenantHash,
         priority: u8,
     },
 }
@@ -92,6 +91,7 @@ pub struct Scanner<'a> {
 /// A chunk's attributes, and what has been found out about them.
 struct Survey {
     chunk: Chunk,
+    /// Empty until they are read.
     attributes: Bytes,
     /// Names of attributes, each with whether all messages agree in it.
     agreement: Vec<(String, bool)>,
@@ -119,12 +119,17 @@ impl<'a> Scanner<'a> {
     pub fn run(&mut self, scan: Scan) -> Result<Option<Scanned>, StorageError> {
         let (log, from) = (self.log, scan.from);
         if !self.last.as_ref().is_some_and(|survey| survey.chunk.offsets().contains(&from)) {
-            self.last = Survey::read(log, from)?;
+            let chunk = log.chunk_from(from)?.filter(|chunk| chunk.first <= from);
+            self.last = chunk.map(|chunk| Survey { chunk, attributes: Bytes::new(), agreement: Vec::new() });
         }
         let Some(survey) = &mut self.last else { return Ok(None) };
-        let found = match survey.as_a_whole(&scan) {
+        let found = match survey.by_description(&scan) {
             Some(found) => found,
-            None => Found::Each(survey.one_by_one(&scan, log)?),
+            None if !survey.read(log)? => return Ok(None),
+            None => match survey.as_a_whole(&scan) {
+                Some(found) => found,
+                None => Found::Each(survey.one_by_one(&scan, log)?),
+            },
         };
         let (Rules { subscription, revision, .. }, end) = (&*scan.rules, survey.chunk.offsets().end);
         let (subscription, revision, purpose) = (*subscription, *revision, scan.purpose);
@@ -133,11 +138,21 @@ impl<'a> Scanner<'a> {
 }
 
 impl Survey {
-    fn read(log: Log<'_>, offset: Offset) -> Result<Option<Self>, StorageError> {
-        let Some(chunk) = log.chunk_from(offset)?.filter(|chunk| chunk.first <= offset) else {
-            return Ok(None);
-        };
-        Ok(log.attributes(&chunk)?.map(|attributes| Self { chunk, attributes, agreement: Vec::new() }))
+    /// Reads the attributes, unless it has them. False if the chunk is gone.
+    fn read(&mut self, log: Log<'_>) -> Result<bool, StorageError> {
+        if self.attributes.is_empty() {
+            self.attributes = log.attributes(&self.chunk)?.unwrap_or_default();
+        }
+        Ok(!self.attributes.is_empty())
+    }
+
+    fn by_description(&self, Scan { rules, untouched_until, flooded, from, .. }: &Scan) -> Option<Found> {
+        let (tenant, priority) =
+            flooded.filter(|(tenant, priority)| (self.chunk.tenant, *priority) == (Some(*tenant), 0))?;
+        let matches_all = rules.reads().is_some_and(<[_]>::is_empty)
+            && rules.judge(*from, self.chunk.stored_at, Attributes::new(&[])).is_none();
+        (matches_all && self.chunk.offsets().end <= *untouched_until)
+            .then_some(Found::Flood { tenant, priority })
     }
 
     fn as_a_whole(&mut self, Scan { rules, untouched_until, flooded, .. }: &Scan) -> Option<Found> {
@@ -150,9 +165,9 @@ impl Survey {
             Some(Unfit::Missed(miss)) => Some(Found::Misses(miss)),
             Some(Unfit::FilterFailed(_)) => None,
             None => {
-                let tenant = rules.topic.owner(first.attributes).tenant.to_owned();
+                let tenant = TenantHash::of(rules.topic.owner(first.attributes).tenant);
                 let priority = priority(rules, first.attributes);
-                let is_flood = *flooded == Some((TenantHash::of(&tenant), priority))
+                let is_flood = *flooded == Some((tenant, priority))
                     && self.agrees_in(&rules.topic.tenant_attribute)
                     && (rules.delivery != Delivery::Competing || self.agrees_in(PRIORITY));
                 is_flood.then_some(Found::Flood { tenant, priority })

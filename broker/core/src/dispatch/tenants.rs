@@ -7,7 +7,8 @@ use std::ops::{Index, Range};
 
 use millrace_api::{Offset, TenantHash};
 
-use super::hash::HashMap;
+use super::budget::Account;
+use crate::hash::HashMap;
 
 /// Stands for a tenant for as long as it has a backlog.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +34,6 @@ pub struct Tenants {
     ids: HashMap<TenantHash, TenantId>,
     records: Vec<Tenant>,
     free: Vec<TenantId>,
-    most: usize,
     total: u64,
 }
 
@@ -46,8 +46,8 @@ impl Index<TenantId> for Tenants {
 }
 
 impl Tenants {
-    pub fn new(most: usize) -> Self {
-        Self { ids: HashMap::default(), records: vec![Tenant::default()], free: Vec::new(), most, total: 0 }
+    pub fn new() -> Self {
+        Self { ids: HashMap::default(), records: vec![Tenant::default()], free: Vec::new(), total: 0 }
     }
 
     pub fn find(&self, hash: TenantHash) -> Option<TenantId> {
@@ -64,26 +64,40 @@ impl Tenants {
     }
 
     /// Counts a run of further messages. A tenant that is in a tier always has a record of its own.
-    pub fn add(&mut self, name: &str, hash: TenantHash, tiered: bool, run: Range<Offset>) -> TenantId {
+    pub fn add(
+        &mut self,
+        name: &str,
+        hash: TenantHash,
+        tiered: bool,
+        run: Range<Offset>,
+        account: &mut Account,
+    ) -> TenantId {
         let id = match self.find(hash) {
             Some(id) => id,
-            None if !tiered && (self.ids.len() >= self.most || self.overflows()) => TenantId::SHARED,
+            None if !tiered && (!account.allows_tenant() || self.overflows()) => TenantId::SHARED,
             None => self.register(name, hash),
         };
+        account.set_tenants(self.ids.len());
+        self.extend(id, run);
+        id
+    }
+
+    /// Counts a run of further messages of a tenant that has a record.
+    pub fn extend(&mut self, id: TenantId, run: Range<Offset>) {
         let tenant = &mut self.records[id.0 as usize];
         let count = run.end.0 - run.start.0;
         (tenant.backlog, tenant.newest) = (tenant.backlog + count, Offset(run.end.0 - 1));
         self.total += count;
-        id
     }
 
-    pub fn subtract(&mut self, id: TenantId, count: u64) {
+    pub fn subtract(&mut self, id: TenantId, count: u64, account: &mut Account) {
         let tenant = &mut self.records[id.0 as usize];
         tenant.backlog -= count;
         self.total -= count;
         if tenant.backlog == 0 && count > 0 && id != TenantId::SHARED {
             self.ids.remove(&std::mem::take(tenant).hash);
             self.free.push(id);
+            account.set_tenants(self.ids.len());
         }
     }
 
@@ -93,10 +107,10 @@ impl Tenants {
     }
 
     /// Corrects the figures of the tenants that have nothing at or after `offset`, all before it being settled.
-    pub fn clear_before(&mut self, offset: Offset) {
+    pub fn clear_before(&mut self, offset: Offset, account: &mut Account) {
         for id in (0..self.records.len() as u32).map(TenantId) {
             if self[id].newest < offset {
-                self.subtract(id, self[id].backlog);
+                self.subtract(id, self[id].backlog, account);
             }
         }
     }

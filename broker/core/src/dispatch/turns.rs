@@ -7,6 +7,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     time::Instant,
 };
 
@@ -23,6 +24,7 @@ const ROUND: u64 = 720_720;
 /// A tenant that has had nothing ready waits no longer than this. If it did not wait at all, a flood of
 /// such tenants would stop the clock.
 const ENTRANCE: u64 = ROUND / 16;
+const CROWDED_FROM: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Turns {
@@ -168,6 +170,16 @@ impl Turns {
         }
     }
 
+    /// The messages within `offsets` that tenants of weight 1 are to get in the round after this. None unless the round is
+    /// so crowded that the chunks of one are no longer cached by the next.
+    pub fn next_round(&self, class: Class, offsets: Range<Offset>) -> impl Iterator<Item = Offset> {
+        let crowded = self.rounds.get(&class).filter(|round| round.order.len() >= CROWDED_FROM);
+        crowded.into_iter().flat_map(move |round| {
+            let place = |offset| ((round.clock / ROUND + 1) * ROUND, offset, TenantId::SHARED);
+            round.order.range(place(offsets.start)..place(offsets.end)).map(|(_, offset, _)| *offset)
+        })
+    }
+
     pub fn unpark(&mut self, tenant: TenantId) {
         if let Some(Seat { share, place: Place::ParkedUntil(_) }) = self.seat_of(tenant) {
             self.enter(tenant, share);
@@ -238,4 +250,28 @@ fn rank(item: &Item) -> Rank {
 
 fn stride(share: Share) -> u64 {
     ROUND / u64::from(share.weight)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowded_round_knows_the_next_rounds_messages_of_the_tenants_that_it_has_passed() {
+        let (mut turns, share) = (Turns::default(), Share { class: Class::UNCLAIMED, weight: 1 });
+        for (number, round) in (0..CROWDED_FROM as u32).flat_map(|number| [(number, 0), (number, 1)]) {
+            let (tenant, offset) = (TenantId(number), Offset(10_000 * round + u64::from(number)));
+            turns.insert(
+                Item { offset, lane: LaneId(tenant, Reverse(0)), tenant, key: None, size: 0, fault: 0 },
+                share,
+            );
+        }
+        for _ in 0..3 {
+            let item = turns.front(share.class, Instant::now(), |_| None).unwrap();
+            turns.remove(&item);
+            turns.pass(item.tenant);
+        }
+        let ahead = turns.next_round(share.class, Offset(10_001)..Offset(20_000));
+        assert_eq!(Vec::from_iter(ahead), [Offset(10_001), Offset(10_002)]);
+    }
 }

@@ -1,15 +1,19 @@
 //! Storing a batch.
 
-use millrace_api::{Batch, Epoch, Offset};
+use millrace_api::{Batch, Epoch, Format, Offset, TenantHash, proto::admin::TopicConfig};
 use millrace_probes::RarePath;
 
-use super::{Append, AppendAndLease, Chunk, Outcome, Partition, Refusal, Work, keys, producers::Fate};
+use super::{
+    Append, AppendAndLease, Chunk, Outcome, PRIORITY, Partition, Refusal, Work, keys, producers::Fate,
+};
 use crate::tables::StorageError;
 
 /// Large enough that per-row costs vanish, small enough that reading one message stays cheap.
 const CHUNK_BYTES: usize = 64 * 1024;
 /// Where reading one message is the rule.
 const ENTITY_CHUNK_BYTES: usize = 16 * 1024;
+/// A chunk with fewer messages is quick to scan, and does not name its tenant.
+const DESCRIBED_FROM: u32 = 16;
 
 impl Partition {
     /// The sequence is checked before the route, and a refusal is remembered like a success: a batch
@@ -79,6 +83,8 @@ impl Partition {
     /// Gives the first message's offset.
     pub(super) fn store(&mut self, batch: &Batch, work: &mut Work<'_>) -> Offset {
         let by_key = self.config.as_ref().is_some_and(|config| config.topic.entity_streams);
+        let described =
+            self.config.as_ref().map(|config| &config.topic).filter(|_| work.format >= Format::V2);
         let head = &mut self.head;
         let first = head.end;
         head.last_stored_at = head.last_stored_at.max(work.time);
@@ -89,6 +95,9 @@ impl Partition {
                 bytes: batch.size() as u64,
                 stored_at: head.last_stored_at,
                 thinned: 0,
+                tenant: described
+                    .filter(|_| count >= DESCRIBED_FROM)
+                    .and_then(|topic| sole_tenant(topic, &batch)),
             };
             head.end = chunk.offsets().end;
             head.bytes += chunk.bytes;
@@ -96,4 +105,12 @@ impl Partition {
         }
         first
     }
+}
+
+/// See [`Chunk::tenant`].
+fn sole_tenant(topic: &TopicConfig, batch: &Batch) -> Option<TenantHash> {
+    let mut rows = Batch::rows(&batch.attributes)
+        .map(|row| row.attributes.get_each([&topic.tenant_attribute, PRIORITY]));
+    let first @ [tenant, None] = rows.next()? else { return None };
+    rows.all(|row| row == first).then(|| TenantHash::of(tenant.unwrap_or_default()))
 }

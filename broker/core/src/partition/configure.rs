@@ -50,7 +50,7 @@ impl Partition {
             let is_first = if keeps { had_none } else { self.subscriptions.is_empty() };
             let mut progress = match self.subscriptions.remove(&id) {
                 Some(progress) => progress,
-                None => self.begin(id, &config, is_first, work)?,
+                None => self.begin(id, &config, is_first, work)?.into(),
             };
             if let Some(earlier) = edited {
                 let stale = work.time - config.topic.unmatched_for().max(FORMER_FILTERS_STAY_FOR);

@@ -22,7 +22,27 @@ impl Log<'_> {
         topic: &TopicConfig,
         now: Time,
     ) -> Result<Option<Original>, StorageError> {
-        let Some(original) = self.0.load::<Original>(&keys::identity(identity))? else { return Ok(None) };
+        self.if_recent(self.0.load(&keys::identity(identity))?, topic, now)
+    }
+
+    /// Like [`Self::original`], for many at once.
+    pub(super) fn originals(
+        &self,
+        identities: &[Digest],
+        topic: &TopicConfig,
+        now: Time,
+    ) -> Result<Vec<Option<Original>>, StorageError> {
+        let stored = self.0.load_each(&Vec::from_iter(identities.iter().copied().map(keys::identity)))?;
+        stored.into_iter().map(|original| self.if_recent(original, topic, now)).collect()
+    }
+
+    fn if_recent(
+        &self,
+        original: Option<Original>,
+        topic: &TopicConfig,
+        now: Time,
+    ) -> Result<Option<Original>, StorageError> {
+        let Some(original) = original else { return Ok(None) };
         let age = now.since(self.corrected(original.time, now)?);
         Ok((age < topic.deduplication_window()).then_some(original))
     }

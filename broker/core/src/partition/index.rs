@@ -1,18 +1,20 @@
 //! Storing a batch in a topic that has an index: for deduplication, entity streams or compaction.
 //!
-//! Reads do not see the command's own changes, so what the batch has done so far is kept beside them.
-
-use std::collections::HashMap;
+//! The index is read once for the whole batch, in the order of its keys, which saves the store much of its searching.
+//! It is then changed in memory, and written back.
 
 use millrace_api::{Batch, BatchBuilder, Digest, Offset, Owner, Row, Stamps};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Append, Config, Original, Partition, Work,
+    Append, Config, Log, Original, Partition, Work,
     cleanup::{CleanupKind, Item},
     keys,
 };
-use crate::tables::{Key, StorageError};
+use crate::{
+    hash::HashMap,
+    tables::{Key, StorageError},
+};
 
 /// What became of one message of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,11 +48,29 @@ struct Intake<'a, 'w> {
     config: &'a Config,
     work: &'a mut Work<'w>,
     next: Offset,
-    kept: BatchBuilder,
+    owners: Vec<Owner<'a>>,
+    /// By message. Empty unless the topic deduplicates.
+    identities: Vec<Digest>,
+    /// By message: the one that it repeats, from before this batch.
+    earlier: Vec<Option<Original>>,
+    /// This batch's own.
     originals: HashMap<Digest, Original>,
-    /// By the key of its row: a key's last version, or its newest offset.
-    latest: HashMap<Key, u64>,
+    /// In entity streams, each key's last version.
+    versions: PerKey,
+    /// Under compaction, each key's newest offset.
+    newest: PerKey,
+    /// In entity streams, the row for each stored message.
+    stream_rows: Vec<(Key, u64)>,
     cleanups: [Vec<Item>; 3],
+}
+
+/// The rows of an index that has one number for each key.
+#[derive(Default)]
+struct PerKey {
+    /// By message: its place in `rows`.
+    places: Vec<usize>,
+    rows: Vec<(Key, Option<u64>)>,
+    changed: Vec<bool>,
 }
 
 impl Partition {
@@ -61,114 +81,169 @@ impl Partition {
         work: &mut Work<'_>,
     ) -> Result<Vec<Note>, StorageError> {
         let rows: Vec<_> = Batch::rows(&append.batch.attributes).collect();
-        let (kept, originals, latest, cleanups) = Default::default();
-        let mut intake = Intake { config, work, next: self.head.end, kept, originals, latest, cleanups };
+        let mut intake = Intake::read(&rows, &append.conditions, config, self.head.end, work)?;
         let (mut notes, mut expectations) =
             (Vec::with_capacity(rows.len()), append.conditions.expectations.iter().peekable());
         while notes.len() < rows.len() {
             let first = notes.len();
             let expected = expectations.next_if(|expected| expected.first as usize <= first);
             let end = rows.len().min(first + expected.map_or(1, |expected| expected.count.max(1) as usize));
-            let mut known = Vec::new();
-            for (index, row) in (first as u32..).zip(&rows[first..end]) {
-                known.push(intake.recall(row, index, &append.conditions)?);
-            }
             // A retry of what was stored hears that, although the version has moved on.
-            let expected = expected.filter(|_| known.iter().any(|(_, original)| original.is_none()));
-            let current =
-                expected.map(|_| intake.version(config.topic.owner(rows[first].attributes))).transpose()?;
-            if let Some(current) =
-                current.filter(|current| Some(*current) != expected.map(|expected| expected.version))
+            if let Some(expected) =
+                expected.filter(|_| (first..end).any(|index| intake.original(index).is_none()))
+                && let current = intake.versions.get(first).unwrap_or(0)
+                && current != expected.version
             {
                 notes.resize(end, Note::Conflict(current));
                 continue;
             }
-            for (row, (identity, original)) in rows[first..end].iter().zip(known) {
-                notes.push(match original.or_else(|| intake.originals.get(&identity?).copied()) {
+            for (index, row) in (first..end).zip(&rows[first..end]) {
+                notes.push(match intake.original(index) {
                     Some(original) => Note::Duplicate(original),
-                    None => Note::Stored(intake.keep(row, &append.batch.data[row.data.clone()], identity)?),
+                    None => Note::Stored(intake.keep(index, row)),
                 });
             }
         }
 
-        let Intake { kept, latest, cleanups, .. } = intake;
-        let mut latest = Vec::from_iter(latest);
-        latest.sort_unstable();
-        latest.into_iter().for_each(|(key, number)| work.changes.save(key, &number));
+        let cleanups = intake.write_back();
         for (kind, items) in [CleanupKind::Superseded, CleanupKind::Deletions, CleanupKind::Identities]
             .into_iter()
             .zip(cleanups)
         {
             self.cleanup.add(kind, &items, work.time, &mut work.changes);
         }
-        self.store(&kept.build(), work);
+        self.store(&stored_part(&append.batch, &rows, &notes), work);
         Ok(notes)
     }
 }
 
-impl Intake<'_, '_> {
-    /// Its identity, and the message that it repeats, where the topic deduplicates.
-    fn recall(
-        &self,
-        row: &Row<'_>,
-        index: u32,
-        conditions: &Conditions,
-    ) -> Result<(Option<Digest>, Option<Original>), StorageError> {
-        let topic = &self.config.topic;
-        if topic.deduplication_window_ms == 0 {
-            return Ok((None, None));
+/// The messages that were stored, each with its version if it has one.
+fn stored_part(batch: &Batch, rows: &[Row<'_>], notes: &[Note]) -> Batch {
+    let mut kept = BatchBuilder::with_room_like(batch);
+    for (row, note) in rows.iter().zip(notes) {
+        let data = &batch.data[row.data.clone()];
+        match *note {
+            Note::Stored(None) => kept.push_parts(row.attributes.encoded(), data),
+            Note::Stored(version) => {
+                let (stamps, own) = Stamps::split(row.attributes);
+                kept.push_parts(&Stamps { version, ..stamps }.join(own), data);
+            }
+            Note::Duplicate(_) | Note::Conflict(_) => {}
         }
-        let identity = topic.identity(row.attributes);
-        let elsewhere = conditions.elsewhere.binary_search_by_key(&index, |(index, _)| *index);
-        let original =
-            match self.originals.get(&identity).or(elsewhere.ok().map(|at| &conditions.elsewhere[at].1)) {
-                Some(original) => Some(*original),
-                None => self.work.log.original(identity, topic, self.work.time)?,
-            };
-        Ok((Some(identity), original))
+    }
+    kept.build()
+}
+
+impl<'a, 'w> Intake<'a, 'w> {
+    fn read(
+        rows: &[Row<'a>],
+        conditions: &Conditions,
+        config: &'a Config,
+        next: Offset,
+        work: &'a mut Work<'w>,
+    ) -> Result<Self, StorageError> {
+        let (topic, log) = (&config.topic, work.log);
+        let only_if = |wanted: bool| rows.iter().filter(move |_| wanted);
+        let owners = Vec::from_iter(only_if(topic.pins_keys()).map(|row| topic.owner(row.attributes)));
+        let identities = only_if(topic.deduplication_window_ms > 0).map(|row| topic.identity(row.attributes));
+        let identities = Vec::from_iter(identities);
+        let mut earlier = log.originals(&identities, topic, work.time)?;
+        for (index, original) in &conditions.elsewhere {
+            earlier.get_mut(*index as usize).into_iter().for_each(|known| *known = Some(*original));
+        }
+        let index = |wanted, key: fn(Owner<'_>) -> Key| {
+            if wanted { PerKey::read(&owners, key, log) } else { Ok(PerKey::default()) }
+        };
+        let (versions, newest) =
+            (index(topic.entity_streams, keys::version)?, index(topic.compaction, keys::newest)?);
+        let (originals, stream_rows, cleanups) = Default::default();
+        Ok(Self {
+            config,
+            work,
+            next,
+            owners,
+            identities,
+            earlier,
+            originals,
+            versions,
+            newest,
+            stream_rows,
+            cleanups,
+        })
     }
 
-    fn version(&self, owner: Owner<'_>) -> Result<u64, StorageError> {
-        self.latest.get(&keys::version(owner)).copied().map_or_else(|| self.work.log.version(owner), Ok)
+    /// The message that the one at `index` repeats.
+    fn original(&self, index: usize) -> Option<Original> {
+        self.originals.get(self.identities.get(index)?).copied().or(self.earlier[index])
     }
 
     /// Gives its version, if it has one.
-    fn keep(
-        &mut self,
-        row: &Row<'_>,
-        data: &[u8],
-        identity: Option<Digest>,
-    ) -> Result<Option<u64>, StorageError> {
+    fn keep(&mut self, index: usize, row: &Row<'_>) -> Option<u64> {
         let (topic, offset) = (&self.config.topic, self.next);
-        let owner = topic.owner(row.attributes);
         self.next = offset.plus(1);
-        let version = if topic.entity_streams { Some(self.version(owner)? + 1) } else { None };
+        let version = topic.entity_streams.then(|| self.versions.get(index).unwrap_or(0) + 1);
         if let Some(version) = version {
-            self.latest.insert(keys::version(owner), version);
-            self.work.changes.save(keys::stream(owner).number(offset.0), &version);
-            let (stamps, own) = Stamps::split(row.attributes);
-            self.kept.push_parts(&Stamps { version: Some(version), ..stamps }.join(own), data);
-        } else {
-            self.kept.push_parts(row.attributes.encoded(), data);
+            self.versions.replace(index, version);
+            self.stream_rows.push((keys::stream(self.owners[index]).number(offset.0), version));
         }
         if topic.compaction {
-            let key = keys::newest(owner);
-            let earlier = match self.latest.insert(key.clone(), offset.0) {
-                None => self.work.log.0.load(&key)?,
-                earlier => earlier,
-            };
+            let earlier = self.newest.replace(index, offset.0);
             self.cleanups[CleanupKind::Superseded as usize]
                 .extend(earlier.map(|earlier| Item::Message(Offset(earlier))));
             self.cleanups[CleanupKind::Deletions as usize]
-                .extend(data.is_empty().then_some(Item::Message(offset)));
+                .extend(row.data.is_empty().then_some(Item::Message(offset)));
         }
-        if let Some(identity) = identity {
+        if let Some(&identity) = self.identities.get(index) {
             let original =
                 Original { partition: self.config.partition, offset, version, time: self.work.time };
             self.originals.insert(identity, original);
-            self.work.changes.save(keys::identity(identity), &original);
             self.cleanups[CleanupKind::Identities as usize].push(Item::Identity(identity));
         }
-        Ok(version)
+        version
+    }
+
+    /// Gives what is to be cleaned up later.
+    fn write_back(self) -> [Vec<Item>; 3] {
+        let Self { work, originals, versions, newest, mut stream_rows, cleanups, .. } = self;
+        for item in &cleanups[CleanupKind::Identities as usize] {
+            if let Item::Identity(identity) = item {
+                work.changes.save(keys::identity(*identity), &originals[identity]);
+            }
+        }
+        stream_rows.extend(versions.changes().chain(newest.changes()));
+        stream_rows.sort_unstable();
+        stream_rows.into_iter().for_each(|(key, number)| work.changes.save(key, &number));
+        cleanups
+    }
+}
+
+impl PerKey {
+    fn read<'a>(owners: &[Owner<'a>], key: fn(Owner<'_>) -> Key, log: Log<'_>) -> Result<Self, StorageError> {
+        let (mut known, mut keys) =
+            (HashMap::with_capacity_and_hasher(owners.len(), Default::default()), Vec::new());
+        let place = |owner: &Owner<'a>| {
+            *known.entry((owner.tenant, owner.key)).or_insert_with(|| {
+                keys.push(key(*owner));
+                keys.len() - 1
+            })
+        };
+        let places = owners.iter().map(place).collect();
+        let numbers = log.0.load_each(&keys)?;
+        Ok(Self { places, changed: vec![false; keys.len()], rows: keys.into_iter().zip(numbers).collect() })
+    }
+
+    /// The number of the key of the message at `index`.
+    fn get(&self, index: usize) -> Option<u64> {
+        self.rows[*self.places.get(index)?].1
+    }
+
+    fn replace(&mut self, index: usize, number: u64) -> Option<u64> {
+        self.changed[self.places[index]] = true;
+        self.rows[self.places[index]].1.replace(number)
+    }
+
+    fn changes(self) -> impl Iterator<Item = (Key, u64)> {
+        let changed = self.rows.into_iter().zip(self.changed).filter(|(_, is_changed)| *is_changed);
+        changed.filter_map(|((key, number), _)| Some((key, number?)))
     }
 }

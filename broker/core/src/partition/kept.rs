@@ -263,7 +263,7 @@ impl Partition {
         found: &mut Vec<Range<Offset>>,
     ) -> Vec<Range<Offset>> {
         let has_passed_any = |progress: &Progress| progress.passed.all.within(run.clone()).next().is_some();
-        if !self.subscriptions.values().any(has_passed_any) {
+        if !self.subscriptions.values().any(|progress| has_passed_any(progress)) {
             self.kept.spent.remove(run.clone());
             self.kept.counts.dropped += self.kept.unmatched.remove(run.clone());
             return vec![run];
@@ -356,7 +356,7 @@ impl Partition {
     }
 
     fn first_owed(&self) -> Offset {
-        self.subscriptions.values().filter_map(Progress::first_owed).min().unwrap_or(ALL.end)
+        self.subscriptions.values().filter_map(|progress| progress.first_owed()).min().unwrap_or(ALL.end)
     }
 }
 

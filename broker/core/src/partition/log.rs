@@ -6,14 +6,16 @@ use std::{
 };
 
 use bytes::Bytes;
-use millrace_api::{Batch, Message, Offset, Time};
+use millrace_api::{Batch, Message, Offset, TenantHash, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{KEPT_BYTES, OpenChunk, gather, keys};
 use crate::{
-    codec,
+    codec::{self, format2},
     tables::{Change, Changes, StorageError, Table, Tables},
 };
+
+pub const PRIORITY: &str = "priority";
 
 /// Describes a chunk. Its version stands for the other two rows as well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub struct Chunk {
     pub stored_at: Time,
     /// How often compaction has written it again.
     pub thinned: u8,
+    /// The tenant of all its messages, if it has many and none has a priority.
+    #[serde(with = "format2::field")]
+    pub tenant: Option<TenantHash>,
 }
 
 impl Chunk {

@@ -44,7 +44,7 @@ pub use index::{Conditions, Expectation, Note};
 use kept::Kept;
 pub use kept::{KeptAge, KeptChange};
 pub use key_store::{DataKey, KeyChange, KeyStore};
-pub use log::{Chunk, Log};
+pub use log::{Chunk, Log, PRIORITY};
 pub use markers::{Markers, PartitionSummary};
 use millrace_api::{Format, Offset, ProducerId, SubscriptionId, Time};
 pub use open_chunk::{KEPT_BYTES, OpenChunk, detach, gather};
@@ -77,7 +77,8 @@ pub struct Partition {
     copies: Copies,
     kept: Kept,
     producers: Producers,
-    subscriptions: BTreeMap<SubscriptionId, Progress>,
+    /// Boxed, since a map keeps room for eleven values however few it has.
+    subscriptions: BTreeMap<SubscriptionId, Box<Progress>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,7 +132,9 @@ impl Partition {
         let config: Option<Config> = tables.load(&keys::config())?;
         let ids = config.iter().flat_map(|config| config.subscriptions.keys());
         Ok(Self {
-            subscriptions: ids.map(|&id| Ok((id, Progress::load(id, tables)?))).collect::<Result<_, _>>()?,
+            subscriptions: ids
+                .map(|&id| Ok((id, Progress::load(id, tables)?.into())))
+                .collect::<Result<_, _>>()?,
             config: config.map(Arc::new),
             head: tables.load(&keys::head())?.unwrap_or_default(),
             gone: OffsetSet::load(keys::gone(), tables)?,
@@ -305,6 +308,6 @@ impl Partition {
     }
 
     pub fn progress(&self, subscription: SubscriptionId) -> Option<&Progress> {
-        self.subscriptions.get(&subscription)
+        self.subscriptions.get(&subscription).map(AsRef::as_ref)
     }
 }

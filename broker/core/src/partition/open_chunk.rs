@@ -48,7 +48,7 @@ impl OpenChunk {
     }
 
     /// `None` for the blank row that compaction leaves.
-    fn message(&self, offset: Offset) -> Option<Message> {
+    pub fn message(&self, offset: Offset) -> Option<Message> {
         let places = self.rows[(offset.0 - self.chunk.first.0) as usize].clone();
         let [attributes, data] = places.map(|place| place.start as usize..place.end as usize);
         let message =

@@ -61,7 +61,8 @@ impl<A: Application> Raft<A> {
                 }
             };
             let changed = tokio::select! {
-                () = serve => continue,
+                // Boxed, so that a follower's task does not hold the room for a leader's duties.
+                () = Box::pin(serve) => continue,
                 changed = metrics.wait_until(|metrics| leading(metrics) != Some(leader)) => changed,
             };
             // A Raft that has stopped keeps its last metrics, in which it still leads.
@@ -124,6 +125,7 @@ impl<A: Application> Raft<A> {
     /// Resolves once no majority has answered for `UNHEARD_FOR`. A quiesced group or a sole voter never times out.
     async fn unheard(&self) {
         loop {
+            self.until_awake().await;
             tokio::time::sleep(CHECK_EVERY).await;
             let heard = self.raft.data_metrics().borrow_watched().last_quorum_acked;
             if heard.is_none_or(|time| time.elapsed() > UNHEARD_FOR)

@@ -73,7 +73,11 @@ impl<A: Application> Raft<A> {
         if !self.is_leader() {
             return Vec::new();
         }
-        let level = self.caught_up().await;
+        let reports = self.host.peers.reports();
+        let level = match self.rests_level(&reports) {
+            true => self.voters().into_iter().filter(|voter| reports.0.contains_key(&voter.node)).collect(),
+            false => self.caught_up().await,
+        };
         self.voters().into_iter().filter(|voter| !level.contains(voter)).map(|voter| voter.node).collect()
     }
 

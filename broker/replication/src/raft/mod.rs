@@ -22,8 +22,9 @@ use millrace_api::{ErrorKind, Format, Result};
 use millrace_format::{GroupId, Replica, ReplicaId, StorageError};
 use millrace_probes::Bug;
 use millrace_storage::{GroupTables, Logged, blocking};
-use openraft::{Config, ServerState, SnapshotPolicy, async_runtime::WatchReceiver};
+use openraft::{Config, ServerState, SnapshotPolicy, StepDownPolicy, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
+pub use quiesce::Pacer;
 pub use recover::Remains;
 pub use succession::STAND_AFTER;
 use tokio::sync::Notify;
@@ -61,11 +62,13 @@ struct Shared<A: Application> {
     log: LogStore<A>,
     staging: Staging,
     incoming: tokio::sync::Mutex<receive::Incoming>,
-    /// When a leader last called, and the first commit index that a leader has sent since this replica started.
-    heard: Mutex<Option<(Instant, Option<u64>)>>,
+    heard: Mutex<Option<Heard>>,
     quiesces: bool,
     /// When the group last woke. `None` while it is quiesced.
     awake_since: Mutex<Option<Instant>>,
+    /// Set while the group is quiesced and has not been written to.
+    resting: AtomicBool,
+    woken: Notify,
     level_since: Mutex<quiesce::LevelSince>,
     /// Notified when the replica that was asked to take over has not done so in time.
     handover_failed: Notify,
@@ -73,6 +76,14 @@ struct Shared<A: Application> {
     /// Set once the replica is to stand in no more elections.
     retired: AtomicBool,
     stopped: CancellationToken,
+}
+
+/// What leaders have told this replica since it started.
+#[derive(Clone, Copy)]
+struct Heard {
+    last_call: Instant,
+    first_commit: Option<u64>,
+    last_commit: Option<u64>,
 }
 
 impl<A: Application> Raft<A> {
@@ -86,14 +97,14 @@ impl<A: Application> Raft<A> {
         let open = move || {
             let (staging, log) = (Staging::open(tables.clone())?, LogStore::open(tables.clone())?);
             machine.load(&tables)?;
-            Ok(StateMachine { tables, machine, log, staging })
+            Ok((receive::Incoming::at_start(&staging)?, StateMachine { tables, machine, log, staging }))
         };
-        let state = blocking(open).await?;
+        let (incoming, state) = blocking(open).await?;
         let StateMachine { tables, log, staging, .. } = state.clone();
         let new = log.assign(id, founders).await?;
         let network = Network { host: host.clone(), group };
         let in_doubt = host.store.shortfall().is_some();
-        let raft = openraft::Raft::new(id.0, config(!in_doubt), network, log.clone(), state)
+        let raft = openraft::Raft::new(id.0, config(!quiesces, !in_doubt), network, log.clone(), state)
             .await
             .map_err(|e| fail(&e))?;
         // Until Raft has answered once, its metrics are those of an empty replica.
@@ -103,15 +114,17 @@ impl<A: Application> Raft<A> {
             // There is no leader to wait for.
             raft.trigger().elect(false).await.map_err(|e| fail(&e))?;
         }
-        let (incoming, heard, awake_since, level_since, handover_failed, stopped) = Default::default();
+        let (heard, awake_since, level_since, handover_failed, stopped) = Default::default();
         let shared = Arc::new(Shared {
             tables,
             log,
             staging,
-            incoming,
+            incoming: incoming.into(),
             heard,
             quiesces,
             awake_since,
+            resting: (quiesces && !in_doubt).into(),
+            woken: Notify::new(),
             level_since,
             handover_failed,
             in_doubt: in_doubt.into(),
@@ -142,12 +155,17 @@ impl<A: Application> Raft<A> {
     /// Whether this replica leads, or has applied all that was committed when it first heard a leader.
     pub fn has_caught_up(&self) -> bool {
         let applied = self.raft.data_metrics().borrow_watched().last_applied.map(|id| id.index);
-        self.is_leader() || self.shared.heard.lock().is_some_and(|(_, committed)| applied >= committed)
+        self.is_leader() || self.shared.heard.lock().is_some_and(|heard| applied >= heard.first_commit)
     }
 
     /// Whether this replica leads, or a leader has called it within `time`.
     pub fn is_in_touch(&self, time: Duration) -> bool {
-        self.is_leader() || self.shared.heard.lock().is_some_and(|(last, _)| last.elapsed() < time)
+        self.is_leader() || self.last_heard().is_some_and(|last| last.elapsed() < time)
+    }
+
+    /// When a leader last called this replica.
+    pub fn last_heard(&self) -> Option<Instant> {
+        self.shared.heard.lock().map(|heard| heard.last_call)
     }
 
     /// The last index whose effects have been flushed.
@@ -186,7 +204,8 @@ impl<A: Application> Raft<A> {
 
     fn heard_leader(&self, committed: Option<u64>) {
         let mut heard = self.shared.heard.lock();
-        *heard = Some((Instant::now(), heard.and_then(|(_, first)| first).or(committed)));
+        let first_commit = heard.and_then(|heard| heard.first_commit).or(committed);
+        *heard = Some(Heard { last_call: Instant::now(), first_commit, last_commit: committed });
     }
 
     fn stopped(&self) -> millrace_api::Error {
@@ -194,7 +213,7 @@ impl<A: Application> Raft<A> {
     }
 }
 
-fn config(enable_elect: bool) -> Arc<Config> {
+fn config(enable_tick: bool, enable_elect: bool) -> Arc<Config> {
     Arc::new(Config {
         // In milliseconds. A follower stands for election after a silence of `election_timeout_max` plus a random
         // election timeout: 1.7 to 2 s.
@@ -203,6 +222,7 @@ fn config(enable_elect: bool) -> Arc<Config> {
         election_timeout_max: 1000,
         // A node that returns from a network partition must not depose a leader that the others hear.
         enable_pre_vote: Some(true),
+        enable_tick,
         enable_elect,
         backoff: Some("20ms 40ms ...250ms".into()),
         // `trim.rs` decides when to snapshot and to purge.
@@ -212,6 +232,8 @@ fn config(enable_elect: bool) -> Arc<Config> {
         enable_leader_restore: Some(false),
         // A follower whose disk has dropped confirmed writes would otherwise make its leader panic.
         allow_log_reversion: Some(true),
+        // A leader hands over before it is removed. Watching for its removal would cost every replica a task.
+        removed_leader_step_down: StepDownPolicy::Never,
         ..Config::default()
     })
 }

@@ -23,23 +23,25 @@ use crate::Application;
 pub const STAND_AFTER: Duration = Duration::from_millis(100);
 
 impl<A: Application> Raft<A> {
-    /// Stands for election if the leader's node is out of contact, and it is this replica's turn.
-    pub async fn succeed_lost_leader(&self, reports: &Reports<A::Details>) {
+    /// Stands for election if the leader's node is out of contact, and it is this replica's turn. Says whether it did.
+    pub async fn succeed_lost_leader(&self, reports: &Reports<A::Details>) -> bool {
         if !self.may_stand() {
-            return;
+            return false;
         }
-        let Some(leader) = self.give_up_lost_leader(reports).await else { return };
+        let Some(leader) = self.give_up_lost_leader(reports).await else { return false };
         let mut followers = self.voters();
         followers.retain(|voter| reports.0.contains_key(&voter.node));
-        let Some(index) = followers.iter().position(|voter| voter.id == self.id) else { return };
+        let Some(index) = followers.iter().position(|voter| voter.id == self.id) else { return false };
         // Rotated by the group, so that the lost node's partitions are spread over the others.
         let rotation = self.group.topic.0 as usize % followers.len() + self.group.partition.0 as usize;
         let turn = (index + rotation) % followers.len() + 1;
-        if self.host.peers.silence(leader.node) >= STAND_AFTER * turn as u32 {
+        let stands = self.host.peers.silence(leader.node) >= STAND_AFTER * turn as u32;
+        if stands {
             RarePath::LostLeaderSucceeded.reached();
             // It fails only once the replica has stopped.
             let _ = self.raft.trigger().elect(true).await;
         }
+        stands
     }
 
     /// If this replica follows a leader whose node is out of contact, lets it vote for another, and returns that leader.

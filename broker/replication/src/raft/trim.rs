@@ -14,11 +14,15 @@ impl<A: Application> Raft<A> {
     /// Drops the entries whose effects have been flushed. To be called about once a second.
     pub async fn tidy(&self) -> Result<(), StorageError> {
         self.drop_abandoned_transfer().await?;
-        let metrics = self.raft.data_metrics().borrow_watched().clone();
-        if metrics.purged < metrics.last_applied
+        let (purged, applied, snapshot) = {
+            let metrics = self.raft.data_metrics();
+            let metrics = metrics.borrow_watched();
+            (metrics.purged, metrics.last_applied, metrics.snapshot)
+        };
+        if purged < applied
             && let Some(upto) = self.unneeded(self.flushed()?)
         {
-            self.purge(upto, metrics.snapshot.map(|id| id.index) < Some(upto)).await;
+            self.purge(upto, snapshot.map(|id| id.index) < Some(upto)).await;
         }
         Ok(())
     }

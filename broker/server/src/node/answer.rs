@@ -45,10 +45,18 @@ impl PeerService {
             Request::Raft { group, to, call } => self.answer_raft(group, to, call).await?,
             Request::Report { seen } => peers.next_report(seen).await.into(),
             Request::Time(()) => clock.reading().into(),
+            Request::Memory(()) => partitions.memory.into(),
 
             Request::Propose(command) => catalog.submit(command, false).await?.into(),
             Request::CatalogIndex => catalog.raft.confirm_leadership().await?.into(),
 
+            Request::Configure { group: GroupId::KEY_STORE, config } => {
+                key_store::replica_for(partitions, GroupId::KEY_STORE.topic)
+                    .await?
+                    .configure(config)
+                    .await?
+                    .into()
+            }
             Request::Configure { group, config } => partitions.get(group)?.configure(config).await?.into(),
             Request::IsQuiet { group, subscription } => {
                 partitions.get(group)?.check_quiet(subscription)?.into()
@@ -78,10 +86,14 @@ impl PeerService {
             }
 
             Request::FetchKeys(fetch) => {
-                key_store::fetch(&*partitions.get(GroupId::KEY_STORE)?, fetch).await?.into()
+                key_store::fetch(&*key_store::replica_for(partitions, fetch.topic).await?, fetch)
+                    .await?
+                    .into()
             }
             Request::ForgetKey(topic, subject) => {
-                key_store::forget(&*partitions.get(GroupId::KEY_STORE)?, topic, subject).await?.into()
+                key_store::forget(&*key_store::replica_for(partitions, topic).await?, topic, subject)
+                    .await?
+                    .into()
             }
 
             Request::Laggards => {

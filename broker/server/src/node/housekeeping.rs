@@ -1,9 +1,10 @@
-//! A node's periodic work: watching the disk, trimming logs, giving space back, and pacing elections.
+//! A node's periodic work: watching the disk and the memory, trimming logs, giving space back, and pacing elections.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use millrace_format::StorageError;
-use millrace_replication::STAND_AFTER;
+use millrace_core::headroom::Headroom;
+use millrace_format::{GroupId, StorageError};
+use millrace_replication::{Pacer, STAND_AFTER};
 use millrace_storage::{Store, blocking};
 use tokio::time::sleep;
 
@@ -13,6 +14,8 @@ const MEASURE_EVERY: Duration = Duration::from_millis(100);
 const PACE_EVERY: Duration = Duration::from_millis(150);
 /// How often the followers of a lost node are prompted, at doubling intervals. Raft's own timers take over afterwards.
 const SUCCESSION_ROUNDS: u32 = 4;
+/// How many elections are called before a pause of `STAND_AFTER`.
+const ELECTIONS_AT_ONCE: usize = 64;
 const TRIM_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
 /// The store is quiet if fewer bytes are written in one `SWEEP_EVERY`. With more, RocksDB's own compactions free space.
@@ -45,11 +48,25 @@ pub fn report_disk(store: &Store, peers: &Peers) {
     peers.announce(|report| report.spare_bytes = spare);
 }
 
-pub async fn pace_groups(partitions: Arc<Partitions>) -> Result<(), StorageError> {
+pub async fn watch_memory(
+    partitions: Arc<Partitions>,
+    resident_bytes: fn() -> Option<u64>,
+) -> Result<(), StorageError> {
+    let (mut headroom, mut sized_for) = (Headroom::new(partitions.memory.0), partitions.memory.0);
     loop {
-        let reports = partitions.peers.reports();
-        partitions.all().iter().for_each(|replica| replica.raft.pace(&reports));
-        partitions.catalog.raft.pace(&reports);
+        let allowed = headroom.observe(resident_bytes().unwrap_or(0), partitions.memory_left());
+        if std::mem::replace(&mut sized_for, allowed) != allowed {
+            partitions.resize_caches(allowed);
+        }
+        sleep(MEASURE_EVERY).await;
+    }
+}
+
+pub async fn pace_groups(partitions: Arc<Partitions>) -> Result<(), StorageError> {
+    let (mut pacer, mut catalogs_pacer) = (Pacer::default(), Pacer::default());
+    loop {
+        pacer.round(partitions.all().iter().map(|replica| &replica.raft), partitions.peers.reports());
+        catalogs_pacer.round([&partitions.catalog.raft].into_iter(), partitions.peers.reports());
         sleep(PACE_EVERY).await;
     }
 }
@@ -61,9 +78,16 @@ pub async fn succeed_lost_leaders(partitions: Arc<Partitions>) -> Result<(), Sto
     while losses.changed().await.is_ok() {
         for round in 0..SUCCESSION_ROUNDS {
             sleep(STAND_AFTER * (1 << round.saturating_sub(1))).await;
-            let reports = partitions.peers.reports();
-            for raft in partitions.rafts() {
-                raft.succeed_lost_leader(&reports).await;
+            let (mut reports, mut elections) = (partitions.peers.reports(), 0);
+            // The catalog and the groups with traffic go first.
+            let mut rafts = partitions.rafts();
+            rafts.sort_by_cached_key(|raft| (raft.group != GroupId::CATALOG, Reverse(raft.last_heard())));
+            for raft in rafts {
+                elections += usize::from(raft.succeed_lost_leader(&reports).await);
+                if elections == ELECTIONS_AT_ONCE {
+                    sleep(STAND_AFTER).await;
+                    (reports, elections) = (partitions.peers.reports(), 0);
+                }
             }
         }
     }
@@ -71,12 +95,17 @@ pub async fn succeed_lost_leaders(partitions: Arc<Partitions>) -> Result<(), Sto
 }
 
 pub async fn trim_logs(partitions: Arc<Partitions>) -> Result<(), StorageError> {
-    loop {
+    for round in 0u64.. {
         sleep(TRIM_EVERY).await;
-        for raft in partitions.rafts() {
-            raft.tidy().await?;
+        let stretch = u64::from(partitions.stretch.get());
+        for (index, replica) in (round..).zip(partitions.all()) {
+            if index.is_multiple_of(stretch) || !replica.raft.is_resting() {
+                replica.raft.tidy().await?;
+            }
         }
+        partitions.catalog.raft.tidy().await?;
     }
+    Ok(())
 }
 
 pub async fn sweep(store: Store, partitions: Arc<Partitions>) -> Result<(), StorageError> {

@@ -34,11 +34,13 @@ impl Readiness<'_> {
         let (mut synced, mut leaderless) = (false, HashMap::new());
         loop {
             synced = synced || self.catalog.sync().await.is_ok();
+            let start = Instant::now();
             let Some(obstacle) = self.obstacle(&self.catalog.current(), synced, &mut leaderless) else {
                 break;
             };
             waiting_for(&obstacle);
-            tokio::time::sleep(LOOK_EVERY).await;
+            // A look walks every partition, and must leave the node the time to start them.
+            tokio::time::sleep(LOOK_EVERY.max(9 * start.elapsed())).await;
         }
         for store in self.stores.all().filter(|store| store.shortfall().is_some()) {
             tracing::info!("the other brokers have made up for what the write-ahead log had lost");

@@ -17,9 +17,10 @@ pub async fn correct(replica: &PartitionReplica) {
     let ceilings = replica.tables.store.work(|| Log(&replica.tables).ceilings()).await;
     let (corrected, mut mended) = (ceilings.map(|ceilings| ceilings.highest).unwrap_or_default(), Time(0));
     loop {
+        let this_round = replica.begin_round();
         // A round fails only when the leadership ends.
-        let _ = round(replica, corrected, &mut mended).await;
-        tokio::time::sleep(LOOK_EVERY).await;
+        let _ = Box::pin(round(replica, corrected, &mut mended)).await;
+        this_round.pause(LOOK_EVERY, LOOK_EVERY).await;
     }
 }
 

@@ -5,17 +5,20 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use millrace_api::Offset;
+use millrace_api::{Message, Offset};
 use millrace_core::{
-    partition::{Log, OpenChunk},
+    partition::{Log, OpenChunk, gather},
     tables::StorageError,
 };
 use parking_lot::Mutex;
 
+use super::read_ahead::ReadAhead;
+
 /// One cache for the whole node, bounded in bytes. The chunk that was inserted first is evicted first.
 pub struct ChunkCache {
-    most_bytes: usize,
     content: Mutex<Content>,
+    /// May take twice as many bytes as the chunks.
+    ahead: Mutex<ReadAhead>,
 }
 
 /// The part of the cache that belongs to one leadership of one partition. Leaderships share no chunks, since a recovery
@@ -33,6 +36,7 @@ struct Content {
     chunks: BTreeMap<Place, Cached>,
     by_age: BTreeMap<u64, Place>,
     bytes: usize,
+    most_bytes: usize,
     /// The last number given to a section or a chunk. Both draw on this one sequence.
     count: u64,
 }
@@ -46,7 +50,15 @@ struct Cached {
 
 impl ChunkCache {
     pub fn new(most_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { most_bytes, content: Mutex::default() })
+        Arc::new(Self {
+            content: Mutex::new(Content { most_bytes, ..Content::default() }),
+            ahead: Mutex::default(),
+        })
+    }
+
+    /// A lower bound takes effect with the next chunk.
+    pub fn resize(&self, most_bytes: usize) {
+        self.content.lock().most_bytes = most_bytes;
     }
 
     pub fn section(self: &Arc<Self>) -> Section {
@@ -55,9 +67,39 @@ impl ChunkCache {
 }
 
 impl Section {
+    /// The messages at `offsets`, as [`gather`] gives them. Those at `ahead` are kept for later, where their chunks have to
+    /// be opened anyway. Both are sorted.
+    pub fn messages(
+        &self,
+        log: Log<'_>,
+        offsets: &[Offset],
+        ahead: &[Offset],
+        allowance: usize,
+    ) -> Result<Vec<Option<Message>>, StorageError> {
+        let open = |wanted: &[Offset]| {
+            let chunk = self.open(log, wanted)?;
+            if let Some(chunk) = chunk.as_ref().filter(|_| !ahead.is_empty()) {
+                let most_bytes = 2 * self.cache.content.lock().most_bytes;
+                self.cache.ahead.lock().keep(self.number, chunk, ahead, most_bytes);
+            }
+            Ok(chunk)
+        };
+        let mut kept = self.cache.ahead.lock();
+        if kept.is_empty() {
+            drop(kept);
+            return gather(offsets, allowance, open);
+        }
+        let found = Vec::from_iter(offsets.iter().map(|offset| kept.take(self.number, *offset)));
+        drop(kept);
+        let missing =
+            offsets.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(offset, _)| *offset);
+        let mut read = gather(&Vec::from_iter(missing), allowance, open)?.into_iter();
+        Ok(found.into_iter().map(|found| found.or_else(|| read.next()?)).collect())
+    }
+
     /// Returns the chunk that holds the first offset of `wanted`, which must be sorted. The chunk's
     /// wanted messages count as read.
-    pub fn open(&self, log: Log<'_>, wanted: &[Offset]) -> Result<Option<Arc<OpenChunk>>, StorageError> {
+    fn open(&self, log: Log<'_>, wanted: &[Offset]) -> Result<Option<Arc<OpenChunk>>, StorageError> {
         let Some(&first) = wanted.first() else { return Ok(None) };
         if let Some(chunk) = self.cache.content.lock().read(self.number, wanted) {
             return Ok(Some(chunk));
@@ -68,7 +110,7 @@ impl Section {
             let (place, mut content) = ((self.number, chunk.offsets().end), self.cache.content.lock());
             content.put(place, chunk.clone(), unread);
             while let Some((_, &oldest)) =
-                content.by_age.first_key_value().filter(|_| content.bytes > self.cache.most_bytes)
+                content.by_age.first_key_value().filter(|_| content.bytes > content.most_bytes)
             {
                 content.remove(oldest);
             }

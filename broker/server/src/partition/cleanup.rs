@@ -17,8 +17,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Runs cleanup rounds, with pauses that grow with the backlog. Never returns.
 pub async fn keep_up(replica: &PartitionReplica) {
     loop {
-        let backlog = round(replica).await.unwrap_or(0);
-        tokio::time::sleep(PAUSE_PER_MESSAGE.mul_f64(backlog as f64).clamp(LOOK_EVERY, LONGEST_PAUSE)).await;
+        let this_round = replica.begin_round();
+        let backlog = Box::pin(round(replica)).await.unwrap_or(0);
+        let pause = PAUSE_PER_MESSAGE.mul_f64(backlog as f64).clamp(LOOK_EVERY, LONGEST_PAUSE);
+        this_round.pause(pause, LOOK_EVERY).await;
     }
 }
 

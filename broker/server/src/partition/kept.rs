@@ -34,10 +34,14 @@ const COUNT_FOR: Duration = Duration::from_secs(3);
 pub async fn look_after(replica: &PartitionReplica, partitions: &Partitions) {
     let mut pause = RETRY_AFTER;
     loop {
-        match round(replica, partitions).await {
+        match Box::pin(round(replica, partitions)).await {
             Ok(()) => {
                 pause = RETRY_AFTER;
-                let _ = tokio::time::timeout(LOOK_EVERY, replica.machine.tidying.notified()).await;
+                let _ = tokio::time::timeout(
+                    LOOK_EVERY * replica.stretch.get(),
+                    replica.machine.tidying.notified(),
+                )
+                .await;
             }
             Err(error) => {
                 tracing::debug!(%error, "the kept messages of {} have to wait", replica.group());

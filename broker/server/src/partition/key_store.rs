@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use millrace_api::{Digest, ErrorKind, Result, TopicId};
 use millrace_core::partition::{Command, KeyChange, KeyStore, Outcome};
-use millrace_format::ReplicaId;
+use millrace_format::{GroupId, ReplicaId};
 use millrace_storage::blocking;
 
-use super::PartitionReplica;
+use super::{PartitionReplica, Partitions};
 use crate::{
     catalog::CatalogReplica,
     erasure::generate_key,
@@ -15,6 +15,24 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+
+/// This node's replica of the key store, for a call about `topic`.
+///
+/// The key store goes with the last topic that has erasure, and the next makes a new one under the same group id. The
+/// old one may still be running then, and must not answer for the new: its keys are about to be erased.
+pub async fn replica_for(partitions: &Partitions, topic: TopicId) -> Result<Arc<PartitionReplica>> {
+    let (catalog, group) = (&partitions.catalog, GroupId::KEY_STORE);
+    if topic == group.topic || !catalog.current().has_issued(ReplicaId(topic.0)) {
+        catalog.sync().await?;
+    }
+    let replica = partitions.get(group)?;
+    let placed =
+        catalog.current().placement(group.topic, group.partition).and_then(|p| p.on(catalog.peers.own));
+    match placed == Some(replica.raft.replica()) {
+        true => Ok(replica),
+        false => Err(replica.raft.not_leader()),
+    }
+}
 
 pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }: Fetch) -> Result<Fetched> {
     replica.raft.confirm_leadership().await?;

@@ -47,7 +47,8 @@ impl Partitions {
     }
 }
 
-/// Runs all duties of a partition's leader. The future is dropped when the leadership ends.
+/// Runs all duties of a partition's leader. The future is dropped when the leadership ends. Each duty boxes its
+/// rounds, so that an idle partition does not hold the room for them.
 async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadership: Leadership) {
     let _guard = LeaderGuard::take(replica, partitions, leadership.clone());
     tokio::select! {
@@ -57,7 +58,7 @@ async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadersh
         () = kept::look_after(replica, partitions) => {}
         () = ahead::correct(replica) => {}
         () = cleanup::keep_up(replica) => {}
-        () = key_store::follow_topics(replica, &partitions.catalog), if replica.group() == GroupId::KEY_STORE => {}
+        () = async { Box::pin(key_store::follow_topics(replica, &partitions.catalog)).await }, if replica.group() == GroupId::KEY_STORE => {}
     }
 }
 

@@ -12,7 +12,7 @@ use millrace_api::{
 };
 use millrace_core::{
     dispatch::{Offer, Picks, Worker, apportion},
-    partition::{Command, Grant, KEPT_BYTES, Lease, Log, Outcome, Refusal, Verdict, gather},
+    partition::{Command, Grant, KEPT_BYTES, Lease, Log, Outcome, Refusal, Verdict},
 };
 use millrace_probes::{Bug, RarePath};
 use millrace_replication::Leadership;
@@ -275,32 +275,48 @@ impl PartitionReplica {
         self: &Arc<Self>,
         leadership: Leadership,
         subscription: SubscriptionId,
-        picks: Picks,
+        mut picks: Picks,
         allowance: usize,
     ) -> Result<Vec<Record>> {
         if picks.is_empty() {
             return Ok(Vec::new());
         }
-        let Outcome::Leased(grants) = self.commit_lease(leadership, picks.into_command(subscription)).await?
-        else {
-            return Ok(Vec::new());
+        let (mut offsets, ahead) = (Vec::from_iter(picks.offsets()), std::mem::take(&mut picks.ahead));
+        offsets.sort_unstable();
+        // What is read early stays in memory for as long as the commit takes, so only a few calls do that at once.
+        let early = self.early_reads.try_acquire().ok();
+        let read_early = async {
+            early.as_ref()?;
+            // Lets Raft pass the entry to the disk first.
+            tokio::task::yield_now().await;
+            Some(self.read_leased(&offsets, &ahead, allowance).await)
         };
-        let partition = self.group().partition;
+        let commit = self.commit_lease(leadership, picks.into_command(subscription));
+        let (outcome, messages) = tokio::join!(biased; commit, read_early);
+        let Outcome::Leased(grants) = outcome? else { return Ok(Vec::new()) };
+        let mut messages = match messages {
+            Some(messages) => messages?,
+            None => self.read_leased(&offsets, &ahead, allowance).await?,
+        };
+        let take = |grant: Grant| {
+            let message = messages[offsets.binary_search(&grant.lease.offset).ok()?].take()?;
+            Some(record(self.group().partition, grant, message))
+        };
+        Ok(grants.into_iter().filter_map(take).collect())
+    }
+
+    /// The messages at `offsets`, which are sorted.
+    async fn read_leased(
+        &self,
+        offsets: &[Offset],
+        ahead: &[Offset],
+        allowance: usize,
+    ) -> Result<Vec<Option<Message>>> {
         // The leases stand even if the leadership has just ended. The messages are then read without the cache.
-        let cached = self.as_leader(|_, leader, _| leader.cached.clone());
-        let read = move || {
-            let log = Log(&self.tables);
-            let mut offsets: Vec<_> = grants.iter().map(|grant| grant.lease.offset).collect();
-            offsets.sort_unstable();
-            let mut messages = match cached {
-                Ok(cached) => gather(&offsets, allowance, |wanted| cached.open(log, wanted))?,
-                Err(_) => log.messages(&offsets)?,
-            };
-            let take = |grant: Grant| {
-                let message = messages[offsets.binary_search(&grant.lease.offset).ok()?].take()?;
-                Some(record(partition, grant, message))
-            };
-            Ok(grants.into_iter().filter_map(take).collect())
+        let (cached, log) = (self.as_leader(|_, leader, _| leader.cached.clone()), &self.tables);
+        let read = move || match cached {
+            Ok(cached) => cached.messages(Log(log), offsets, ahead, allowance),
+            Err(_) => Log(log).messages(offsets),
         };
         Ok(self.tables.store.read_briefly(read).await.map_err(|error| self.tables.store.fail(error))?)
     }

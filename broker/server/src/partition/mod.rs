@@ -6,6 +6,7 @@
 //! | `set.rs` | All of the node's replicas, and what they share |
 //! | `leader.rs` | A leader's main loop, which also runs its duties |
 //! | `reconciler.rs`, `retention.rs`, `kept.rs`, `ahead.rs`, `cleanup.rs`, `key_store.rs` | Those duties |
+//! | `rounds.rs` | The pauses between their rounds |
 //! | `waiting.rs` | The calls that wait for messages, and appending a batch together with their leases |
 //! | The others | One kind of call each |
 
@@ -21,9 +22,11 @@ mod limits;
 mod measure;
 mod originals;
 mod read;
+mod read_ahead;
 mod reconciler;
 mod replica;
 mod retention;
+mod rounds;
 mod set;
 mod settle;
 mod tenants;

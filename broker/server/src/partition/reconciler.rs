@@ -22,15 +22,21 @@ pub async fn look_after(replica: &PartitionReplica, catalog: &CatalogReplica) {
         let placement = placements.borrow_and_update().clone();
         let settled = placement.phase != Phase::Moving && replica.raft.has_members(&placement.replicas, &[]);
         if !settled {
-            if let Err(error) = move_on(replica, catalog).await {
+            if let Err(error) = Box::pin(move_on(replica, catalog)).await {
                 tracing::debug!(%error, "{} has to wait with its move", replica.group());
             }
             let _ = timeout(RETRY_AFTER, placements.changed()).await;
         } else if placement.replicas.first() == Some(&replica.raft.replica()) {
             // The sender lives as long as the replica.
             let _ = placements.changed().await;
-        } else if timeout(HAND_BACK_WITHIN.mul_f64(fastrand::f64()), placements.changed()).await.is_err() {
-            hand_back(replica, catalog, &placement).await;
+        } else if timeout(
+            (HAND_BACK_WITHIN * replica.stretch.get()).mul_f64(fastrand::f64()),
+            placements.changed(),
+        )
+        .await
+        .is_err()
+        {
+            Box::pin(hand_back(replica, catalog, &placement)).await;
         }
     }
 }
@@ -55,8 +61,8 @@ async fn move_on(replica: &PartitionReplica, catalog: &CatalogReplica) -> Result
     }
 }
 
-/// Hands the leadership to the placement's first replica, unless any replica is catching up, since its snapshot
-/// transfer would have to begin again.
+/// Hands the leadership to the placement's first replica, unless any replica is catching up, since that would
+/// interrupt its snapshot's transfer.
 async fn hand_back(replica: &PartitionReplica, catalog: &CatalogReplica, placement: &Placement) {
     let Some(&first) = placement.replicas.first() else { return };
     let willing = || catalog.peers.report(first.node).is_some_and(|report| report.ready && !report.stopping);

@@ -23,7 +23,10 @@ use millrace_storage::{GroupTables, Logged};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 
-use super::{Waiters, chunk_cache};
+use super::{
+    Waiters, chunk_cache,
+    rounds::{Round, Stretch},
+};
 use crate::{
     clock::NodeClock,
     protocol::{self, Host, Peers, Proposal, Raft, Reply, Wire},
@@ -36,8 +39,11 @@ pub struct PartitionReplica {
     pub(super) placement: watch::Sender<Placement>,
     /// Node-wide permits for proposing entries that copy many bytes to the dead letters.
     pub(super) copying: Arc<Semaphore>,
+    /// Node-wide permits for reading messages while their leases are being committed.
+    pub(super) early_reads: Arc<Semaphore>,
     /// How many producers' batches are proposed and not yet applied.
     pub(super) appending: AtomicUsize,
+    pub(super) stretch: Stretch,
 }
 
 /// What a replica has in common with others on its node.
@@ -45,6 +51,8 @@ pub(super) struct Shared {
     pub clock: Arc<NodeClock>,
     pub waiters: Arc<Waiters>,
     pub copying: Arc<Semaphore>,
+    pub early_reads: Arc<Semaphore>,
+    pub stretch: Stretch,
 }
 
 pub(super) struct PartitionMachine {
@@ -53,6 +61,8 @@ pub(super) struct PartitionMachine {
     pub(super) work: Notify,
     /// Wakes the loop in `kept.rs`, which sweeps settled messages and reviews kept ones.
     pub(super) tidying: Notify,
+    /// Ends the long pauses of the leader's other duties.
+    written: Notify,
     clock: Arc<NodeClock>,
     waiters: Arc<Waiters>,
 }
@@ -79,10 +89,10 @@ impl PartitionReplica {
         host: Host,
         (group, id): (GroupId, ReplicaId),
         placement: &Placement,
-        Shared { clock, waiters, copying }: Shared,
+        Shared { clock, waiters, copying, early_reads, stretch }: Shared,
     ) -> Result<Arc<Self>, StorageError> {
-        let (state, work, tidying) = Default::default();
-        let machine = Arc::new(PartitionMachine { state, work, tidying, clock, waiters });
+        let (state, work, tidying, written) = Default::default();
+        let machine = Arc::new(PartitionMachine { state, work, tidying, written, clock, waiters });
         let founders = if placement.phase == Phase::Founding { &placement.replicas[..] } else { &[] };
         let options = GroupOptions { group, id, founders, logged: Logged::No, quiesces: true };
         let raft = Raft::start(host, options, machine.clone()).await?;
@@ -93,7 +103,9 @@ impl PartitionReplica {
             machine,
             placement,
             copying,
+            early_reads,
             appending: 0.into(),
+            stretch,
         }))
     }
 
@@ -199,6 +211,10 @@ impl PartitionReplica {
         }
     }
 
+    pub(super) fn begin_round(&self) -> Round<'_> {
+        Round { written: self.machine.written.notified(), stretch: self.stretch.get() }
+    }
+
     pub(super) fn clock(&self) -> &NodeClock {
         &self.machine.clock
     }
@@ -246,6 +262,7 @@ impl Machine<Wire> for PartitionMachine {
             }
             drop(state);
             self.work.notify_one();
+            self.written.notify_waiters();
             self.waiters.news.notify_waiters();
         }
     }

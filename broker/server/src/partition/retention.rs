@@ -14,8 +14,8 @@ use super::PartitionReplica;
 use crate::protocol::Peers;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The short interval between rounds. It applies while much is left to remove or a Stream is too large, and in a Queue
-/// with a `maxBytes`, whose other partitions rely on the reported size.
+/// The short interval between rounds. It applies while much is left to remove or a Stream is too large, and in a busy
+/// Queue with a `maxBytes`, whose other partitions rely on the reported size.
 const ROUND: Duration = Duration::from_millis(50);
 const CHUNKS_PER_COMMAND: usize = 4096;
 /// How many times per `maxAge` the leader notes the log's end while its timestamps lie in the future.
@@ -25,8 +25,14 @@ const SIGHTINGS: u32 = 8;
 pub async fn apply(replica: &Arc<PartitionReplica>, peers: &Peers) {
     let mut seen = Ceilings::default();
     loop {
-        let busy = round(replica, peers, &mut seen).await.unwrap_or(false);
-        tokio::time::sleep(if busy { ROUND } else { LOOK_EVERY }).await;
+        let this_round = replica.begin_round();
+        if Box::pin(round(replica, peers, &mut seen)).await.unwrap_or(false) {
+            tokio::time::sleep(ROUND).await;
+        } else {
+            let reports_size =
+                replica.config().is_ok_and(|c| c.topic.is_queue() && c.topic.max_bytes.is_some());
+            this_round.pause(if reports_size { ROUND } else { LOOK_EVERY }, LOOK_EVERY).await;
+        }
     }
 }
 
@@ -58,7 +64,9 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
 
     let oldest = replica.oldest(seen.clone(), move |chunk| too_large || is_expired(chunk)).await?;
     let own = Profile::new(bytes, if too_large { &oldest } else { &[] });
-    if topic.max_bytes.is_some() {
+    let is_reported =
+        || peers.report(peers.own).is_some_and(|report| report.details.get(&group) == Some(&own));
+    if topic.max_bytes.is_some() && !is_reported() {
         peers.announce(|report| drop(report.details.insert(group, own.clone())));
     }
     profiles.insert(group.partition, own.clone());
@@ -71,9 +79,7 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
         })?;
         replica.propose(Command::Remove { before }).await?;
     }
-    Ok(too_large
-        || (topic.r#type() == TopicType::Queue && topic.max_bytes.is_some())
-        || oldest.len() == CHUNKS_PER_COMMAND)
+    Ok(too_large || oldest.len() == CHUNKS_PER_COMMAND)
 }
 
 impl PartitionReplica {

@@ -1,9 +1,18 @@
 //! The partition replicas that run on this node, and what they share.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use millrace_api::{ErrorKind, Result, TopicId};
-use millrace_core::{catalog::Placement, dispatch::Budget};
+use millrace_core::{
+    catalog::{Footprint, Memory, Placement},
+    dispatch::Budget,
+};
 use millrace_format::{GroupId, ReplicaId, StorageError};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
@@ -12,6 +21,7 @@ use super::{
     Waiters,
     chunk_cache::ChunkCache,
     replica::{PartitionReplica, Shared},
+    rounds::Stretch,
 };
 use crate::{
     catalog::CatalogReplica,
@@ -29,10 +39,14 @@ pub struct Partitions {
     pub counters: Counters,
     /// Notified whenever a replica has started.
     pub started: Notify,
+    pub stretch: Stretch,
+    pub memory: Memory,
+    memory_left: AtomicU64,
     /// The memory for all leaders' schedules.
     pub(super) budget: Budget,
     pub(super) cache: Arc<ChunkCache>,
     copying: Arc<Semaphore>,
+    early_reads: Arc<Semaphore>,
     replicas: RwLock<BTreeMap<GroupId, Arc<PartitionReplica>>>,
 }
 
@@ -40,17 +54,39 @@ impl Partitions {
     /// `memory` is that of the whole process, in bytes.
     pub fn new(catalog: Arc<CatalogReplica>, memory: u64) -> Arc<Self> {
         Arc::new(Self {
+            memory: Memory(memory),
+            memory_left: memory.into(),
             peers: catalog.peers.clone(),
             clock: catalog.clock.clone(),
             keyring: Keyring::new(catalog.peers.clone(), memory / 16),
             catalog,
             counters: Counters::new(),
             started: Notify::new(),
-            budget: Budget::new(memory as usize / 6),
-            cache: ChunkCache::new(memory as usize / 32),
+            stretch: Stretch::default(),
+            budget: Budget::new(schedule_bytes(memory)),
+            cache: ChunkCache::new(chunk_bytes(memory)),
             copying: Arc::new(Semaphore::new((memory >> 27).clamp(1, 8) as usize)),
+            early_reads: Arc::new(Semaphore::new((memory >> 27).clamp(1, 8) as usize)),
             replicas: RwLock::default(),
         })
+    }
+
+    /// Sizes the schedules to the memory that `topology` leaves.
+    pub fn make_room_for(&self, topology: Footprint) {
+        let left = self.memory.beside(topology);
+        self.memory_left.store(left, Relaxed);
+        self.budget.resize(schedule_bytes(left));
+    }
+
+    /// The bytes of memory that the topology leaves.
+    pub fn memory_left(&self) -> u64 {
+        self.memory_left.load(Relaxed)
+    }
+
+    /// Sizes the caches, the store's included, as for a node with so much `memory`.
+    pub fn resize_caches(&self, memory: u64) {
+        self.catalog.store().resize(memory);
+        self.cache.resize(chunk_bytes(memory));
     }
 
     pub fn get(&self, group: GroupId) -> Result<Arc<PartitionReplica>> {
@@ -84,9 +120,16 @@ impl Partitions {
         placement: &Placement,
         waiters: Arc<Waiters>,
     ) -> Result<Arc<PartitionReplica>, StorageError> {
-        let shared = Shared { clock: self.clock.clone(), waiters, copying: self.copying.clone() };
+        let shared = Shared {
+            clock: self.clock.clone(),
+            waiters,
+            copying: self.copying.clone(),
+            early_reads: self.early_reads.clone(),
+            stretch: self.stretch.clone(),
+        };
         let replica = PartitionReplica::start(host, ids, placement, shared).await?;
         self.replicas.write().insert(replica.group(), replica.clone());
+        self.stretch.fit(self.replicas.read().len());
         self.started.notify_waiters();
         Ok(replica)
     }
@@ -94,8 +137,17 @@ impl Partitions {
     /// Stops and removes the group's replica. It writes nothing to the store once this has returned.
     pub async fn stop(&self, group: GroupId) {
         let replica = self.replicas.write().remove(&group);
+        self.stretch.fit(self.replicas.read().len());
         if let Some(replica) = replica {
             replica.raft.stop().await;
         }
     }
+}
+
+fn schedule_bytes(memory: u64) -> usize {
+    memory as usize / 6
+}
+
+fn chunk_bytes(memory: u64) -> usize {
+    memory as usize / 32
 }

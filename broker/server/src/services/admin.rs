@@ -17,7 +17,9 @@ use millrace_core::catalog::{Catalog, Command, Declared, Topic, check_changed_ex
 use tonic::{Request, Response, Status};
 
 use super::{
-    caller, demand, nodes,
+    caller, demand,
+    fit::{self, Memories},
+    nodes,
     remarks::{self, STAYS_IN_FORCE},
     tiers,
 };
@@ -33,6 +35,8 @@ pub struct AdminService {
     pub finalizer: Arc<Finalizer>,
     pub recoverer: Arc<Recoverer>,
     pub checks_tokens: bool,
+    /// Locked from checking that a change fits until it is applied, so that the next check counts it.
+    pub memories: tokio::sync::Mutex<Memories>,
 }
 
 #[tonic::async_trait]
@@ -78,11 +82,16 @@ impl Admin for AdminService {
         for (_, fault) in &faults {
             tracing::warn!("{fault}. {STAYS_IN_FORCE}");
         }
-        let (_, mut changes) = before.apply(replica.clock.time(), &command.clone().into())?;
+        let (after, mut changes) = before.apply(replica.clock.time(), &command.clone().into())?;
+        let is_change = changes.iter().any(|change| *change != Change::Unchanged);
+        if is_change {
+            let asked = fit::ask(&replica.peers).await;
+            self.memories.lock().await.learn(asked).check(&before, &after)?;
+        }
         let remarks = remarks::gather(&self.catalog, &before, &resources, &faults, request.dry_run).await;
         if !request.dry_run {
-            if changes.iter().any(|change| *change != Change::Unchanged) {
-                changes = replica.propose(command).await?;
+            if is_change {
+                changes = self.propose_if_fits(command).await?;
             }
             let catalog = replica.current();
             let names = resources.iter().map(|resource| match resource {
@@ -185,6 +194,14 @@ impl Admin for AdminService {
 }
 
 impl AdminService {
+    /// Checks again that the command fits, since other changes may have come first.
+    async fn propose_if_fits(&self, command: Command) -> Result<Vec<Change>> {
+        let memories = self.memories.lock().await;
+        let before = self.catalog.current();
+        memories.check(&before, &before.apply(self.catalog.clock.time(), &command.clone().into())?.0)?;
+        self.catalog.propose(command).await
+    }
+
     /// Waits until the topic's routes are those of its configuration.
     async fn rerouted(&self, name: &Name) -> Result<()> {
         let mut catalogs = self.catalog.watch();

@@ -4,6 +4,7 @@ mod admin;
 mod broker;
 mod caller;
 mod demand;
+mod fit;
 mod lookup;
 mod nodes;
 mod publish;

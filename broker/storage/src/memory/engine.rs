@@ -168,6 +168,9 @@ impl Engine for MemoryEngine {
         self.flush().map(|()| true)
     }
 
+    /// It has no caches.
+    fn resize(&self, _: u64) {}
+
     fn unflushed(&self) -> u64 {
         self.open.with(|files| files.unflushed_bytes).unwrap_or(0)
     }

@@ -9,7 +9,7 @@ use rocksdb::{ColumnFamily, DB, WriteBatch, WriteOptions};
 
 use super::{
     errors::{classify, would_wait},
-    options,
+    options::{self, Caches},
     witness::{self, Witness},
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
 
 pub struct Database {
     pub rocks: DB,
+    pub caches: Caches,
     pub witness: Witness,
     pub syncs: Histogram,
     /// Held for writing around each write to the write-ahead log. RocksDB queues other writes behind such a write, so
@@ -27,10 +28,10 @@ pub struct Database {
 
 impl Database {
     pub fn open(dir: &Path, tuning: Tuning) -> Result<Self, StorageError> {
-        let witness = Witness::open(dir)?;
-        let rocks = options::open(dir, tuning, |rocks| Ok(witness.vouches_for(last_mark(rocks)?)))?;
+        let (witness, caches) = (Witness::open(dir)?, Caches::new(tuning));
+        let rocks = options::open(dir, tuning, &caches, |rocks| Ok(witness.vouches_for(last_mark(rocks)?)))?;
         witness.resume(last_mark(&rocks)?)?;
-        Ok(Self { rocks, witness, syncs: sync_histogram(), logging: RwLock::new(()) })
+        Ok(Self { rocks, caches, witness, syncs: sync_histogram(), logging: RwLock::new(()) })
     }
 
     pub fn column(&self, column: Column) -> &ColumnFamily {

@@ -5,6 +5,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use bytes::Bytes;
 use millrace_format::{StorageError, tables::Visit};
 use prometheus_client::metrics::histogram::Histogram;
 use rocksdb::{DBRawIterator, PrefixRange, ReadOptions, ReadTier};
@@ -15,6 +16,9 @@ use super::{
     writer::{Job, Writer},
 };
 use crate::{Column, Done, Engine, Logged, Shortfall, Snapshot, Tuning, Write, threads::in_place};
+
+/// Fewer keys are read one by one, which needs no change of threads.
+const BATCHED_FROM: usize = 32;
 
 pub struct Rocks {
     // Dropped first: the writer's thread ends, and lets go of the database, before this handle does.
@@ -43,6 +47,19 @@ impl Engine for Rocks {
         let (rocks, column) = (&self.db.rocks, self.db.column(column));
         let cached = rocks.get_cf_opt(column, key, &from_memory());
         if would_wait(&cached) { in_place(|| rocks.get_cf(column, key)) } else { cached }.map_err(classify)
+    }
+
+    fn get_sorted(&self, column: Column, keys: &[Vec<u8>]) -> Result<Vec<Option<Bytes>>, StorageError> {
+        if keys.len() < BATCHED_FROM {
+            return keys.iter().map(|key| Ok(self.get(column, key)?.map(Bytes::from))).collect();
+        }
+        // Never tried from memory first: for a block that is not cached, RocksDB's batched read gives an empty value.
+        let (rocks, column) = (&self.db.rocks, self.db.column(column));
+        let found = in_place(|| rocks.batched_multi_get_cf(column, keys, true));
+        found
+            .into_iter()
+            .map(|value| Ok(value.map_err(classify)?.map(|value| Bytes::copy_from_slice(&value))))
+            .collect()
     }
 
     fn get_flushed(&self, column: Column, key: &[u8]) -> Result<Option<Vec<u8>>, StorageError> {
@@ -109,6 +126,10 @@ impl Engine for Rocks {
 
     fn rewrite(&self) -> Result<bool, StorageError> {
         self.db.rewrite()
+    }
+
+    fn resize(&self, memory: u64) {
+        self.db.caches.resize(memory);
     }
 
     fn unflushed(&self) -> u64 {

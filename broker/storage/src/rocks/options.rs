@@ -24,27 +24,49 @@ pub fn name(column: Column) -> &'static str {
     }
 }
 
+/// One cache holds blocks and blobs and is charged for the memtables, so that it bounds them all. The rest of the
+/// memory is for schedules, for requests under way, and for what the allocator wastes.
+pub struct Caches {
+    cache: Cache,
+    memtables: WriteBufferManager,
+    reserve: u64,
+}
+
+impl Caches {
+    pub fn new(Tuning { memory, reserve, .. }: Tuning) -> Self {
+        let cache = Cache::new_lru_cache(cache_bytes(memory));
+        let bytes = memtable_bytes(memory, reserve);
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(bytes, false, cache.clone());
+        Self { cache, memtables, reserve }
+    }
+
+    pub fn resize(&self, memory: u64) {
+        self.cache.clone().set_capacity(cache_bytes(memory));
+        self.memtables.set_buffer_size(memtable_bytes(memory, self.reserve));
+    }
+}
+
+fn cache_bytes(memory: u64) -> usize {
+    memory as usize / 4
+}
+
+/// On a small volume, neither the WAL nor a flush may take more than the reserve.
+fn memtable_bytes(memory: u64, reserve: u64) -> usize {
+    (memory / 6).min(reserve / 2) as usize
+}
+
 /// A write-ahead log with a damaged record is cut there only if what comes before it `is_whole`.
 pub fn open(
     dir: &Path,
     Tuning { memory, reserve, content }: Tuning,
+    Caches { cache, memtables, .. }: &Caches,
     is_whole: impl Fn(&DB) -> Result<bool, StorageError>,
 ) -> Result<DB, StorageError> {
-    // One cache holds blocks and blobs and is charged for the memtables, so that it bounds them all.
-    // The rest of the memory is for schedules, for requests under way, and for what the allocator wastes.
-    let memory = memory as usize;
-    let cache = Cache::new_lru_cache(memory / 4);
-    // On a small volume, neither the WAL nor a flush may take more than the reserve.
-    let write_buffers = (memory / 6).min(reserve as usize / 2);
-
+    let write_buffers = memtable_bytes(memory, reserve);
     let mut options = Options::default();
     options.create_if_missing(true);
     options.create_missing_column_families(true);
-    options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager_with_cache(
-        write_buffers,
-        false,
-        cache.clone(),
-    ));
+    options.set_write_buffer_manager(memtables);
     // State skips the WAL, so only this keeps its column families consistent with each other.
     options.set_atomic_flush(true);
     // The default would silently drop everything behind a damaged record, confirmed or not.
@@ -65,7 +87,7 @@ pub fn open(
 
     let columns = || {
         Column::ALL.map(|column| {
-            let mut options = column_options(column, &cache, write_buffers);
+            let mut options = column_options(column, cache, write_buffers);
             if content == Content::Keys {
                 // Compaction would not rewrite blob files. Without compression, a search of the files can show
                 // that a key is gone.

@@ -77,6 +77,7 @@ impl<P: Protocol> Peers<P> {
                 last_ip: Mutex::new(None),
                 release: Mutex::new(None),
                 heard_of: Notify::new(),
+                retrying: Default::default(),
                 forgotten: self.closed.child_token(),
             });
             tokio::spawn(
@@ -144,7 +145,7 @@ impl<P: Protocol> Peers<P> {
 
     /// Runs until a connection breaks, and gives the cause.
     async fn take_reports(&self, peer: &Peer<P>, control: Arc<Link<P>>, bulk: Arc<Link<P>>) -> io::Error {
-        let mut request = P::ask_for_report(0);
+        let (mut request, since) = (P::ask_for_report(0), Instant::now());
         loop {
             let report = tokio::select! {
                 answer = control.call(&request) => match answer.map(P::report_in) {
@@ -158,7 +159,7 @@ impl<P: Protocol> Peers<P> {
                 }
             };
             request = P::ask_for_report(report.serial);
-            let contact = Contact { control: control.clone(), bulk: bulk.clone(), report };
+            let contact = Contact { control: control.clone(), bulk: bulk.clone(), report, since };
             if let Presence::SilentSince(_) =
                 std::mem::replace(&mut *peer.presence.lock(), Presence::Up(contact))
             {

@@ -28,6 +28,7 @@ use crate::{
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_millis(1);
 /// How long a silent node that the directory does not list is still dialled.
 const STRANGERS_KEPT_FOR: Duration = Duration::from_secs(30);
 
@@ -140,6 +141,16 @@ impl<P: Protocol> Peers<P> {
             }
             Ok(answer) => answer,
             Err(_) => Err(ErrorKind::UnknownOutcome.because("a broker does not answer")),
+        }
+    }
+
+    /// Waits for a turn to repeat a call to `node`. Thousands of groups that each kept trying a node which is down or
+    /// starting would take the processors of both.
+    pub async fn await_retry(&self, node: NodeId) {
+        let peer = self.known.read().get(&node).cloned();
+        if let Some(peer) = peer {
+            let _turn = peer.retrying.lock().await;
+            tokio::time::sleep(RETRY_EVERY).await;
         }
     }
 

@@ -1,0 +1,60 @@
+//! Single messages that were read a round before their turn.
+//!
+//! With very many tenants, a round takes a few messages from each of more chunks than any cache holds. The next round
+//! would read them all again. Its messages are much smaller than their chunks, so they are kept instead.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use millrace_api::{Message, Offset};
+use millrace_core::partition::{OpenChunk, detach};
+
+/// What a message costs here besides its own bytes.
+const ENTRY_BYTES: usize = 128;
+/// All is dropped this often, since a message's turn may never come.
+const KEPT_FOR: Duration = Duration::from_secs(60);
+
+/// By a [section's](super::chunk_cache::Section) number and offset.
+#[derive(Default)]
+pub struct ReadAhead {
+    messages: HashMap<(u64, Offset), Message>,
+    bytes: usize,
+    since: Option<Instant>,
+}
+
+impl ReadAhead {
+    pub fn take(&mut self, section: u64, offset: Offset) -> Option<Message> {
+        let message = self.messages.remove(&(section, offset))?;
+        self.bytes -= cost(&message);
+        Some(message)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    /// Keeps those of `offsets` that the chunk has, while it holds less than `most_bytes`. It drops none to make room,
+    /// for the oldest are wanted first.
+    pub fn keep(&mut self, section: u64, chunk: &OpenChunk, offsets: &[Offset], most_bytes: usize) {
+        if self.since.is_none_or(|since| since.elapsed() > KEPT_FOR) {
+            *self = Self { since: Some(Instant::now()), ..Self::default() };
+        }
+        for &offset in
+            chunk.share_of(&offsets[offsets.partition_point(|offset| *offset < chunk.offsets().start)..])
+        {
+            if let Some(message) =
+                chunk.message(offset).filter(|message| self.bytes + cost(message) <= most_bytes)
+            {
+                self.bytes += cost(&message);
+                self.bytes -=
+                    self.messages.insert((section, offset), detach(message)).map_or(0, |old| cost(&old));
+            }
+        }
+    }
+}
+
+fn cost(message: &Message) -> usize {
+    message.size() + ENTRY_BYTES
+}
