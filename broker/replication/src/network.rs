@@ -47,7 +47,7 @@ pub struct Target<A: Application> {
     pub host: Host<A>,
     pub group: GroupId,
     pub replica: Replica,
-    /// Whether the last append has failed.
+    /// Set when an append fails, so that the next waits for its turn.
     is_failing: Arc<AtomicBool>,
 }
 
@@ -94,7 +94,11 @@ impl<A: Application> Target<A> {
         request: AppendEntriesRequest<Types<A>>,
         unanswered: Arc<AtomicUsize>,
     ) -> Result<impl Future<Output = Result<AppendResult<Types<A>>>>> {
-        if self.is_failing.load(Ordering::Relaxed) {
+        // The whole cluster depends on two of the groups, so those never queue.
+        if self.is_failing.swap(false, Ordering::Relaxed)
+            && ![GroupId::CATALOG, GroupId::KEY_STORE].contains(&self.group)
+            && !self.host.peers.report(self.replica.node).is_some_and(|report| report.ready)
+        {
             self.host.peers.await_retry(self.replica.node).await;
         }
         let note_failure = {
@@ -117,7 +121,6 @@ impl<A: Application> Target<A> {
             let late = |_| ErrorKind::UnknownOutcome.because("a replica does not answer");
             let response = tokio::time::timeout(APPEND_WITHIN, response).await.map_err(late);
             let response = response.flatten().inspect_err(note_failure)?;
-            self.is_failing.store(false, Ordering::Relaxed);
             unanswered.fetch_sub(1, Ordering::Relaxed);
             match (A::raft_answer_in(response).ok_or_else(unexpected_answer)?, previous) {
                 (Answer::Done, _) => Ok(Ok(last)),

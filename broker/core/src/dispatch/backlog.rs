@@ -4,7 +4,7 @@
 //! log. At the lane's front it either comes *up*, or finds that one of its key is up already and moves
 //! to that key's list, so that the lane goes on. Only keys that are up take memory of their own.
 
-use std::{cmp::Reverse, ops::Range};
+use std::{cmp::Reverse, collections::BTreeSet, ops::Range};
 
 use millrace_api::Offset;
 
@@ -49,6 +49,8 @@ pub struct Backlog {
     pub tenants: Tenants,
     pub account: Account,
     pub refill: Refill,
+    /// The lanes that wanted a further message up while too many were.
+    pub held_back: BTreeSet<LaneId>,
     one_lane: bool,
     lanes: HashMap<LaneId, Queue>,
     keys: HashMap<(LaneId, KeyHash), Queue>,
@@ -63,8 +65,8 @@ struct Queue {
 
 impl Backlog {
     pub fn new(budget: &Budget, one_lane: bool) -> Self {
-        let (account, (refill, lanes, keys)) = (Account::new(budget), Default::default());
-        Self { tenants: Tenants::new(), account, refill, one_lane, lanes, keys }
+        let (account, (refill, held_back, lanes, keys)) = (Account::new(budget), Default::default());
+        Self { tenants: Tenants::new(), account, refill, held_back, one_lane, lanes, keys }
     }
 
     pub fn lane_of(&self, tenant: TenantId, priority: u8) -> LaneId {
@@ -105,7 +107,11 @@ impl Backlog {
     /// one does if it is `wanted`.
     pub fn next_of_lane(&mut self, id: LaneId, wanted: bool) -> Option<Item> {
         let lane = self.lanes.get_mut(&id)?;
-        let wanted = wanted && self.account.allows_up(lane.up);
+        let is_held_back = wanted && !lane.line.is_idle() && !self.account.allows_up(lane.up);
+        if is_held_back {
+            self.held_back.insert(id);
+        }
+        let wanted = wanted && !is_held_back;
         let next = loop {
             let key = |entry: &Entry| entry.tag.filter(|_| !self.one_lane).map(|key| (id, key));
             let blocked = |entry: &Entry| key(entry).is_some_and(|key| self.keys.contains_key(&key));

@@ -90,12 +90,17 @@ impl Account {
         self.budget.total(Kind::Tenants) < most || self.used[Kind::Tenants as usize] < most.min(LEAST_TENANTS)
     }
 
-    /// Whether a lane with so many messages `up` may have another. Once the node has too many, a lane still gets its
-    /// equal share, so that no tenant waits for another's failures.
+    /// Whether a lane with so many messages `up` may have another. Once the node has too many, each schedule and each
+    /// lane still gets an equal share, so that none waits for another's failures.
     pub fn allows_up(&self, up: u32) -> bool {
         let most = (self.budget.limit() / UP_BYTES).max(LEAST_UP);
-        let share = || (most / self.budget.total(Kind::Tenants).max(1)).max(1);
-        up < UP_PER_LANE && (self.budget.total(Kind::Up) < most || (up as usize) < share())
+        let share = |kind| (most / self.budget.total(kind).max(1)).max(1);
+        // A tenant's first message is counted with the tenant.
+        let further = |count: &dyn Fn(Kind) -> usize| count(Kind::Up).saturating_sub(count(Kind::Tenants));
+        up < UP_PER_LANE
+            && (further(&|kind| self.budget.total(kind)) < most
+                || further(&|kind| self.used[kind as usize]) < share(Kind::Schedules)
+                || (up as usize) < share(Kind::Tenants))
     }
 
     /// How many messages are kept ready beyond one for each lane. All schedules together keep half of what may be up.
@@ -166,11 +171,22 @@ mod tests {
     fn with_too_many_messages_up_only_the_lanes_beyond_their_share_wait() {
         let mut account = Account::new(&Budget::new(0));
         account.set_tenants(10);
-        (0..LEAST_UP).for_each(|_| account.raise());
+        (0..LEAST_UP + 10).for_each(|_| account.raise());
         let share = LEAST_UP as u32 / 10;
         assert_eq!([account.allows_up(share - 1), account.allows_up(share)], [true, false]);
         account.finish();
         assert!(account.allows_up(share));
+    }
+
+    #[test]
+    fn one_schedules_tenants_and_failures_leave_another_its_share() {
+        let budget = Budget::new(0);
+        let (mut crowded, quiet) = (Account::new(&budget), Account::new(&budget));
+        crowded.set_tenants(LEAST_UP);
+        (0..LEAST_UP).for_each(|_| crowded.raise());
+        assert!(crowded.allows_up(1));
+        (0..LEAST_UP).for_each(|_| crowded.raise());
+        assert_eq!([crowded.allows_up(1), quiet.allows_up(1000)], [false, true]);
     }
 
     #[test]

@@ -37,6 +37,9 @@ use crate::{
     partition::{Command, Config, DeliveryState, Lease, Progress, Verdict},
 };
 
+/// How often lanes that are held back try again. Other schedules free the room, and wake nobody.
+const HELD_BACK_FOR: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub struct Dispatcher {
     pub(super) rules: Arc<Rules>,
@@ -70,6 +73,7 @@ pub struct Dispatcher {
     /// Retries whose time a clock that was ahead has set. They are due at once.
     misdated: HashMap<Offset, Time>,
     to_fail: Vec<(Offset, String)>,
+    held_back_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -193,6 +197,7 @@ impl Dispatcher {
             misses: Misses::default(),
             misdated: HashMap::default(),
             to_fail: Vec::new(),
+            held_back_until: None,
         }
     }
 
@@ -343,6 +348,14 @@ impl Dispatcher {
         while let Some(&(_, offset)) = self.backing_off.first().filter(|(due, _)| *due <= now.wall) {
             self.follow(offset, progress, now);
         }
+        if self.held_back_until.take_if(|until| *until <= now.steady).is_some() {
+            std::mem::take(&mut self.backlog.held_back)
+                .into_iter()
+                .for_each(|lane| self.prime(lane, progress, now));
+        }
+        if !self.backlog.held_back.is_empty() {
+            self.held_back_until.get_or_insert(now.steady + HELD_BACK_FOR);
+        }
         let Rules { subscription, revision, .. } = *self.rules;
         let expired = std::iter::from_fn(|| self.deadlines.pop_expired(now.steady));
         let leases: Vec<_> = expired.take(limits::REQUEST_MESSAGES).collect();
@@ -362,7 +375,10 @@ impl Dispatcher {
 
     pub(super) fn poll_timeout(&self, now: Now) -> Option<Duration> {
         let undone = (!self.to_fail.is_empty()).then_some(Duration::ZERO);
-        let next = [self.deadlines.next(), self.misses.due_at(now.steady)].into_iter().flatten().min();
+        let next = [self.deadlines.next(), self.misses.due_at(now.steady), self.held_back_until]
+            .into_iter()
+            .flatten()
+            .min();
         let expiry = next.map(|time| time.saturating_duration_since(now.steady));
         let retry = self.backing_off.first().map(|(due, _)| due.since(now.wall));
         [undone, expiry, retry, self.gates.poll_timeout(now.steady)].into_iter().flatten().min()

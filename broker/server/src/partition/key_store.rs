@@ -22,7 +22,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// old one may still be running then, and must not answer for the new: its keys are about to be erased.
 pub async fn replica_for(partitions: &Partitions, topic: TopicId) -> Result<Arc<PartitionReplica>> {
     let (catalog, group) = (&partitions.catalog, GroupId::KEY_STORE);
-    if topic == group.topic || !catalog.current().has_issued(ReplicaId(topic.0)) {
+    // A catalog in which the topic has erasure also has the key store that goes with that.
+    if !catalog.current().topic_by_id(topic).is_some_and(|topic| topic.config.has_erasure()) {
         catalog.sync().await?;
     }
     let replica = partitions.get(group)?;

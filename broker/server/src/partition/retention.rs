@@ -29,9 +29,13 @@ pub async fn apply(replica: &Arc<PartitionReplica>, peers: &Peers) {
         if Box::pin(round(replica, peers, &mut seen)).await.unwrap_or(false) {
             tokio::time::sleep(ROUND).await;
         } else {
-            let reports_size =
-                replica.config().is_ok_and(|c| c.topic.is_queue() && c.topic.max_bytes.is_some());
-            this_round.pause(if reports_size { ROUND } else { LOOK_EVERY }, LOOK_EVERY).await;
+            let config = replica.config().ok().filter(|config| config.topic.max_bytes.is_some());
+            match config.map(|config| config.topic.r#type()) {
+                Some(TopicType::Queue) => this_round.pause(ROUND, LOOK_EVERY).await,
+                // A Stream's other partitions remove nothing until this one has seen that the topic is too large.
+                Some(_) if replica.bytes() > 0 => tokio::time::sleep(LOOK_EVERY).await,
+                _ => this_round.pause(LOOK_EVERY, LOOK_EVERY).await,
+            }
         }
     }
 }
