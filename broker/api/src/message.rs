@@ -96,6 +96,10 @@ impl TopicConfig {
                 self.max_message_bytes
             )));
         }
+        if attributes.encoded().len() <= limits::KEY_BYTES && !self.pins_keys() && !self.has_erasure() {
+            // No attribute is required, and none can be too long.
+            return Ok(());
+        }
         let owner = self.owner(attributes);
         let key = owner.key.unwrap_or_default();
         let subject = self.has_erasure().then(|| attributes.get(&self.subject_attribute).unwrap_or_default());

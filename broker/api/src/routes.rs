@@ -46,6 +46,14 @@ impl Routes {
         }
     }
 
+    /// The partition that every message goes to, if there is only one. Routing then needs no look at the message.
+    pub fn sole_partition(&self) -> Option<PartitionId> {
+        match self.shared[..] {
+            [sole] if self.sets.is_empty() && self.next.is_none() => Some(PartitionId(sole)),
+            _ => None,
+        }
+    }
+
     /// The partitions that share a tenant's keys.
     pub fn set_of(&self, tenant: &str) -> &[u32] {
         let own = self.tenants.get(tenant).and_then(|index| self.sets.get(*index as usize));

@@ -27,6 +27,7 @@ pub struct Checked {
 /// Validates each message of `batch`, and checks that it belongs in this partition. `callers` is the epoch of the
 /// routes by which the caller chose the partition.
 pub fn check(config: &Config, batch: &Batch, callers: Epoch, origin: Origin) -> Result<Checked> {
+    let takes_all = config.routes.sole_partition() == Some(config.partition);
     let mut belongs = true;
     let count = batch.check(|row| {
         match origin {
@@ -36,7 +37,7 @@ pub fn check(config: &Config, batch: &Batch, callers: Epoch, origin: Origin) -> 
             }
             Origin::DeadLetters => Stamps::split(row.attributes).1.check()?,
         }
-        belongs &= config.takes(config.topic.routed_as(row.attributes));
+        belongs &= takes_all || config.takes(config.topic.routed_as(row.attributes));
         Ok(())
     })?;
     Ok(Checked { count, epoch: config.verdict(belongs, callers)? })

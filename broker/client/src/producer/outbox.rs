@@ -267,6 +267,9 @@ impl Outbox {
     }
 
     fn route(&mut self, entry: Entry) {
+        if let Some(sole) = self.view.routes.sole_partition().filter(|_| self.stragglers.is_empty()) {
+            return self.lanes.entry(sole).or_default().queue.push_back(entry);
+        }
         let spread = self.spread.next();
         let owner = self.view.config.routed_as(entry.message.attributes());
         let is_elsewhere = |target| {
