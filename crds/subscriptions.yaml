@@ -114,6 +114,14 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              onExpired:
+                description: >-
+                  What becomes of a message that expires before it is settled. Drop, which counts
+                  it, if omitted.
+                enum:
+                - Drop
+                - DeadLetter
+                type: string
               paused:
                 default: false
                 description: Stops delivery, and keeps the position.

@@ -90,6 +90,18 @@ paths:
           in: query
           description: Only in entity streams. The events have one key, which must be at this version; 0 if it is new.
           schema: {$ref: "#/components/schemas/Uint64"}
+        - name: delay
+          in: query
+          description: Deliver the events no sooner than this long from now; at most 366 days. It sets their `millracedeliverat`.
+          schema: {$ref: "#/components/schemas/Duration"}
+        - name: deliverAt
+          in: query
+          description: The same, as an RFC 3339 time. One in the past means now. Not together with `delay`.
+          schema: {type: string}
+        - name: ttl
+          in: query
+          description: Hand the events out only within this long of when they are due. It sets their `millraceexpiresat`.
+          schema: {$ref: "#/components/schemas/Duration"}
         - {$ref: "#/components/parameters/CeSpecversion"}
         - {$ref: "#/components/parameters/CeId"}
         - {$ref: "#/components/parameters/CeSource"}
@@ -144,6 +156,78 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
+        "422": {$ref: "#/components/responses/SchemaViolation"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/topics/{name}/delayed:
+    parameters: [{$ref: "#/components/parameters/Topic"}]
+    get:
+      operationId: listDelayed
+      summary: List the messages that wait for their time
+      parameters:
+        - {$ref: "#/components/parameters/Limit"}
+        - {$ref: "#/components/parameters/Cursor"}
+        - {$ref: "#/components/parameters/Tenant"}
+        - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Data"}
+      responses:
+        "200":
+          description: A page, by partition, then by tenant, and then by due time.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/DelayedPage"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/topics/{name}/delayed/cancel:
+    parameters: [{$ref: "#/components/parameters/Topic"}]
+    post:
+      operationId: cancelDelayed
+      summary: Cancel delayed messages
+      description: A message that is counted is never delivered. One that is not counted was no longer waiting.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Cancel"}
+            example: {tenant: acme, key: order-1}
+      responses:
+        "200": {$ref: "#/components/responses/Count"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Unsupported"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/topics/{name}/schemas:
+    parameters: [{$ref: "#/components/parameters/Topic"}]
+    get:
+      operationId: listSchemas
+      summary: List the schemas that are in force for a topic's events
+      responses:
+        "200":
+          description: All of them, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Schemas"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
         "429": {$ref: "#/components/responses/Busy"}
         "500": {$ref: "#/components/responses/Internal"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -570,6 +654,44 @@ webhooks:
             A reject if the status is in `handler.rejectOn`, or else a failed attempt, as is a broken connection
             or no complete answer within `handler.timeout`. The start of the body becomes the reason.
             A 413 with `Retry-After` counts like a 429, unless it is in `handler.rejectOn`.
+  batch:
+    post:
+      operationId: handleBatch
+      tags: [handler]
+      summary: Several messages for a handler that has a `batch`
+      description: |
+        Each event also has the attributes `millraceattempt`, `millracepartition` and `millraceoffset`, and in
+        entity streams `millraceversion`. The body has at most 4 MiB, unless one message is larger.
+      security: []
+      parameters:
+        - {name: Millrace-Subscription, in: header, required: true, schema: {type: string}, example: reporting}
+      requestBody:
+        content:
+          application/cloudevents-batch+json:
+            schema: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Event"}}
+      responses:
+        "207":
+          description: The messages that it names have failed, and the others are acked.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [failed]
+                properties:
+                  failed:
+                    type: array
+                    items:
+                      type: object
+                      required: [index]
+                      properties:
+                        index: {type: integer, minimum: 0}
+                        reason: {type: string}
+                        reject: {type: boolean, description: Make it a dead letter at once.}
+        2XX: {description: An ack of all.}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+        default:
+          description: The batch is tried again in halves. Only a message that fails alone spends an attempt.
 
 components:
   securitySchemes:
@@ -672,6 +794,11 @@ components:
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
+    SchemaViolation:
+      description: The topic's schemas do not allow an event. `errors` names the places in its data.
+      content:
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Problem"}
     Unsupported:
       description: An unknown encoding or event format.
       content:
@@ -734,6 +861,14 @@ components:
         status: {type: integer, minimum: 400, maximum: 599}
         detail: {type: string}
         currentVersion: {$ref: "#/components/schemas/Uint64"}
+        errors: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/Violation"}, description: Only with status 422.}
+    Violation:
+      type: object
+      additionalProperties: false
+      required: [pointer, detail]
+      properties:
+        pointer: {type: string, description: A JSON Pointer into the event's data. Empty for the whole of it.}
+        detail: {type: string}
 
     Event:
       description: A CloudEvent 1.0. Further members are extension attributes, each a string, a number or a boolean.
@@ -756,6 +891,8 @@ components:
         partitionkey: {$ref: "#/components/schemas/Attribute", description: "The ordering key, unless the topic names another."}
         tenant: {$ref: "#/components/schemas/Attribute", description: "The tenant, unless the topic names another."}
         priority: {type: [integer, string], minimum: 0, maximum: 9, pattern: "^[0-9]$"}
+        millracedeliverat: {type: string, description: The RFC 3339 time until which it was delayed.}
+        millraceexpiresat: {type: string, description: The RFC 3339 time after which it is not handed out.}
         millraceerased: {type: boolean, const: true, description: Set by the broker if the data is erased.}
         data: {description: "In answers, JSON data as far as `DataForm` allows. Other data is in `data_base64`."}
         data_base64: {type: string, contentEncoding: base64}
@@ -767,10 +904,10 @@ components:
         `datacontenttype` says otherwise, and must then be a string; binary data goes in `data_base64` instead.
 
         Further members are extension attributes, each a string, a number or a boolean. Names are taken in lower
-        case. No two may then be the same, and none may start with `millrace`.
+        case. No two may then be the same, and only the two that are listed may start with `millrace`.
       type: object
       required: [specversion, id, source, type]
-      propertyNames: {pattern: "^([A-Za-z0-9]+|data_base64)$", not: {pattern: ^millrace}}
+      propertyNames: {pattern: "^([A-Za-z0-9]+|data_base64)$", not: {pattern: ^millrace, not: {enum: [millracedeliverat, millraceexpiresat]}}}
       additionalProperties: true
       properties:
         specversion: {type: string, const: "1.0"}
@@ -784,17 +921,21 @@ components:
         partitionkey: {type: string, description: "The ordering key, unless the topic names another. A number or a boolean is taken too."}
         tenant: {type: string, description: "The tenant, unless the topic names another. A number or a boolean is taken too."}
         priority: {type: integer, minimum: 0, maximum: 9, description: Its digit as a string is taken too.}
+        millracedeliverat: {type: string, description: "An RFC 3339 time, up to 366 days ahead, before which it is not delivered."}
+        millraceexpiresat: {type: string, description: An RFC 3339 time after which it is not handed out.}
         data: {}
         data_base64: {type: string, contentEncoding: base64}
     Published:
       type: object
       additionalProperties: false
-      required: [id, partition, offset, duplicate]
+      description: It has either `offset` or `deliverAt`.
+      required: [id, partition, duplicate]
       properties:
         id: {type: string}
         partition: {$ref: "#/components/schemas/Uint32"}
         offset: {$ref: "#/components/schemas/Uint64"}
         duplicate: {type: boolean, description: "It was stored before, within `deduplicationWindow`, at this place."}
+        deliverAt: {type: string, description: "Only if it is delayed: the RFC 3339 time at which it gets its offset."}
         version: {$ref: "#/components/schemas/Version"}
     # OpenAPI Generator's TypeScript does not compile if a `oneOf` has one schema both alone and in an array.
     PublishedInBatch:
@@ -824,6 +965,53 @@ components:
         offset: {$ref: "#/components/schemas/Uint64"}
         version: {$ref: "#/components/schemas/Version"}
         event: {$ref: "#/components/schemas/Event"}
+    DelayedPage:
+      type: object
+      additionalProperties: false
+      required: [messages, cursor]
+      properties:
+        messages: {type: array, items: {$ref: "#/components/schemas/Delayed"}}
+        cursor: {type: [string, "null"], description: Null after the last page.}
+    Delayed:
+      type: object
+      additionalProperties: false
+      required: [deliverAt, event]
+      properties:
+        deliverAt: {type: string, description: An RFC 3339 time.}
+        event: {$ref: "#/components/schemas/Event"}
+    Cancel:
+      description: Give one of `ids`, `key` and `all`.
+      type: object
+      additionalProperties: false
+      properties:
+        ids: {type: array, maxItems: 10000, items: {type: string}, description: The events' own.}
+        key: {type: string, minLength: 1}
+        all: {type: boolean}
+        tenant: {type: string, description: "Without it, the messages of any tenant. Empty for the unnamed tenant."}
+    Schemas:
+      type: object
+      additionalProperties: false
+      required: [schemas]
+      properties:
+        schemas: {type: array, items: {$ref: "#/components/schemas/Schema"}}
+    Schema:
+      type: object
+      additionalProperties: false
+      required: [name, type, versions, compatibility, enforcement]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        type: {type: string, description: The type of the events that it is for.}
+        versions: {type: array, items: {$ref: "#/components/schemas/SchemaVersion"}, description: Oldest first.}
+        compatibility: {type: string, description: "`Backward`, `Full` or `None`."}
+        enforcement: {type: string, description: "`Refuse` or `Report`."}
+    SchemaVersion:
+      type: object
+      additionalProperties: false
+      required: [name, jsonSchema, retired]
+      properties:
+        name: {type: string}
+        jsonSchema: {description: A JSON Schema.}
+        retired: {type: boolean, description: Publishers may no longer use it.}
     Forget:
       type: object
       additionalProperties: false
@@ -849,6 +1037,8 @@ components:
         change: {type: string, description: What a change of tiers or partitions waits for.}
         unmatched: {$ref: "#/components/schemas/Uint64", description: Kept by a Queue although no subscription matches them.}
         unmatchedDropped: {$ref: "#/components/schemas/Uint64", description: Such messages that it has given up.}
+        delayed: {$ref: "#/components/schemas/Uint64", description: Those that wait for their time. They are not among `messages`.}
+        delayedBytes: {$ref: "#/components/schemas/Uint64"}
         heldBy: {type: array, items: {$ref: "#/components/schemas/Holder"}}
     Holder:
       type: object

@@ -177,6 +177,19 @@ tests:
             exp_annotations: {summary: "Messages removed in the last 30 minutes before shop/audit had settled them: 40."}
       - {alertname: MillraceMessagesRemoved, eval_time: 115m}
 
+  - name: a delayed message is overdue from 10m to 20m
+    interval: 1m
+    input_series:
+      - {series: 'millrace_topic_overdue_seconds{namespace="shop", topic="unpaid"}', values: 0x9 120x10 0x10}
+    alert_rule_test:
+      - {alertname: MillraceDelayedOverdue, eval_time: 12m}
+      - alertname: MillraceDelayedOverdue
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, topic: unpaid}
+            exp_annotations: {summary: A delayed message of shop/unpaid has been due for 2m 0s.}
+      - {alertname: MillraceDelayedOverdue, eval_time: 25m}
+
   - name: one Queue keeps unmatched messages until 20m, another drops some at 70m
     interval: 1m
     input_series:

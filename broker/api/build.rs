@@ -5,7 +5,8 @@ use prost::Message;
 const PUBLIC: &str = "millrace/v1/millrace.proto";
 const INTERNAL: [&str; 2] = ["millrace/admin/v1/admin.proto", "millrace/broker/v1/broker.proto"];
 /// These are also the bodies of HTTP answers, or the output of commands.
-const JSON: [&str; 13] = [
+const JSON: [&str; 14] = [
+    "Violation",
     "Holder",
     "RemovedBy",
     "FinalizeResponse",
@@ -22,7 +23,9 @@ const JSON: [&str; 13] = [
 ];
 
 /// The client crate gives these out, and they must be able to gain fields.
-const GROWING: [&str; 7] = [
+const GROWING: [&str; 9] = [
+    "Schema",
+    "SchemaVersion",
     "TopicStatus",
     "PartitionStatus",
     "TierStatus",
@@ -57,8 +60,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
     let builder =
         JSON.iter().fold(tonic_prost_build::configure(), |builder, name| builder.type_attribute(name, json));
-    let builder =
-        GROWING.iter().fold(builder, |builder, name| builder.type_attribute(name, "#[non_exhaustive]"));
+    let builder = GROWING.iter().fold(builder, |builder, name| {
+        builder.type_attribute(format!(".millrace.v1.{name}"), "#[non_exhaustive]")
+    });
     let omitted = r#"#[serde(skip_serializing_if = "Option::is_none")]"#;
     OPTIONAL
         .iter()

@@ -1,9 +1,9 @@
-//! The CustomResourceDefinitions: what the types derive, and what all four kinds have in common.
+//! The CustomResourceDefinitions: what the types derive, and what all kinds have in common.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{BrokerPool, ConsumerGroup, Subscription, Topic, reference};
+use crate::{BrokerPool, ConsumerGroup, Schema, Subscription, Topic, reference};
 
 const HEADER: &str = "# Generated from the types in crds/src by `make crds`.\n";
 
@@ -21,11 +21,12 @@ pub fn generated() -> Vec<(String, String)> {
     files
 }
 
-fn definitions() -> [Value; 4] {
+fn definitions() -> [Value; 5] {
     [
         definition::<Topic>(&["type", "keyAttribute", "tenantAttribute", "compaction", "entityStreams"]),
         definition::<Subscription>(&["topicRef", "delivery"]),
         definition::<ConsumerGroup>(&[]),
+        definition::<Schema>(&["topicRef", "type"]),
         definition::<BrokerPool>(&[]),
     ]
 }
@@ -68,6 +69,7 @@ fn tidy(schema: &mut Value) {
         match (keyword.as_str(), &mut *value) {
             ("format", Value::String(format)) => *format = format.replace("uint", "int"),
             ("description", Value::String(text)) => *text = text.replace('\n', " "),
+            ("enum", Value::Array(choices)) => choices.retain(|choice| !choice.is_null()),
             ("minimum" | "maximum", Value::Number(number)) => {
                 *value = json!(number.as_f64().map(|bound| bound as i64))
             }

@@ -71,7 +71,7 @@ pub struct Handler {
     #[serde(default = "default_path")]
     #[schemars(regex(pattern = "^/"), length(max = 1024))]
     pub path: String,
-    /// The messages that one pod handles at once.
+    /// The requests that one pod handles at once. Each has one message, unless there is a `batch`.
     #[serde(default = "default_concurrency")]
     #[schemars(range(min = 1, max = 10000))]
     pub concurrency: u32,
@@ -79,13 +79,25 @@ pub struct Handler {
     #[serde(default = "Handler::default_timeout")]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[1-9]')", "message": NO_TIME}]))]
     pub timeout: Duration,
-    /// The CloudEvents mode of the requests.
+    /// The CloudEvents mode of a request with one message. With `batch`, every request is in batched mode.
     #[serde(default)]
     pub format: Format,
     /// The statuses that dead-letter a message at once, such as 422.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(range(min = 300, max = 599)))]
     pub reject_on: Vec<u32>,
+    /// Sends several messages in each request, as a CloudEvents batch in JSON of at most 4 MiB.
+    pub batch: Option<HandlerBatch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HandlerBatch {
+    /// The most messages in one request. 100 if omitted.
+    #[schemars(range(min = 1, max = 10000))]
+    pub max_messages: Option<u32>,
+    /// How long a message may wait for its batch to fill, up to 1m. Nothing waits under `Exclusive` and `Partitioned` delivery. 50ms if omitted.
+    pub max_wait: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -145,6 +157,16 @@ impl Handler {
     }
 }
 
+impl HandlerBatch {
+    /// With the defaults filled in.
+    pub fn config(&self) -> admin::HandlerBatch {
+        admin::HandlerBatch {
+            max_messages: self.max_messages.unwrap_or(100),
+            max_wait_ms: self.max_wait.as_ref().map_or(50, Duration::millis),
+        }
+    }
+}
+
 fn default_drain_within() -> Duration {
     Duration::constant("30s")
 }
@@ -201,6 +223,7 @@ impl Declaration for ConsumerGroupSpec {
             timeout_ms: handler.timeout.millis(),
             structured: handler.format == Format::Structured,
             reject_on: handler.reject_on.clone(),
+            batch: handler.batch.as_ref().map(HandlerBatch::config),
         });
         let config = Config::Group(admin::GroupConfig {
             subscription: self.subscription_ref.name.clone(),

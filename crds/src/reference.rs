@@ -52,6 +52,7 @@ fn type_of(field: &Value) -> String {
         return choices.iter().map(|choice| format!("`{}`", text(choice))).collect::<Vec<_>>().join(", ");
     }
     match (field["type"].as_str(), &field["minimum"], &field["maximum"]) {
+        (None, ..) if field["x-kubernetes-preserve-unknown-fields"] == true => "JSON Schema".into(),
         (None, ..) => "quantity".into(),
         (Some("string"), ..) if text(&field["pattern"]).contains("(ms|s|") => "duration".into(),
         (Some("array"), ..) => format!("list of {}", type_of(&field["items"])),

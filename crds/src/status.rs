@@ -31,6 +31,8 @@ pub struct TopicStatus {
     pub messages: Option<u64>,
     /// Their size, on one replica.
     pub bytes: Option<u64>,
+    /// Messages that wait for their time. They are not among `messages`.
+    pub delayed: Option<u64>,
     /// Messages that a Queue keeps although no subscription matches them.
     pub unmatched: Option<u64>,
     /// Such messages that it has given up.
@@ -80,6 +82,13 @@ pub struct ConsumerGroupStatus {
     pub last_scaling: Option<String>,
     /// The label selector of the group's pods.
     pub selector: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SchemaStatus {
+    #[serde(flatten)]
+    pub observed: Observed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -49,6 +49,8 @@ pub struct SubscriptionSpec {
     /// What happens after a failed attempt.
     #[serde(default)]
     pub retry: Retry,
+    /// What becomes of a message that expires before it is settled. Drop, which counts it, if omitted.
+    pub on_expired: Option<OnExpired>,
     /// For the whole subscription, however many brokers and workers it has.
     pub limits: Option<Limits>,
     /// Stops delivery, and keeps the position.
@@ -132,6 +134,12 @@ pub enum OnExhausted {
     KeepRetrying,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnExpired {
+    Drop,
+    DeadLetter,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Limits {
@@ -185,6 +193,7 @@ impl Declaration for SubscriptionSpec {
             backoff_ms: self.retry.backoff.millis(),
             max_backoff_ms: self.retry.max_backoff.millis(),
             keep_retrying: self.retry.on_exhausted == OnExhausted::KeepRetrying,
+            dead_letter_expired: self.on_expired == Some(OnExpired::DeadLetter),
             paused: self.paused,
             deletion_policy: admin::DeletionPolicy::from(self.deletion_policy).into(),
             retain_for_ms: self.retain_for.millis(),

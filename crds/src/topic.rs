@@ -73,6 +73,8 @@ pub struct TopicSpec {
     pub entity_streams: bool,
     /// Encrypts each message with a key for its subject, so that the subject can be forgotten.
     pub erasure: Option<Erasure>,
+    /// What becomes of an event whose type has no Schema. Allow if omitted.
+    pub unknown_types: Option<UnknownTypes>,
     /// A list that is omitted means the topic's own namespace.
     pub access: Option<Access>,
     /// Whether the messages outlive this resource.
@@ -95,6 +97,7 @@ impl Default for TopicSpec {
             compaction: false,
             entity_streams: false,
             erasure: None,
+            unknown_types: None,
             access: None,
             deletion_policy: DeletionPolicy::Retain,
         }
@@ -105,6 +108,12 @@ impl Default for TopicSpec {
 pub enum TopicType {
     Stream,
     Queue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UnknownTypes {
+    Allow,
+    Refuse,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -271,6 +280,7 @@ impl Declaration for TopicSpec {
             deduplication_window_ms: self.deduplication_window.as_ref().map_or(0, Duration::millis),
             compaction: self.compaction,
             entity_streams: self.entity_streams,
+            refuse_unknown_types: self.unknown_types == Some(UnknownTypes::Refuse),
             subject_attribute: self
                 .erasure
                 .as_ref()

@@ -163,3 +163,17 @@ fn a_no_break_space_that_breaks_the_syntax_is_named() {
     let error = read(CLEAN.replacen("kind: ", "kind:\u{a0}", 1)).map(drop).unwrap_err();
     assert!(error.contains("has a no-break space"), "{error}");
 }
+
+#[test]
+fn unknown_types_are_allowed_and_expired_messages_dropped_unless_a_manifest_says_otherwise() {
+    let with = |unknown_types: &str, on_expired: &str| {
+        let text = CLEAN
+            .replace("partitions: 3", &format!("partitions: 3\n  unknownTypes: {unknown_types}"))
+            .replace("paused: true", &format!("paused: true\n  onExpired: {on_expired}"));
+        read(text).unwrap().resources()
+    };
+    assert_eq!(with("Allow", "Drop"), read(CLEAN).unwrap().resources());
+    let strict = with("Refuse", "DeadLetter");
+    assert!(matches!(&strict[0].config, Some(Config::Topic(config)) if config.refuse_unknown_types));
+    assert!(matches!(&strict[1].config, Some(Config::Subscription(config)) if config.dead_letter_expired));
+}

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //!  Topic, Subscription ─▶ controllers ─▶ the brokers' catalog
+//!  Schema              ─▶ controllers ─▶ the catalog
 //!  ConsumerGroup       ─▶ controllers ─▶ the catalog, and a Deployment ─┐
 //!  BrokerPool          ─▶ controllers ─▶ a StatefulSet, Services ───────┼─ built by `desired`
 //!  a labelled pod      ─▶ webhook     ─▶ its sidecar ───────────────────┘

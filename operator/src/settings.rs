@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_crds::{BrokerPoolSpec, Resources};
 use serde::de::DeserializeOwned;
 
-/// Turns Topics, Subscriptions, ConsumerGroups and BrokerPools into brokers and workers.
+/// Turns Topics, Schemas, Subscriptions, ConsumerGroups and BrokerPools into brokers and workers.
 #[derive(Clone, clap::Parser)]
 #[command(name = "millrace-operator", version)]
 pub struct Settings {

@@ -29,6 +29,11 @@ impl Request {
     pub fn attempt(&self) -> u32 {
         self.header("millrace-attempt").parse().unwrap()
     }
+
+    /// The events of a batch.
+    pub fn events(&self) -> Vec<serde_json::Value> {
+        serde_json::from_slice(&self.body).unwrap()
+    }
 }
 
 pub struct Handler {

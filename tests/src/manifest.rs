@@ -12,6 +12,10 @@ pub fn group(name: &str, subscription: &str, spec: &str) -> String {
     resource("ConsumerGroup", name, &format!("subscriptionRef: {{name: {subscription}}}, {spec}"))
 }
 
+pub fn schema(name: &str, topic: &str, spec: &str) -> String {
+    resource("Schema", name, &format!("topicRef: {{name: {topic}}}, {spec}"))
+}
+
 /// The topic `t` and its subscription `s`.
 pub fn pair(topic_spec: &str, subscription_spec: &str) -> String {
     topic("t", topic_spec) + &subscription("s", "t", subscription_spec)

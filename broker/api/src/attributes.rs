@@ -5,7 +5,9 @@
 
 use std::{borrow::Cow, fmt};
 
-use crate::{Error, ErrorKind, Result, Time, excerpt, limits, varint};
+use crate::{
+    DELIVER_AT, EXPIRES_AT, Error, ErrorKind, Result, Time, Times, excerpt, limits, times::rounded_up, varint,
+};
 
 /// Part of the stored format: a name's tag is its index plus one. Released clients know no other tags, so any
 /// further attribute or stamp goes by its name.
@@ -30,6 +32,8 @@ const TAGGED_NAMES: [&str; 15] = [
 pub(crate) const VERSION: &str = "millraceversion";
 pub(crate) const KEY: &str = "millracekey";
 pub(crate) const ERASED: &str = "millraceerased";
+
+const RESERVED: &str = "millrace";
 
 /// The tags from here on are the broker's.
 const FIRST_STAMP: u8 = 13;
@@ -106,9 +110,23 @@ impl<'a> Attributes<'a> {
         found
     }
 
-    /// Checks that a publisher may send these.
+    pub fn times(self) -> Times {
+        let [deliver_at, expires_at] = self.get_each([DELIVER_AT, EXPIRES_AT]);
+        Times {
+            deliver_at: deliver_at.and_then(rounded_up),
+            expires_at: expires_at.and_then(Time::from_rfc3339),
+        }
+    }
+
+    /// The encoding of these, for a message that no longer expires.
     #[doc(hidden)]
-    pub fn check(self) -> Result<()> {
+    pub fn without_expiry(self) -> bytes::Bytes {
+        self.without(&[EXPIRES_AT]).into_encoded().into()
+    }
+
+    /// Checks that a publisher may send these, and gives the times that they set.
+    #[doc(hidden)]
+    pub fn check(self) -> Result<Times> {
         let mut rest = self.0;
         let mut size = 0;
         let mut tagged = 0u64;
@@ -138,8 +156,18 @@ impl<'a> Attributes<'a> {
         }
         match (1..).zip(REQUIRED).find(|(tag, _)| tagged & (1 << tag) == 0) {
             Some((_, name)) => Err(Error::invalid(format!("the required attribute {name:?} is missing"))),
-            None => Ok(()),
+            None if extensions.iter().any(|name| name.starts_with(RESERVED)) => self.times().checked(),
+            None => Ok(Times::default()),
         }
+    }
+
+    /// A builder with all of these but the attributes in `names`.
+    pub(crate) fn without(self, names: &[&str]) -> AttributesBuilder {
+        let mut builder = AttributesBuilder::default();
+        self.iter()
+            .filter(|(name, _)| !names.contains(name))
+            .for_each(|(name, value)| builder.push(name, value));
+        builder
     }
 }
 
@@ -255,8 +283,9 @@ pub(crate) fn repeated(name: &str) -> Error {
 fn check_extension_name(name: &str) -> Result<()> {
     let fault = if name.is_empty() || !name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit()) {
         "is not a CloudEvents attribute name: use only a-z and 0-9"
-    } else if name.starts_with("millrace") {
-        "is reserved for the broker, like every attribute that starts with \"millrace\""
+    } else if name.starts_with(RESERVED) && ![DELIVER_AT, EXPIRES_AT].contains(&name) {
+        "is reserved for the broker: of the attributes that start with \"millrace\", a publisher may set only \
+         millracedeliverat and millraceexpiresat"
     } else if name == "data" || name == "specversion" || TAGGED_NAMES.contains(&name) {
         "cannot be set as an extension attribute"
     } else {
@@ -273,7 +302,7 @@ fn check_value(name: &str, value: Value<'_>) -> Result<()> {
             Value::Literal(_),
         ) => "a string",
         ("id" | "source" | "type", _) if text.is_empty() => "a string that is not empty",
-        ("time", _) if Time::from_rfc3339(text).is_none() => "an RFC 3339 time",
+        ("time" | DELIVER_AT | EXPIRES_AT, _) if Time::from_rfc3339(text).is_none() => "an RFC 3339 time",
         ("priority", _) if !matches!(text.as_bytes(), [b'0'..=b'9']) => "a number from 0 to 9",
         ("datacontenttype", _) if !text.bytes().all(|b| b == b'\t' || (b' '..=b'~').contains(&b)) => {
             "a media type, in printable ASCII"
@@ -300,7 +329,7 @@ mod tests {
 
     fn check(extra: &[(&str, &str)]) -> Result<()> {
         let builder = extra.iter().fold(AttributesBuilder::default(), |b, (name, text)| b.with(name, text));
-        Attributes::new(&builder.fill_in().into_encoded()).check()
+        Attributes::new(&builder.fill_in().into_encoded()).check().map(drop)
     }
 
     #[test]
@@ -314,6 +343,8 @@ mod tests {
             ("time", "20200101T00Z"),
             ("time", "2020-01-01 00:00:00Z"),
             ("time", "2020-01-01T00:00:00+01"),
+            ("millracedeliverat", "tomorrow"),
+            ("millraceexpiresat", "1h"),
             ("id", ""),
             ("datacontenttype", "text/plain\r\nx: y"),
         ] {

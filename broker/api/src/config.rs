@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use crate::{
     Name, Start, excerpt, limits,
     proto::admin::{
-        DeletionPolicy, Delivery, GroupConfig, SubscriptionConfig, TopicConfig, TopicType, resource::Config,
+        Compatibility, DeletionPolicy, Delivery, Enforcement, GroupConfig, SchemaConfig, SubscriptionConfig,
+        TopicConfig, TopicType, resource::Config,
     },
 };
 
@@ -32,6 +33,7 @@ impl Config {
             Self::Topic(config) => check_topic(config),
             Self::Subscription(config) => check_subscription(config),
             Self::Group(config) => check_group(config),
+            Self::Schema(config) => check_schema(config),
         }
     }
 }
@@ -117,6 +119,10 @@ fn check_group(config: &GroupConfig) -> Result<(), Fault> {
     within("handler.port", handler.port.into(), 1..=65_535, "from 1 to 65535")?;
     within("handler.concurrency", handler.concurrency.into(), 1..=10_000, "from 1 to 10000")?;
     within("handler.timeout", handler.timeout_ms, 1..=7 * DAY_MS, "from 1ms to 7d")?;
+    if let Some(batch) = handler.batch {
+        within("handler.batch.maxMessages", batch.max_messages.into(), 1..=10_000, "from 1 to 10000")?;
+        within("handler.batch.maxWait", batch.max_wait_ms, 0..=60_000, "at most 1m")?;
+    }
     for &status in &handler.reject_on {
         within("handler.rejectOn", status.into(), 300..=599, "statuses from 300 to 599")?;
     }
@@ -130,6 +136,31 @@ fn check_group(config: &GroupConfig) -> Result<(), Fault> {
         ));
     }
     Ok(())
+}
+
+/// What is in each `jsonSchema` is left to the brokers, which have the validator.
+fn check_schema(config: &SchemaConfig) -> Result<(), Fault> {
+    known::<Compatibility>("compatibility", config.compatibility)?;
+    known::<Enforcement>("enforcement", config.enforcement)?;
+    Name::check(&config.topic).map_err(|error| Fault::new("topicRef", error))?;
+    within("type", config.r#type.len() as u64, 1..=512, "from 1 to 512 bytes")?;
+    within("versions", config.versions.len() as u64, 1..=32, "a list of 1 to 32")?;
+    for (index, version) in config.versions.iter().enumerate() {
+        let name = &version.name;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        let cause = if !(1..=63).contains(&name.len()) || !name.bytes().all(is_plain) {
+            "is not a version's name: use up to 63 letters, digits, dots, dashes and underscores"
+        } else if config.versions[..index].iter().any(|earlier| earlier.name == *name) {
+            "is given twice"
+        } else if version.json_schema.len() > limits::SCHEMA_BYTES {
+            "has a jsonSchema of over 64 KiB"
+        } else {
+            continue;
+        };
+        return Err(Fault::new("versions", format!("{:?} {cause}", excerpt(name))));
+    }
+    let bytes = config.versions.iter().map(|version| version.json_schema.len() as u64).sum();
+    within("versions", bytes, 0..=512 << 10, "at most 512 KiB together")
 }
 
 /// A later release's value would otherwise pass for the default.

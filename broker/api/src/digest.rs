@@ -14,6 +14,10 @@ impl Digest {
         Self::of([tenant, subject])
     }
 
+    pub fn of_text(text: &str) -> Self {
+        Self::of([text])
+    }
+
     fn of<const N: usize>(parts: [&str; N]) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {

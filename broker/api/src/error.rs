@@ -2,7 +2,13 @@
 
 use std::{borrow::Cow, error::Error as _};
 
+use prost::Message;
 use tonic::{Code, Status, metadata::MetadataValue};
+
+use crate::proto::{
+    broker::Refusal,
+    v1::{Problem, Violation},
+};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,6 +20,8 @@ pub struct Error {
     pub message: String,
     /// That of the key, where another was expected.
     pub current_version: Option<u64>,
+    /// The places where an event's data breaks its schema.
+    pub errors: Vec<Violation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +56,8 @@ pub enum ErrorKind {
     Internal,
     /// Nothing was done. The request needs a format that the cluster has only once its upgrade is finalized.
     NotFinalized,
+    /// The topic's schemas do not allow the event.
+    SchemaViolation,
 }
 
 /// Carries the kind in a gRPC status, which tells Millrace's own answers from a broken transport.
@@ -55,7 +65,12 @@ const KIND_HEADER: &str = "millrace-error";
 
 const VERSION_HEADER: &str = "millrace-current-version";
 
-const KINDS: [(ErrorKind, &str, Code, u16); 16] = [
+/// Carries an encoded [`Problem`], if that has `errors`.
+const PROBLEM_HEADER: &str = "millrace-problem-bin";
+/// gRPC's libraries take 8 KiB of metadata by default, and this is sent in base64 beside the message.
+const PROBLEM_BYTES: usize = 4096;
+
+const KINDS: [(ErrorKind, &str, Code, u16); 17] = [
     (ErrorKind::Invalid, "invalid", Code::InvalidArgument, 400),
     (ErrorKind::Unauthenticated, "unauthenticated", Code::Unauthenticated, 401),
     (ErrorKind::Forbidden, "forbidden", Code::PermissionDenied, 403),
@@ -72,11 +87,12 @@ const KINDS: [(ErrorKind, &str, Code, u16); 16] = [
     (ErrorKind::Pending, "pending", Code::Unavailable, 503),
     (ErrorKind::Internal, "internal", Code::Internal, 500),
     (ErrorKind::NotFinalized, "not-finalized", Code::FailedPrecondition, 409),
+    (ErrorKind::SchemaViolation, "schema-violation", Code::InvalidArgument, 422),
 ];
 
 impl ErrorKind {
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into(), current_version: None }
+        Error { kind: self, message: message.into(), current_version: None, errors: Vec::new() }
     }
 
     pub fn http_status(self) -> u16 {
@@ -124,12 +140,39 @@ impl Error {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let (_, name, code, _) = KINDS[error.kind as usize];
-        let mut status = Status::new(code, error.message);
+        let mut status = Status::new(code, error.message.clone());
         status.metadata_mut().insert(KIND_HEADER, MetadataValue::from_static(name));
         error
             .current_version
             .and_then(|version| status.metadata_mut().insert(VERSION_HEADER, version.into()));
+        let mut problem = Problem::from(error);
+        while problem.encoded_len() > PROBLEM_BYTES && problem.errors.pop().is_some() {}
+        if !problem.errors.is_empty() {
+            status
+                .metadata_mut()
+                .insert_bin(PROBLEM_HEADER, MetadataValue::from_bytes(&problem.encode_to_vec()));
+        }
         status
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(Error { kind, message, errors, .. }: Error) -> Self {
+        Self { status: kind.http_status().into(), detail: message, errors }
+    }
+}
+
+impl Refusal {
+    /// Of the message at `index` in its batch.
+    pub fn new(index: u32, Error { kind, message, errors, .. }: Error) -> Self {
+        Self { index, kind: KINDS[kind as usize].1.into(), detail: message, errors }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { kind, detail, errors, .. }: Refusal) -> Self {
+        let known = KINDS.iter().find(|(_, name, ..)| *name == kind);
+        Self { errors, ..known.map_or(ErrorKind::Invalid, |(kind, ..)| *kind).because(detail) }
     }
 }
 
@@ -142,7 +185,13 @@ impl From<Status> for Error {
         if let Some((kind, ..)) = named.and_then(|named| by_name(named).or_else(by_code)) {
             let current_version =
                 status.metadata().get(VERSION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-            return Self { current_version, ..kind.because(status.message()) };
+            let problem = status.metadata().get_bin(PROBLEM_HEADER);
+            let problem = problem.and_then(|value| Problem::decode(value.to_bytes().ok()?).ok());
+            return Self {
+                current_version,
+                errors: problem.unwrap_or_default().errors,
+                ..kind.because(status.message())
+            };
         }
         let cause = causes(&status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
         if Self::is_failure_to_connect(&status) {
@@ -178,6 +227,13 @@ mod tests {
             let error = kind.because("the cause");
             assert_eq!(Error::from(Status::from(error.clone())), error);
         }
+    }
+
+    #[test]
+    fn violations_survive_grpc_as_far_as_its_metadata_has_room() {
+        let mut error = ErrorKind::SchemaViolation.because("the cause");
+        error.errors = vec![Violation { pointer: "/total".into(), detail: "x".repeat(1000) }; 10];
+        assert_eq!(Error::from(Status::from(error.clone())).errors, error.errors[..4]);
     }
 
     #[test]

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, ErrorKind, Result, duration,
     proto::{
-        admin::{GroupConfig, Load, PoolConfig, SubscriptionConfig, TopicConfig, resource::Config},
+        admin::{
+            GroupConfig, Load, PoolConfig, SchemaConfig, SubscriptionConfig, TopicConfig, resource::Config,
+        },
         broker::Routes,
     },
 };
@@ -65,6 +67,12 @@ pub struct Need {
     pub feature: &'static str,
 }
 
+impl Need {
+    pub const fn format_2(feature: &'static str) -> Self {
+        Self { format: Format::V2, feature }
+    }
+}
+
 /// A protobuf message that brokers store or replicate. An older broker drops the fields that it does not
 /// know, so a message must say when it uses one that is newer than format 1.
 pub trait Versioned {
@@ -75,12 +83,29 @@ pub trait Versioned {
 
 impl Versioned for TopicConfig {
     fn need(&self) -> Option<Need> {
-        self.unmatched_for_ms.map(|_| Need { format: Format::V2, feature: "retention.unmatchedFor" })
+        let unmatched = self.unmatched_for_ms.map(|_| "retention.unmatchedFor");
+        unmatched.or(self.refuse_unknown_types.then_some("unknownTypes")).map(Need::format_2)
     }
 }
 
-impl Versioned for SubscriptionConfig {}
-impl Versioned for GroupConfig {}
+impl Versioned for SubscriptionConfig {
+    fn need(&self) -> Option<Need> {
+        self.dead_letter_expired.then_some(Need::format_2("onExpired"))
+    }
+}
+
+impl Versioned for GroupConfig {
+    fn need(&self) -> Option<Need> {
+        self.handler.as_ref()?.batch.map(|_| Need::format_2("handler.batch"))
+    }
+}
+
+impl Versioned for SchemaConfig {
+    fn need(&self) -> Option<Need> {
+        Some(Need::format_2("a Schema"))
+    }
+}
+
 impl Versioned for PoolConfig {}
 impl Versioned for Routes {}
 /// It is only ever reported, so a field that a broker drops is merely a figure that it lacks.
@@ -92,6 +117,7 @@ impl Versioned for Config {
             Self::Topic(config) => config.need(),
             Self::Subscription(config) => config.need(),
             Self::Group(config) => config.need(),
+            Self::Schema(config) => config.need(),
         }
     }
 }

@@ -20,6 +20,8 @@ pub mod routes;
 mod stamps;
 mod tiers;
 mod time;
+mod times;
+mod timing;
 mod tokens;
 mod varint;
 
@@ -36,4 +38,6 @@ pub use message::{Message, Owner};
 pub use name::{DEFAULT_POOL, Name};
 pub use stamps::Stamps;
 pub use time::{Start, Time};
-pub use tokens::{Cursor, FailureId, Receipt};
+pub use times::{DELIVER_AT, EXPIRES_AT, TIMES, Times};
+pub use timing::Timing;
+pub use tokens::{Cursor, DelayedCursor, FailureId, Receipt};

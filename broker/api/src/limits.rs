@@ -35,3 +35,10 @@ pub const MEASURED_TENANTS: usize = 1000;
 pub const OPEN_PARTITIONS: usize = 1024;
 /// With those that are sealed.
 pub const PARTITIONS: usize = 4096;
+
+/// How far ahead a message may be due.
+pub const DELAY: Duration = Duration::from_secs(366 * 86_400);
+/// One version's `jsonSchema`, as JSON without spaces.
+pub const SCHEMA_BYTES: usize = 64 * KIB;
+/// How many places in an event's data one refusal names.
+pub const VIOLATIONS: usize = 10;

@@ -59,10 +59,17 @@ pub struct Owner<'a> {
     pub key: Option<&'a str>,
 }
 
+impl<'a> Owner<'a> {
+    /// From the texts of a message's tenant and key attributes.
+    pub fn new(tenant: Option<&'a str>, key: Option<&'a str>) -> Self {
+        Self { tenant: tenant.unwrap_or_default(), key: key.filter(|key| !key.is_empty()) }
+    }
+}
+
 impl TopicConfig {
     pub fn owner<'a>(&self, attributes: Attributes<'a>) -> Owner<'a> {
         let [tenant, key] = attributes.get_each([&self.tenant_attribute, &self.key_attribute]);
-        Owner { tenant: tenant.unwrap_or_default(), key: key.filter(|key| !key.is_empty()) }
+        Owner::new(tenant, key)
     }
 
     /// Whose it is to the routes. To meet its duplicates, a message without a key goes by its id.

@@ -51,6 +51,7 @@ impl admin::Kind {
             Self::Topic => "topic",
             Self::Subscription => "subscription",
             Self::Group => "group",
+            Self::Schema => "schema",
         }
     }
 }
@@ -61,6 +62,7 @@ impl admin::resource::Config {
             Self::Topic(_) => admin::Kind::Topic,
             Self::Subscription(_) => admin::Kind::Subscription,
             Self::Group(_) => admin::Kind::Group,
+            Self::Schema(_) => admin::Kind::Schema,
         }
     }
 }
@@ -111,6 +113,8 @@ impl v1::TopicStatus {
     pub fn absorb(&mut self, other: Self) {
         self.messages += other.messages;
         self.bytes += other.bytes;
+        self.delayed += other.delayed;
+        self.delayed_bytes += other.delayed_bytes;
         self.unmatched += other.unmatched;
         self.unmatched_dropped += other.unmatched_dropped;
         self.partitions.extend(other.partitions);

@@ -12,6 +12,7 @@ use crate::{Epoch, Error, MemberId, Offset, PartitionId, SubscriptionId, TopicId
 
 const RECEIPT: u8 = b'r';
 const CURSOR: u8 = b'c';
+const DELAYED_CURSOR: u8 = b'y';
 const MAX_LENGTH: usize = 128 * 1024;
 
 /// Names one lease. It is good at any node.
@@ -38,6 +39,15 @@ pub struct Cursor {
     pub epoch: Epoch,
     #[doc(hidden)]
     pub next: BTreeMap<PartitionId, Offset>,
+}
+
+/// A place in the list of a topic's delayed messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DelayedCursor {
+    #[doc(hidden)]
+    pub partition: PartitionId,
+    #[doc(hidden)]
+    pub from: Vec<u8>,
 }
 
 /// Names a dead letter, as in `d2-17`, or a failing message, as in `f2-4031`. People type these, so
@@ -140,6 +150,28 @@ impl FromStr for Cursor {
             Some(Self { topic: TopicId(*topic), epoch: Epoch(*epoch), next })
         };
         parse().ok_or_else(|| Error::invalid(format!("{:?} is not a cursor", excerpt(text))))
+    }
+}
+
+impl fmt::Display for DelayedCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let from = self.from.iter().copied().map(u64::from);
+        f.write_str(&encode(DELAYED_CURSOR, [self.partition.0.into()].into_iter().chain(from)))
+    }
+}
+
+impl FromStr for DelayedCursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let numbers = decode(DELAYED_CURSOR, text)?;
+            let (partition, from) = numbers.split_first()?;
+            let from = from.iter().map(|byte| u8::try_from(*byte).ok()).collect::<Option<_>>()?;
+            Some(Self { partition: PartitionId((*partition).try_into().ok()?), from })
+        };
+        parse()
+            .ok_or_else(|| Error::invalid(format!("{:?} is not a cursor of delayed messages", excerpt(text))))
     }
 }
 

@@ -34,11 +34,11 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Serve the API for one app, and push messages to its handler
     Sidecar(sidecar::Args),
-    /// Declare topics, subscriptions and groups, and wait until they are in force
+    /// Declare topics, subscriptions, groups and schemas, and wait until they are in force
     Apply(apply::Args),
-    /// Delete a topic, a subscription or a group
+    /// Delete a topic, a subscription, a group or a schema
     Delete(delete::Args),
-    /// Show the topics, subscriptions and groups of a namespace
+    /// Show the topics, subscriptions, groups and schemas of a namespace
     Status(status::Args),
     /// Publish one message, or one for each line of a file
     Publish(publish::Args),
@@ -54,6 +54,11 @@ enum Command {
     /// The messages that have failed and will be tried again
     #[command(subcommand)]
     Failing(failures::Failing),
+    /// The messages that wait for their time
+    #[command(subcommand)]
+    Delayed(commands::delayed::Command),
+    /// Show the schemas that a topic's events must fit
+    Schemas(commands::schemas::Args),
     /// Erase a subject's data from a topic that has erasure. This cannot be undone
     Forget(commands::forget::Args),
     /// Show the brokers of the cluster
@@ -123,6 +128,8 @@ async fn run(command: Command, global: &Global) -> anyhow::Result<()> {
         Command::Seek(args) => seek::run(args, global).await,
         Command::DeadLetters(command) => failures::dead_letters(command, global).await,
         Command::Failing(command) => failures::failing(command, global).await,
+        Command::Delayed(command) => commands::delayed::run(command, global).await,
+        Command::Schemas(args) => commands::schemas::run(args, global).await,
         Command::Forget(args) => commands::forget::run(args, global).await,
         Command::Nodes => nodes::list(global).await,
         Command::Drain(args) => nodes::drain(args, global).await,

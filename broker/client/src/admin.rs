@@ -71,7 +71,7 @@ impl Client {
         }
     }
 
-    /// The namespace's topics, subscriptions and groups. Topics come without their tiers.
+    /// The namespace's topics, subscriptions, groups and schemas. Topics come without their tiers.
     pub async fn list(&self) -> Result<Vec<Listed>> {
         let request = ListRequest { namespace: self.namespace.to_string() };
         let call = |to: Connection| async { to.broker().list(request.clone()).await };

@@ -22,6 +22,7 @@ mod admin;
 mod client;
 mod cluster;
 mod connection;
+mod delayed;
 mod dialer;
 mod producer;
 mod read;
@@ -36,12 +37,14 @@ mod worker;
 
 pub use bytes::Bytes;
 pub use client::Client;
+pub use delayed::{Cancel, Delayed, DelayedOptions, DelayedPage};
 pub use dialer::ConnectOptions;
 pub use millrace_api::{
-    Attributes, AttributesBuilder, Cursor, Error, ErrorKind, FailureId, Message, Offset, PartitionId,
-    Receipt, Result, Start, Time, Value,
+    Attributes, AttributesBuilder, Cursor, DelayedCursor, Error, ErrorKind, FailureId, Message, Offset,
+    PartitionId, Receipt, Result, Start, Time, Times, Timing, Value,
     proto::v1::{
-        Holder, PartitionStatus, RemovedBy, SubscriptionStatus, TenantBacklog, TierStatus, TopicStatus,
+        Holder, PartitionStatus, RemovedBy, Schema, SchemaVersion, SubscriptionStatus, TenantBacklog,
+        TierStatus, TopicStatus, Violation,
     },
 };
 pub use producer::{Confirmations, Published};
@@ -51,4 +54,4 @@ pub use subscription::{
 };
 pub use tokio_util::sync::CancellationToken;
 pub use topic::Topic;
-pub use worker::{Handler, WorkOptions};
+pub use worker::{BatchHandler, BatchOptions, BatchVerdict, Handler, LeasedBatch, WorkOptions};

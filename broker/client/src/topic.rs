@@ -8,17 +8,18 @@ use std::{
 
 use futures::future::try_join_all;
 use millrace_api::{
-    Error, ErrorKind, Message, Result, Stamps, limits,
+    Batch, Error, ErrorKind, Message, Result, Stamps, TIMES, Times, Timing, limits,
     proto::{
         admin::TopicConfig,
-        broker::{ForgetSubjectRequest, LookupRequest, MeasureRequest, PartitionView},
-        v1::TopicStatus,
+        broker::{CheckRequest, ForgetSubjectRequest, LookupRequest, MeasureRequest, PartitionView},
+        v1::{Schema, TopicStatus},
     },
 };
 
 use crate::{
     Confirmations, Published,
     cluster::Cluster,
+    connection::Connection,
     producer::Producer,
     view::{Cached, TopicView},
 };
@@ -70,7 +71,7 @@ impl Topic {
         }
         let mut view = self.view.current().await?;
         if admit(&view, &messages).is_err() {
-            // The limit may have been raised a moment ago.
+            // A limit may have been raised, or an upgrade finalized, a moment ago.
             self.view.invalidate();
             view = self.view.current().await?;
             admit(&view, &messages)?;
@@ -78,14 +79,55 @@ impl Topic {
         if expected.is_some() {
             needs_entity_streams(&view.config, "expectedVersion")?;
             let mut owners = messages.iter().map(|message| view.config.owner(message.attributes()));
+            if messages.iter().any(|message| message.attributes().times().deliver_at.is_some()) {
+                return Err(Error::invalid(
+                    "a delayed event cannot have an expectedVersion: it gets its version when it is due",
+                ));
+            }
             if owners.next().is_some_and(|first| owners.any(|other| other != first)) {
                 return Err(Error::invalid("with expectedVersion, all events must have one tenant and key"));
             }
+        }
+        let is_timed = |message: &Message| message.attributes().times() != Times::default();
+        if messages.len() > 1
+            && view.routes.sole_partition().is_none()
+            && (view.checks_data || messages.iter().any(is_timed))
+        {
+            self.foresee_refusals(&messages).await?;
         }
         self.producer
             .get_or_init(|| Producer::start(self.view.clone(), view.clone()))
             .send(view, messages, bytes, expected)
             .await
+    }
+
+    /// Gives the messages a delay or a time to live, for [`Self::publish`] or [`Self::send`]. Those count from the brokers'
+    /// time, so this machine's clock does not matter.
+    pub async fn timed(&self, messages: Vec<Message>, timing: Timing) -> Result<Vec<Message>> {
+        if timing == Timing::default() {
+            return Ok(messages);
+        }
+        if self.view.current().await?.format < TIMES.format {
+            // The upgrade may have been finalized a moment ago.
+            self.view.invalidate();
+        }
+        let now = |view: Arc<TopicView>| async move {
+            view.format.permit(TIMES)?;
+            view.now()
+                .ok_or_else(|| ErrorKind::Unavailable.because("the brokers have yet to agree on the time"))
+        };
+        let now = self.view.run(self.view.cluster.retry(), now).await?;
+        let stamp = |(index, message)| {
+            timing.stamp(message, now).map_err(|error| about_event(&messages, index, error))
+        };
+        messages.iter().enumerate().map(stamp).collect()
+    }
+
+    /// The Schemas that are in force for the topic's events.
+    pub async fn schemas(&self) -> Result<Vec<Schema>> {
+        let (cluster, name) = (&self.view.cluster, &self.view.name);
+        let list = |to: Connection| async { to.broker().list_schemas(name.clone()).await };
+        Ok(cluster.retry().run(|| cluster.lookup(list, |_| None)).await?.schemas)
     }
 
     /// Destroys the key that the subject's data is encrypted with. An empty `tenant` is the unnamed one.
@@ -104,8 +146,7 @@ impl Topic {
             &ForgetSubjectRequest { topic: view.id, tenant: tenant.into(), subject: subject.into() },
         );
         let forget = || async {
-            let call =
-                |to: crate::connection::Connection| async { to.broker().forget(request.clone()).await };
+            let call = |to: Connection| async { to.broker().forget(request.clone()).await };
             cluster.call(&cluster.refresh().await?.answered_by, Duration::ZERO, call).await
         };
         cluster.retry().of_write().run(forget).await.map(|answer| answer.had_key)
@@ -137,6 +178,26 @@ impl Topic {
             Ok(sum(&view, try_join_all(calls.collect::<Vec<_>>()).await?))
         };
         self.view.run(cluster.retry(), measure).await
+    }
+
+    /// Has a broker check messages that may go to several partitions. Each of those could refuse only its own.
+    async fn foresee_refusals(&self, messages: &[Message]) -> Result<()> {
+        let (cluster, Batch { attributes, data }) = (&self.view.cluster, messages.iter().collect());
+        let request = &CheckRequest { topic: 0, attributes, data };
+        let check = |view: Arc<TopicView>| async move {
+            let leaders = view
+                .partitions
+                .values()
+                .map(|partition| &partition.leader)
+                .filter(|leader| !leader.is_empty());
+            let leader = fastrand::choice(leaders.collect::<Vec<_>>()).map_or("", String::as_str);
+            let request = CheckRequest { topic: view.id, ..request.clone() };
+            cluster
+                .call(leader, Duration::ZERO, |to: Connection| async { to.broker().check(request).await })
+                .await
+        };
+        let refusal = self.view.run(cluster.retry(), check).await?.refusals.into_iter().next();
+        refusal.map_or(Ok(()), |refusal| Err(about_event(messages, refusal.index as usize, refusal.into())))
     }
 
     pub(crate) fn new(cluster: Arc<Cluster>, name: LookupRequest) -> Self {
@@ -176,15 +237,21 @@ pub(crate) fn needs_entity_streams(topic: &TopicConfig, what: &str) -> Result<()
 
 fn admit(view: &TopicView, messages: &[Message]) -> Result<()> {
     for (index, message) in messages.iter().enumerate() {
-        let about =
-            |error: Error| if messages.len() > 1 { error.about(format!("event {index}")) } else { error };
+        let about = |error| about_event(messages, index, error);
         // The broker would refuse the whole batch, with other callers' messages.
         if Stamps::split(message.attributes()).0.erased {
             return Err(about(Error::invalid(
                 "an erased message cannot be published: millraceerased is reserved",
             )));
         }
+        if view.format < TIMES.format && message.attributes().times() != Times::default() {
+            view.format.permit(TIMES)?;
+        }
         view.config.admit(message.attributes(), message.data().len()).map_err(about)?;
     }
     Ok(())
+}
+
+fn about_event(messages: &[Message], index: usize, error: Error) -> Error {
+    if messages.len() > 1 { error.about(format!("event {index}")) } else { error }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use millrace_api::{
-    ErrorKind, Result,
+    ErrorKind, Format, Result, Time,
     proto::{
         admin::{SubscriptionConfig, TopicConfig},
         broker::{self, LookupRequest, PartitionView, Routes},
@@ -34,6 +34,11 @@ pub struct TopicView {
     /// The last partitions to have been removed, each with the offset at which it ended.
     pub ended: BTreeMap<u32, u64>,
     pub unmatched_dropped: u64,
+    pub format: Format,
+    /// Whether the topic's schemas may refuse a message.
+    pub checks_data: bool,
+    /// The brokers' time, and a moment no later than when they had it.
+    pub time: Option<(Time, Instant)>,
 }
 
 pub struct SubscriptionView {
@@ -51,6 +56,12 @@ impl TopicView {
     /// Empty while it has none.
     pub fn leader(&self, partition: u32) -> &str {
         self.partitions.get(&partition).map_or("", |partition| &partition.leader)
+    }
+
+    /// The brokers' time. It errs toward later, by at most a round trip. `None` if the broker was not sure of it.
+    pub fn now(&self) -> Option<Time> {
+        // Both terms are rounded down.
+        self.time.map(|(time, asked)| time + asked.elapsed() + Duration::from_millis(2))
     }
 
     pub fn is_newer_than(&self, other: &Self) -> bool {
@@ -94,7 +105,11 @@ pub trait Lookup: Sized + Send + Sync + 'static {
 impl Lookup for TopicView {
     async fn lookup(cluster: &Cluster, name: &LookupRequest, earlier: Option<&Self>) -> Result<Self> {
         let call = |to: Connection| async { to.broker().lookup_topic(request(name, earlier)).await };
-        Ok(Self::new(cluster.lookup(call, cluster_of).await?, earlier))
+        let (asked, view) = (Instant::now(), cluster.lookup(call, cluster_of).await?);
+        Ok(Self {
+            time: (view.time_ms > 0).then_some((Time(view.time_ms), asked)),
+            ..Self::new(view, earlier)
+        })
     }
 }
 
@@ -127,6 +142,9 @@ impl TopicView {
     fn new(view: broker::TopicView, earlier: Option<&Self>) -> Self {
         Self {
             id: view.id,
+            format: Format::reported(view.cluster.map_or(0, |cluster| cluster.format)),
+            checks_data: view.checks_data,
+            time: None,
             config: view.config.unwrap_or_default(),
             routes: view
                 .routes

@@ -1,11 +1,15 @@
 //! Admitting a publish: what a partition's leader checks before it proposes a batch, and what it answers.
 
 use millrace_api::{
-    Batch, Epoch, Error, Offset, PartitionId, Result, Stamps,
+    Batch, BatchBuilder, Epoch, Error, ErrorKind, Offset, PartitionId, Result, Row, Stamps, Time, Times,
+    limits,
     proto::{admin::TopicConfig, broker},
 };
 
-use crate::partition::{Config, Expectation, Note};
+use crate::{
+    clock::SLACK,
+    partition::{Config, Expectation, Note},
+};
 
 /// Where a batch's messages come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,31 +20,96 @@ pub enum Origin {
 }
 
 /// A batch whose every message is well formed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Checked {
     pub count: usize,
     /// The epoch in force, if its routes lead every message to this partition. With `None`, the batch is proposed only
     /// to record that it was turned away.
     pub epoch: Option<Epoch>,
+    pub timed: Timed,
+}
+
+/// The messages of a batch that are delayed or expire.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Timed {
+    /// Their indexes, in order.
+    pub indexes: Vec<u32>,
+    /// Those that name a time at which they are due, and their bytes.
+    pub due: Vec<(u32, Time)>,
+    due_bytes: u64,
+}
+
+impl Timed {
+    /// Validates each message of `batch`, as far as that does not depend on the topic.
+    pub fn of(batch: &Batch) -> Result<Self> {
+        let (mut timed, mut indexes) = (Self::default(), 0..);
+        batch.check(|row| timed.check(indexes.next().unwrap_or_default(), &row))?;
+        Ok(timed)
+    }
+
+    /// The messages that are due too far ahead, or for which the topic has no room while it has `held` bytes of
+    /// delayed messages. A topic without any takes one batch of any size.
+    pub fn refusals(&self, topic: &TopicConfig, held: u64, now: Time) -> Vec<(u32, Error)> {
+        let full_at = topic.max_bytes.filter(|limit| excess(held, self.due_bytes, limit / 2) > 0);
+        let refusal = |due: Time| {
+            match full_at {
+            // The slack is for the clock of whoever worked the time out.
+            _ if due > now + limits::DELAY + SLACK => Some(Error::invalid(format!(
+                "a message can be delayed by up to 366 days, and {} is further ahead",
+                due.rfc3339()
+            ))),
+            Some(limit) if due > now => Some(ErrorKind::Full.because(format!(
+                "delayed messages have filled half of the topic's retention.maxBytes of {limit}: cancel some, or raise it"
+            ))),
+            _ => None,
+        }
+        };
+        self.due.iter().filter_map(|(index, due)| Some((*index, refusal(*due)?))).collect()
+    }
+
+    fn check(&mut self, index: u32, row: &Row<'_>) -> Result<()> {
+        let times = row.attributes.check()?;
+        if times != Times::default() {
+            self.indexes.push(index);
+        }
+        if let Some(due) = times.deliver_at {
+            self.due.push((index, due));
+            self.due_bytes += (row.place.len() + row.data.len()) as u64;
+        }
+        Ok(())
+    }
 }
 
 /// Validates each message of `batch`, and checks that it belongs in this partition. `callers` is the epoch of the
 /// routes by which the caller chose the partition.
 pub fn check(config: &Config, batch: &Batch, callers: Epoch, origin: Origin) -> Result<Checked> {
     let takes_all = config.routes.sole_partition() == Some(config.partition);
-    let mut belongs = true;
+    let (mut belongs, mut timed, mut index) = (true, Timed::default(), 0);
     let count = batch.check(|row| {
         match origin {
             Origin::Producer => {
-                row.attributes.check()?;
+                timed.check(index, &row)?;
                 config.topic.admit(row.attributes, row.data.len())?;
             }
-            Origin::DeadLetters => Stamps::split(row.attributes).1.check()?,
+            Origin::DeadLetters => _ = Stamps::split(row.attributes).1.check()?,
         }
+        index += 1;
         belongs &= takes_all || config.takes(config.topic.routed_as(row.attributes));
         Ok(())
     })?;
-    Ok(Checked { count, epoch: config.verdict(belongs, callers)? })
+    Ok(Checked { count, epoch: config.verdict(belongs, callers)?, timed })
+}
+
+/// A checked batch of dead letters, which no longer expire once they are redriven.
+pub fn without_expiry(batch: Batch) -> Batch {
+    if Batch::rows(&batch.attributes).all(|row| row.attributes.times().expires_at.is_none()) {
+        return batch;
+    }
+    let mut lasting = BatchBuilder::with_room_like(&batch);
+    for row in Batch::rows(&batch.attributes) {
+        lasting.push_parts(&row.attributes.without_expiry(), &batch.data[row.data]);
+    }
+    lasting.build()
 }
 
 /// The bytes that a Queue holding `held` bytes must free to take `batch` more within `limit`. An empty Queue takes any
@@ -49,11 +118,13 @@ pub fn excess(held: u64, batch: u64, limit: u64) -> u64 {
     (held + batch).saturating_sub(limit).min(held)
 }
 
-/// Fails unless each of the `given` expected versions covers a run of one key's messages in an entity stream.
+/// Fails unless each of the `given` expected versions covers a run of one key's messages in an entity stream, none of
+/// which is among the `due`.
 pub fn expectations(
     topic: &TopicConfig,
     given: &[broker::Expectation],
     batch: &Batch,
+    due: &[(u32, Time)],
 ) -> Result<Vec<Expectation>> {
     let (mut owners, mut next) = (Batch::rows(&batch.attributes).map(|row| topic.owner(row.attributes)), 0);
     let check = |&broker::Expectation { first, count, version }| {
@@ -62,13 +133,13 @@ pub fn expectations(
         next = first.checked_add(count)?;
         let is_sound =
             topic.entity_streams && run.len() == count as usize && run.chunk_by(PartialEq::eq).count() == 1;
-        is_sound.then_some(Expectation { first, count, version })
+        let is_delayed =
+            due.get(due.partition_point(|(index, _)| *index < first)).is_some_and(|(index, _)| *index < next);
+        (is_sound && !is_delayed).then_some(Expectation { first, count, version })
     };
-    given
-        .iter()
-        .map(check)
-        .collect::<Option<_>>()
-        .ok_or_else(|| Error::invalid("an expected version is for one key of an entity stream"))
+    given.iter().map(check).collect::<Option<_>>().ok_or_else(|| {
+        Error::invalid("an expected version is for one key of an entity stream, without a delay")
+    })
 }
 
 /// The result to tell the producer for each message of a batch. Newly stored messages have offsets from `next` on, so
@@ -83,14 +154,23 @@ pub fn report(notes: Vec<Note>, partition: PartitionId, mut next: Offset) -> Vec
         version,
         ..Default::default()
     };
+    let delayed = |partition, due: Time| broker::Note {
+        deliver_at_ms: Some(due.0),
+        ..place(partition, Offset(0), None)
+    };
     let report = |note| match note {
         Note::Stored(version) => {
             let offset = next;
             next = next.plus(1);
             place(partition, offset, version)
         }
+        Note::Delayed(due) => delayed(partition, due),
         Note::Duplicate(first) => {
-            broker::Note { duplicate: true, ..place(first.partition, first.offset, first.version) }
+            let stored = || place(first.partition, first.offset, first.version);
+            broker::Note {
+                duplicate: true,
+                ..first.deliver_at.map_or_else(stored, |due| delayed(first.partition, due))
+            }
         }
         Note::Conflict(current) => {
             broker::Note { conflict: true, version: Some(current), ..Default::default() }

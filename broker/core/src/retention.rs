@@ -6,7 +6,7 @@
 use millrace_api::{Offset, Time, proto::admin::TopicConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::partition::Chunk;
+use crate::{codec::format2, partition::Chunk};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
@@ -14,6 +14,9 @@ pub struct Profile {
     /// Some of the oldest chunks, ever further apart: when each was stored, and the bytes up to and
     /// with it. It is filled in only while the topic is too large.
     front: Vec<(Time, u64)>,
+    /// The bytes of its delayed messages, which retention never removes.
+    #[serde(with = "format2::field")]
+    pub delayed: u64,
 }
 
 impl Profile {
@@ -25,7 +28,11 @@ impl Profile {
                 front.push((chunk.stored_at, sum));
             }
         }
-        Self { bytes, front }
+        Self { bytes, front, delayed: 0 }
+    }
+
+    pub fn with_delayed(self, delayed: u64) -> Self {
+        Self { delayed, ..self }
     }
 
     /// At most this much was stored at or before `time`.

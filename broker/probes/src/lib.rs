@@ -56,6 +56,8 @@ named! {
         TrustedWallClock = "trusted-wall-clock",
         /// A Queue deletes what an edited filter takes out of its backlog, and does not count it.
         UncountedFilterEdit = "uncounted-filter-edit",
+        /// A moved key's delayed message does not wait for those in its former partition.
+        UnorderedDelays = "unordered-delays",
         /// Commands of a new format are proposed before the cluster is finalized.
         NoFormatGate = "no-format-gate",
         /// The leader chooses commands of a new format without asking for the cluster's. The gate is in place.
@@ -88,6 +90,11 @@ named! {
         LimitUncounted = "limit enforced while a partition had no leader",
         KeptMessageCopied = "kept message taken after a filter edit",
         DiskFull = "write refused by a full disk",
+        DelayedHandedOver = "due message handed to its key's new partition",
+        HandoverTurnedAway = "due messages turned away after another change of routes",
+        DelayedBehindFormer = "due message held for its key's former partition",
+        CancelledTooLate = "cancel found a message that was then released",
+        ExpiredAtHandout = "message found expired as it was handed out",
         ClockStepped = "broker's time stepped",
     }
 }

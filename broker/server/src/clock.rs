@@ -1,7 +1,10 @@
 //! This node's [`Clock`], shared by all its parts. Nothing that is stored or removed goes by any other time.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -22,13 +25,15 @@ pub struct NodeClock {
     wall: WallClock,
     clock: RwLock<Clock>,
     started: Instant,
+    /// Most nodes have had this time since it last stepped.
+    confirmed: AtomicBool,
 }
 
 impl NodeClock {
     pub async fn load(store: &Store, wall: WallClock) -> Result<Self, StorageError> {
         let clock = Clock::start(store.load(RECORD)?, Now { wall: wall(), steady: Instant::now() });
         store.save(RECORD, clock.record()).await?;
-        Ok(Self { wall, clock: RwLock::new(clock), started: Instant::now() })
+        Ok(Self { wall, clock: RwLock::new(clock), started: Instant::now(), confirmed: false.into() })
     }
 
     pub fn now(&self) -> Now {
@@ -38,6 +43,13 @@ impl NodeClock {
 
     pub fn time(&self) -> Time {
         self.now().wall
+    }
+
+    /// The time, unless it rests on this machine's wall clock alone, as it does after a start or a step until most nodes
+    /// have agreed with it. No message is released or expired by such a time.
+    pub fn sure_time(&self) -> Option<Time> {
+        let (now, clock) = (self.machine_time(), self.clock.read());
+        self.confirmed.load(Relaxed).then(|| clock.time(now))
     }
 
     /// The latest timestamp that is sure to be `age` old. Zero while the node is starting, so that nothing expires.
@@ -80,7 +92,9 @@ impl NodeClock {
         if stepped {
             store.save(RECORD, next.record()).await?;
         }
-        *self.clock.write() = next;
+        let mut clock = self.clock.write();
+        self.confirmed.store(next.is_agreed() || (self.confirmed.load(Relaxed) && !stepped), Relaxed);
+        *clock = next;
         Ok(stepped)
     }
 

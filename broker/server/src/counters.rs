@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use millrace_api::{Name, SubscriptionId, TopicId, proto::broker::Action};
+use millrace_api::{Error, ErrorKind, Name, SubscriptionId, TopicId, proto::broker::Action};
 use millrace_core::catalog::Catalog;
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -31,15 +31,23 @@ pub struct Counters {
     appends: Histogram,
     /// The messages and the bytes published to each topic, in that order.
     published: Mutex<HashMap<TopicId, [u64; 2]>>,
+    /// By topic, and by whether the message was refused.
+    violations: Mutex<HashMap<(TopicId, bool), u64>>,
     delivered: Mutex<HashMap<SubscriptionId, u64>>,
     settled: Mutex<HashMap<(SubscriptionId, Action), u64>>,
 }
 
 impl Counters {
     pub fn new() -> Self {
-        let (published, delivered, settled) = Default::default();
+        let (published, violations, delivered, settled) = Default::default();
         // From 0.1 ms to 13 s.
-        Self { appends: Histogram::new(exponential_buckets(0.0001, 2.0, 18)), published, delivered, settled }
+        Self {
+            appends: Histogram::new(exponential_buckets(0.0001, 2.0, 18)),
+            published,
+            violations,
+            delivered,
+            settled,
+        }
     }
 
     pub fn count_published(&self, topic: TopicId, messages: usize, bytes: usize, took: Duration) {
@@ -47,6 +55,16 @@ impl Counters {
         let mut published = self.published.lock();
         let counts = published.entry(topic).or_default();
         *counts = [counts[0] + messages as u64, counts[1] + bytes as u64];
+    }
+
+    /// Counts those of the `refused` messages that break a schema, and so many that were stored all the same.
+    pub fn count_violations(&self, topic: TopicId, refused: &[(u32, Error)], reported: usize) {
+        add(
+            &self.violations,
+            (topic, true),
+            refused.iter().filter(|(_, error)| error.kind == ErrorKind::SchemaViolation).count(),
+        );
+        add(&self.violations, (topic, false), reported);
     }
 
     pub fn count_delivered(&self, subscription: SubscriptionId, messages: usize) {
@@ -62,6 +80,7 @@ impl Counters {
         let topics: HashSet<_> = catalog.topics.values().map(|topic| topic.id).collect();
         let subscriptions: HashSet<_> = catalog.subscriptions.values().map(|s| s.id).collect();
         self.published.lock().retain(|id, _| topics.contains(id));
+        self.violations.lock().retain(|(id, _), _| topics.contains(id));
         self.delivered.lock().retain(|id, _| subscriptions.contains(id));
         self.settled.lock().retain(|(id, _), _| subscriptions.contains(id));
     }
@@ -75,6 +94,7 @@ impl Counters {
         };
         let messages = counter("published_messages", "Messages that were stored");
         let bytes = counter("published_bytes", "Their attributes and data");
+        let violations = counter("schema_violations", "Messages that their topic's schemas do not allow");
         let delivered = counter("delivered_messages", "Messages that were handed out");
         let settled = counter("settled_messages", "Verdicts that workers gave");
         for topic in catalog.declared_topics() {
@@ -82,6 +102,10 @@ impl Counters {
             let counts = self.published.lock().get(&topic.id).copied().unwrap_or_default();
             messages(&labels, counts[0]);
             bytes(&labels, counts[1]);
+            for (refused, outcome) in [(true, "refused"), (false, "reported")] {
+                let count = self.violations.lock().get(&(topic.id, refused)).copied().unwrap_or(0);
+                violations(&[&labels[..], &[("outcome", outcome.into())]].concat(), count);
+            }
         }
         for subscription in catalog.subscriptions.values() {
             let labels = labels("subscription", &subscription.name);

@@ -34,15 +34,16 @@ pub async fn scrape(partitions: &Partitions, tls: Option<&Tls>) -> Registry {
 async fn of_resources(partitions: &Partitions, catalog: &Catalog, registry: &mut Registry) {
     let mut gauges = Gauges { registry, families: BTreeMap::new() };
     for topic in catalog.declared_topics() {
-        let mut size = TopicStatus::default();
-        partitions
-            .of(topic.id)
-            .iter()
-            .filter_map(|replica| replica.size_now().ok())
-            .for_each(|one| size.absorb(one));
+        let (mut size, replicas) = (TopicStatus::default(), partitions.of(topic.id));
+        replicas.iter().filter_map(|replica| replica.size_now().ok()).for_each(|one| size.absorb(one));
+        let overdue = replicas.iter().filter_map(|replica| replica.overdue()).max().unwrap_or_default();
+        let help = "How long the first delayed message has been due";
+        gauges.set("topic_overdue_seconds", help, &labels("topic", &topic.name), overdue.as_secs_f64());
         for (name, help, value) in [
             ("topic_messages", "Messages in the log", size.messages),
             ("topic_bytes", "Their size on one replica", size.bytes),
+            ("topic_delayed_messages", "Messages that wait for their time", size.delayed),
+            ("topic_delayed_bytes", "Their size on one replica", size.delayed_bytes),
             (
                 "topic_unmatched_messages",
                 "Messages that a Queue keeps although no subscription matches them",
@@ -105,11 +106,12 @@ async fn of_subscription(
     let Some(topic) = catalog.topic_by_id(subscription.topic) else { return };
     let tiers = topic.config.tiers.iter().map(|tier| tier.name.clone()).chain([String::new()]);
     let mut tiers: BTreeMap<_, _> = tiers.map(|tier| (tier, Backlog::default())).collect();
-    let (mut total, mut counts) = (Backlog::default(), [0; 4]);
+    let (mut total, mut counts) = (Backlog::default(), [0; 5]);
     for replica in partitions.of(topic.id) {
         let Some(figures) = replica.figures(subscription.id).await else { continue };
         total.absorb(figures.backlog);
-        let more = [figures.in_flight, figures.failing, figures.dead_letters, figures.removed];
+        let more =
+            [figures.in_flight, figures.failing, figures.dead_letters, figures.removed, figures.expired];
         counts.iter_mut().zip(more).for_each(|(count, more)| *count += more);
         figures.tiers.into_iter().for_each(|(tier, backlog)| tiers.entry(tier).or_default().absorb(backlog));
     }
@@ -121,6 +123,7 @@ async fn of_subscription(
         ("subscription_failing_messages", "Messages that have failed and will be tried again", counts[1]),
         ("subscription_dead_letters", "Dead letters", counts[2]),
         ("subscription_removed_messages", "Messages that a rule removed unsettled", counts[3]),
+        ("subscription_expired_messages", "Those of them that had expired", counts[4]),
         ("subscription_paused", "1 while it is paused", paused),
     ] {
         gauges.set(name, help, &labels, value as f64);

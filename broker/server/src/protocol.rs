@@ -1,15 +1,17 @@
 //! What nodes replicate and what they say to each other. These types are encoded like stored ones, and change by the
 //! same rules: variants keep their order, and new ones go last.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use millrace_api::{
-    Digest, Epoch, Error, ErrorKind, Format, PartitionId, Result, SubscriptionId, TopicId,
-    proto::admin::{Change, Load, SubscriptionConfig},
+    Digest, Epoch, Error, ErrorKind, Format, PartitionId, Result, SubscriptionId, TenantHash, Time, TopicId,
+    proto::admin::{Change, Load, SchemaConfig, SubscriptionConfig},
 };
 use millrace_core::{
     catalog,
     clock::Reading,
     dispatch::{Census, Clearance, Notice, Question},
-    partition::{self, DataKey, Original, PartitionSummary, Redrive, Step},
+    partition::{self, DataKey, Handover, Original, PartitionSummary, Redrive, Step, Turn},
     retention::Profile,
 };
 use millrace_format::{
@@ -118,6 +120,11 @@ pub enum Request {
     Kept((GroupId, KeptRequest)),
     #[serde(with = "format2::variant")]
     Memory(()),
+    /// A request about delayed messages, for the leader of this partition.
+    #[serde(with = "format2::variant")]
+    Delayed((GroupId, DelayedRequest)),
+    #[serde(with = "format2::variant")]
+    TrySchema(SchemaTrial),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -148,6 +155,10 @@ pub enum Response {
     Kept(KeptAnswer),
     #[serde(with = "format2::variant")]
     Memory(catalog::Memory),
+    #[serde(with = "format2::variant")]
+    Delayed(DelayedAnswer),
+    #[serde(with = "format2::variant")]
+    Samples(Vec<(Time, Sample)>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -174,6 +185,40 @@ pub enum KeptAnswer {
     Freed(Option<u64>),
     /// How many messages the filter would not match, and whether the whole backlog was examined.
     TakenOut(u64, bool),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum DelayedRequest {
+    /// Appends due messages whose keys have moved here.
+    Receive(Handover),
+    /// Asks when each tenant's first delayed message is due. Fails while the partition's routes are older than this epoch.
+    Turns(Epoch, BTreeSet<TenantHash>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum DelayedAnswer {
+    /// Whether the partition has appended the messages. If not, it never will from this parcel.
+    Taken(bool),
+    Turns(BTreeMap<TenantHash, Turn>),
+}
+
+/// Has a partition's leader try one version of a schema on its newest messages.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SchemaTrial {
+    pub group: GroupId,
+    /// With only that version.
+    #[serde(with = "protobuf")]
+    pub config: SchemaConfig,
+}
+
+/// What a [`SchemaTrial`] has found of one message. The answer has each with the time at which it was stored, newest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Sample {
+    /// It has another type, or no data to check.
+    Other,
+    Fits,
+    /// The cause is given only for the partition's newest such message.
+    Breaks(Option<String>),
 }
 
 /// Asks the key store's leader for the erasure keys of some subjects.
@@ -227,6 +272,8 @@ responses! {
     Census(Census),
     Kept(KeptAnswer),
     Memory(catalog::Memory),
+    Delayed(DelayedAnswer),
+    Samples(Vec<(Time, Sample)>),
 }
 
 impl From<()> for Response {

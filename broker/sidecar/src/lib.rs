@@ -9,6 +9,7 @@
 //! It is written on the client alone, so a broker mounts the very same code as a sidecar.
 
 mod api;
+mod delayed;
 mod discard;
 mod failures;
 mod front;

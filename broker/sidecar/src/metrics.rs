@@ -64,17 +64,29 @@ impl Default for Metrics {
 
 impl Metrics {
     pub(crate) fn count_request(&self, route: String, status: u16, took: Duration) {
-        self.0.requests.record([("route", route), ("status", status.to_string())], took);
+        let route = ("route", route);
+        self.0.requests.count([route.clone(), ("status", status.to_string())], 1);
+        self.0.requests.time(route, took);
     }
 
-    pub(crate) fn count_handled(&self, group: &str, verdict: &Verdict, took: Duration) {
-        let verdict = match verdict {
-            Verdict::Ack => "ack",
-            Verdict::Nack { .. } => "nack",
-            Verdict::Reject { .. } => "reject",
-            _ => "release",
-        };
-        self.0.handlers.record([("group", group.to_owned()), ("verdict", verdict.to_owned())], took);
+    /// One request to a handler, with the verdict on each of its messages.
+    pub(crate) fn count_handled(&self, group: &str, verdicts: &[Verdict], took: Duration) {
+        for same in verdicts.chunk_by(|a, b| verdict_label(a) == verdict_label(b)) {
+            self.count_pushed(group, verdict_label(&same[0]), same.len());
+        }
+        self.0.handlers.time(("group", group.to_owned()), took);
+    }
+
+    /// One request to a handler, whose messages are to be tried again in smaller batches.
+    pub(crate) fn count_split(&self, group: &str, messages: usize, took: Duration) {
+        self.count_pushed(group, "split", messages);
+        self.0.handlers.time(("group", group.to_owned()), took);
+    }
+
+    fn count_pushed(&self, group: &str, verdict: &str, messages: usize) {
+        self.0
+            .handlers
+            .count([("group", group.to_owned()), ("verdict", verdict.to_owned())], messages as u64);
     }
 
     /// Together with those of a `broker`.
@@ -88,10 +100,21 @@ impl Metrics {
 }
 
 impl Timed {
-    fn record(&self, labels: [Label; 2], took: Duration) {
-        self.counts.get_or_create(&labels).inc();
-        let [first, _] = labels;
-        self.times.get_or_create(&[first]).observe(took.as_secs_f64());
+    fn count(&self, labels: [Label; 2], count: u64) {
+        self.counts.get_or_create(&labels).inc_by(count);
+    }
+
+    fn time(&self, label: Label, took: Duration) {
+        self.times.get_or_create(&[label]).observe(took.as_secs_f64());
+    }
+}
+
+fn verdict_label(verdict: &Verdict) -> &'static str {
+    match verdict {
+        Verdict::Ack => "ack",
+        Verdict::Nack { .. } => "nack",
+        Verdict::Reject { .. } => "reject",
+        _ => "release",
     }
 }
 

@@ -8,7 +8,7 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use millrace_api::Error;
+use millrace_api::{Error, ErrorKind, proto::v1::Violation};
 use serde::{Serialize, Serializer};
 
 use crate::discard::discard_unasked;
@@ -22,6 +22,8 @@ pub struct Problem {
     detail: String,
     #[serde(rename = "currentVersion", skip_serializing_if = "Option::is_none")]
     current_version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errors: Option<Vec<Violation>>,
 }
 
 impl Problem {
@@ -32,6 +34,7 @@ impl Problem {
             status,
             detail,
             current_version: None,
+            errors: None,
         }
     }
 
@@ -47,7 +50,8 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status =
             StatusCode::from_u16(error.kind.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Self { current_version: error.current_version, ..Self::new(status, error.message) }
+        let errors = (error.kind == ErrorKind::SchemaViolation).then_some(error.errors);
+        Self { current_version: error.current_version, errors, ..Self::new(status, error.message) }
     }
 }
 

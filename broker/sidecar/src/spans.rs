@@ -41,6 +41,13 @@ impl Span {
         Some(span)
     }
 
+    /// For a message that is pushed in a batch of `count`.
+    pub fn process_in_batch(subscription: &str, leased: &Leased, count: usize) -> Option<Self> {
+        let mut span = Self::deliver("process", subscription, leased)?;
+        span.0.set_attribute(KeyValue::new("messaging.batch.message_count", count as i64));
+        Some(span)
+    }
+
     pub fn fail(mut self, cause: &str) {
         self.0.set_status(Status::error(cause.to_owned()));
     }

@@ -45,16 +45,39 @@ spec:
               handler:
                 description: Where the sidecar pushes messages. If omitted, the workers pull.
                 properties:
+                  batch:
+                    description: >-
+                      Sends several messages in each request, as a CloudEvents batch in JSON of at
+                      most 4 MiB.
+                    properties:
+                      maxMessages:
+                        description: The most messages in one request. 100 if omitted.
+                        format: int32
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      maxWait:
+                        description: >-
+                          How long a message may wait for its batch to fill, up to 1m. Nothing waits
+                          under `Exclusive` and `Partitioned` delivery. 50ms if omitted.
+                        maxLength: 32
+                        pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+$
+                        type: string
+                    type: object
                   concurrency:
                     default: 8
-                    description: The messages that one pod handles at once.
+                    description: >-
+                      The requests that one pod handles at once. Each has one message, unless there
+                      is a `batch`.
                     format: int32
                     maximum: 10000
                     minimum: 1
                     type: integer
                   format:
                     default: Binary
-                    description: The CloudEvents mode of the requests.
+                    description: >-
+                      The CloudEvents mode of a request with one message. With `batch`, every request
+                      is in batched mode.
                     enum:
                     - Binary
                     - Structured

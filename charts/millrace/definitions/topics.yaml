@@ -300,6 +300,12 @@ spec:
                 x-kubernetes-validations:
                 - message: is fixed once created
                   rule: self == oldSelf
+              unknownTypes:
+                description: What becomes of an event whose type has no Schema. Allow if omitted.
+                enum:
+                - Allow
+                - Refuse
+                type: string
             type: object
             x-kubernetes-validations:
             - message: compaction needs a Stream
@@ -374,6 +380,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              delayed:
+                description: Messages that wait for their time. They are not among `messages`.
+                format: int64
+                minimum: 0
+                type: integer
               messages:
                 description: The messages that the topic holds.
                 format: int64

@@ -134,6 +134,13 @@ groups:
         annotations:
           summary: "Messages in {{ $labels.namespace }}/{{ $labels.topic }} that no subscription matches: {{ $value }}."
 
+      - alert: MillraceDelayedOverdue
+        expr: max by (namespace, topic) (millrace_topic_overdue_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A delayed message of {{ $labels.namespace }}/{{ $labels.topic }} has been due for {{ $value | humanizeDuration }}."
+
   - name: millrace-operator
     rules:
       - alert: MillraceOperatorDown

@@ -15,10 +15,10 @@ metadata:
     {{- include "millrace.operatorLabels" . | nindent 4 }}
 rules:
   - apiGroups: [millrace.dev]
-    resources: [topics, subscriptions, consumergroups, brokerpools]
+    resources: [topics, subscriptions, consumergroups, schemas, brokerpools]
     verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
-    resources: [topics/status, subscriptions/status, consumergroups/status, brokerpools/status]
+    resources: [topics/status, subscriptions/status, consumergroups/status, schemas/status, brokerpools/status]
     verbs: [patch]
   # Some clusters ask for this before a child may name a resource as its owner.
   - apiGroups: [millrace.dev]
@@ -70,7 +70,7 @@ rules:
   {{- if .Values.watchNamespaces }}
   # A namespace that is deleted loses its RoleBinding at once, and its finalizers must still be removed.
   - apiGroups: [millrace.dev]
-    resources: [topics, subscriptions, consumergroups, brokerpools]
+    resources: [topics, subscriptions, consumergroups, schemas, brokerpools]
     verbs: [list, watch, patch]
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]

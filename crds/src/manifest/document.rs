@@ -4,9 +4,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use millrace_api::{Name, excerpt, proto::admin::Resource};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Finding, tree::Node};
+use super::{
+    Finding,
+    tree::{JSON_SCHEMA, Node},
+};
 use crate::{
-    API_VERSION, BrokerPoolSpec, ConsumerGroupSpec, Declaration, GROUP, SubscriptionSpec, TopicSpec,
+    API_VERSION, BrokerPoolSpec, ConsumerGroupSpec, Declaration, GROUP, SchemaSpec, SubscriptionSpec,
+    TopicSpec,
 };
 
 const CAUSE_BYTES: usize = 300;
@@ -56,7 +60,7 @@ pub fn read(node: &Node) -> Result<Reading<'_>, Finding> {
         let note = format!("passing over {} {:?}: {why}", excerpt(kind).escape_debug(), excerpt(name));
         Ok(Reading { notes: vec![(node.line, note)], ..Reading::default() })
     };
-    let ours = matches!(kind, "Topic" | "Subscription" | "ConsumerGroup" | "BrokerPool");
+    let ours = matches!(kind, "Topic" | "Subscription" | "ConsumerGroup" | "Schema" | "BrokerPool");
     let group = api_version.split('/').next().unwrap_or_default().trim().to_ascii_lowercase();
     match kind {
         // Other projects have Topics too, but each under a domain of its own.
@@ -73,17 +77,46 @@ pub fn read(node: &Node) -> Result<Reading<'_>, Finding> {
         "Topic" => declare(node, TopicSpec::needing_kubernetes),
         "Subscription" => declare::<SubscriptionSpec>(node, |_| Vec::new()),
         "ConsumerGroup" => declare(node, ConsumerGroupSpec::needing_kubernetes),
+        "Schema" => declare::<SchemaSpec>(node, |_| Vec::new())
+            .map(|reading| Reading { notes: notes_on_keys(node), ..reading }),
         "BrokerPool" => {
             typed::<BrokerPoolSpec>(node).and_then(|_| passed_over("only Kubernetes can start brokers"))
         }
         _ => {
             let cause = format!(
-                "kind must be Topic, Subscription, ConsumerGroup or BrokerPool, not {:?}",
+                "kind must be Topic, Subscription, ConsumerGroup, Schema or BrokerPool, not {:?}",
                 excerpt(kind)
             );
             Err((node.line_of(["kind"]), cause))
         }
     }
+}
+
+/// The line of a field of the `spec`. For a Schema's `versions`, that of the first version which `cause` names.
+pub fn line_of_fault(node: &Node, field: &str, cause: &str) -> u64 {
+    let mut words = cause.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c));
+    let named = |word: &str| {
+        versions(node).iter().rfind(|version| version.get("name").and_then(Node::text) == Some(word))
+    };
+    match words.find_map(named) {
+        Some(version) if field.starts_with("versions") => version.line,
+        _ => node.line_of(["spec"].into_iter().chain(field.split('.'))),
+    }
+}
+
+fn versions(node: &Node) -> &[Node] {
+    node.get("spec").and_then(|spec| spec.get("versions")?.items()).unwrap_or_default()
+}
+
+/// Warns of the keys by which a Schema would mean something else on Kubernetes.
+fn notes_on_keys(node: &Node) -> Vec<Finding> {
+    let documents = versions(node).iter().filter_map(|version| version.get(JSON_SCHEMA));
+    documents
+        .flat_map(Node::keys_needing_quotes)
+        .map(|(line, key)| {
+            (line, format!("kubectl would take the key {} for a boolean or a number: quote it", excerpt(key)))
+        })
+        .collect()
 }
 
 fn declare<S: Declaration + DeserializeOwned>(
@@ -103,7 +136,9 @@ fn declare<S: Declaration + DeserializeOwned>(
     if node.get("spec").is_some_and(|spec| spec.has_null("erasure")) {
         return Err(at("spec.erasure", &"with no value it is off: write `erasure: {}`, or leave it out"));
     }
-    let config = spec.config().map_err(|fault| at(&format!("spec.{}", fault.field), &fault.cause))?;
+    let config = spec.config().map_err(|fault| {
+        (line_of_fault(node, fault.field, &fault.cause), format!("spec.{}: {}", fault.field, fault.cause))
+    })?;
 
     let note = |field| at(&format!("spec.{field}"), &"passed over, since it needs Kubernetes");
     let mut notes: Vec<_> = needing_kubernetes(&spec).into_iter().map(note).collect();

@@ -78,7 +78,7 @@ impl Manifests {
                 && (resource.namespace.is_empty() || resource.namespace == namespace)
         })?;
         let field = cause.split([':', ' ']).next().unwrap_or_default();
-        let line = declared.node.line_of(["spec"].into_iter().chain(field.split('.')));
+        let line = document::line_of_fault(&declared.node, field, cause);
         Some(Remark { file: declared.file.clone(), line: Some(line), text: complaint.to_owned() })
     }
 

@@ -11,10 +11,15 @@ use serde_saphyr::Spanned;
 
 use super::Finding;
 
+/// The field that holds a user's own JSON, in which null is a value like any other.
+pub const JSON_SCHEMA: &str = "jsonSchema";
+
 #[derive(Clone, Debug)]
 pub struct Node {
     /// For a member of a mapping, the line of its key.
     pub line: u64,
+    /// Whether it is a member of a mapping, and its key has no quotes.
+    has_plain_key: bool,
     content: Content,
 }
 
@@ -115,22 +120,44 @@ impl Node {
         }
     }
 
-    /// As the API server would see it: a member that is null is not there.
+    /// As the API server would see it: a member that is null is not there, except inside a [`JSON_SCHEMA`].
     pub fn to_json(&self) -> Value {
+        self.convert(false)
+    }
+
+    /// The line and text of each key, at any depth, that kubectl would read as another.
+    pub fn keys_needing_quotes(&self) -> Vec<(u64, &str)> {
+        let mut found = Vec::new();
         match &self.content {
-            Content::Scalar(value) => value.clone(),
-            Content::Sequence(items) => items.iter().map(Self::to_json).collect(),
-            Content::Mapping(members) => members
-                .iter()
-                .filter(|(_, node)| !node.is_null())
-                .map(|(key, node)| (key.clone(), node.to_json()))
-                .collect(),
+            Content::Scalar(_) => {}
+            Content::Sequence(items) => found.extend(items.iter().flat_map(Self::keys_needing_quotes)),
+            Content::Mapping(members) => {
+                for (key, member) in members {
+                    if member.has_plain_key && kubectl_changes(key) {
+                        found.push((member.line, key.as_str()));
+                    }
+                    found.extend(member.keys_needing_quotes());
+                }
+            }
         }
+        found
     }
 
     /// Whether the mapping names this member, and gives it no value.
     pub fn has_null(&self, name: &str) -> bool {
         matches!(&self.content, Content::Mapping(members) if members.iter().any(|(key, node)| key == name && node.is_null()))
+    }
+
+    fn convert(&self, keeps_nulls: bool) -> Value {
+        match &self.content {
+            Content::Scalar(value) => value.clone(),
+            Content::Sequence(items) => items.iter().map(|item| item.convert(keeps_nulls)).collect(),
+            Content::Mapping(members) => members
+                .iter()
+                .filter(|(_, node)| keeps_nulls || !node.is_null())
+                .map(|(key, node)| (key.clone(), node.convert(keeps_nulls || key == JSON_SCHEMA)))
+                .collect(),
+        }
     }
 
     fn is_null(&self) -> bool {
@@ -147,9 +174,22 @@ impl Node {
     }
 }
 
+/// kubectl reads an unquoted key as a boolean or a number of YAML 1.1 if it can, and writes that out again.
+fn kubectl_changes(key: &str) -> bool {
+    const BOOLEANS: [&str; 20] = [
+        "y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "True", "TRUE", "n", "N", "no", "No", "NO", "off",
+        "Off", "OFF", "False", "FALSE",
+    ];
+    let rewritten = match key.parse::<i64>() {
+        Ok(integer) => Some(integer.to_string()),
+        Err(_) => key.parse::<f64>().ok().filter(|float| float.is_finite()).map(|float| float.to_string()),
+    };
+    BOOLEANS.contains(&key) || rewritten.is_some_and(|rewritten| rewritten != key)
+}
+
 impl From<Spanned<Content>> for Node {
     fn from(spanned: Spanned<Content>) -> Self {
-        Self { line: spanned.referenced.line(), content: spanned.value }
+        Self { line: spanned.referenced.line(), has_plain_key: false, content: spanned.value }
     }
 }
 
@@ -208,7 +248,8 @@ impl<'de> de::Visitor<'de> for Visitor {
     fn visit_map<A: MapAccess<'de>>(self, mut mapping: A) -> Result<Content, A::Error> {
         let mut members = Vec::new();
         while let Some((key, content)) = mapping.next_entry::<Spanned<String>, Content>()? {
-            members.push((key.value, Node { line: key.referenced.line(), content }));
+            let has_plain_key = key.defined.span().len() == key.value.chars().count() as u64;
+            members.push((key.value, Node { line: key.referenced.line(), has_plain_key, content }));
         }
         Ok(Content::Mapping(members))
     }

@@ -19,7 +19,7 @@ spec:
     automated: {prune: true, selfHeal: true}
     syncOptions: [CreateNamespace=true, ServerSideApply=true]
 ---
-# An application's Topics, Subscriptions and ConsumerGroups.
+# An application's Topics, Schemas, Subscriptions and ConsumerGroups.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata: {name: shop, namespace: argocd}

@@ -1,4 +1,4 @@
-# Health checks for Millrace's four kinds, as a patch:
+# Health checks for Millrace's five kinds, as a patch:
 #
 #   kubectl patch -n argocd configmap argocd-cm --type merge --patch-file health.yaml
 #
@@ -19,4 +19,5 @@ data:
     return {status = "Progressing", message = "waiting for the Millrace operator"}
   resource.customizations.health.millrace.dev_Subscription: *check
   resource.customizations.health.millrace.dev_ConsumerGroup: *check
+  resource.customizations.health.millrace.dev_Schema: *check
   resource.customizations.health.millrace.dev_BrokerPool: *check

@@ -27,7 +27,7 @@ spec:
   url: https://git.example.com/shop/deploy.git
   ref: {branch: main}
 ---
-# An application's Topics, Subscriptions and ConsumerGroups.
+# An application's Topics, Schemas, Subscriptions and ConsumerGroups.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata: {name: shop, namespace: flux-system}

@@ -8,6 +8,8 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::post,
 };
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -38,9 +40,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     eprintln!("listening on http://{}", listener.local_addr()?);
     let worker = Arc::new((args, reqwest::Client::builder().no_proxy().build()?));
     let stop = async move { terminate.recv().await.unwrap_or_default() };
-    Ok(axum::serve(listener, Router::new().route("/events", post(handle)).with_state(worker))
-        .with_graceful_shutdown(stop)
-        .await?)
+    Ok(axum::serve(
+        listener,
+        Router::new().route("/events", post(handle)).route("/mail", post(mail)).with_state(worker),
+    )
+    .with_graceful_shutdown(stop)
+    .await?)
 }
 
 async fn handle(State(worker): Worker, headers: HeaderMap, Json(step): Json<Step>) -> StatusCode {
@@ -67,4 +72,24 @@ async fn handle(State(worker): Worker, headers: HeaderMap, Json(step): Json<Step
         Ok(()) => StatusCode::NO_CONTENT,
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR,
     }
+}
+
+#[derive(Deserialize)]
+struct Reminder {
+    r#type: String,
+    #[serde(default)]
+    data: Value,
+}
+
+/// Sends a batch of reminders, and names those that cannot be sent, so that they sink no others.
+async fn mail(Json(reminders): Json<Vec<Reminder>>) -> (StatusCode, Json<Value>) {
+    let mut failed = Vec::new();
+    for (index, Reminder { r#type, data }) in reminders.into_iter().enumerate() {
+        match serde_json::from_value(data).map(|step| Line::print(&r#type, step)) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => failed.push(json!({"index": index, "reason": error.to_string()})),
+            Err(_) => failed.push(json!({"index": index, "reason": "it names no order", "reject": true})),
+        }
+    }
+    (StatusCode::MULTI_STATUS, Json(json!({"failed": failed})))
 }

@@ -26,7 +26,7 @@ use millrace_api::{
     proto::admin::{Demand, GroupDemand},
 };
 use millrace_crds::{ConsumerGroup, ConsumerGroupSpec};
-use need::{Memory, Need};
+use need::{Capacity, Memory, Need};
 use plan::ReplicaRequest;
 use serde::Deserialize;
 use tokio::{sync::watch, time::timeout};
@@ -180,11 +180,10 @@ async fn step(
 
 impl Group {
     fn observe(&mut self, demand: Option<&GroupDemand>, now: Instant) {
-        let (replicas, concurrency) =
-            (self.spec.replicas, self.spec.handler.as_ref().map(|handler| handler.concurrency));
+        let (replicas, capacity) = (self.spec.replicas, self.spec.handler.as_ref().map(Capacity::of));
         let request = match &self.spec.scaling {
             Some(scaling) => ReplicaRequest {
-                need: self.memory.observe(demand, scaling, concurrency, now),
+                need: self.memory.observe(demand, scaling, capacity, now),
                 least: scaling.min_replicas,
                 most: scaling.max_replicas,
                 scale_down_after: scaling.scale_down_after.value(),

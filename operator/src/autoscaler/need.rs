@@ -6,13 +6,28 @@ use std::{
 };
 
 use millrace_api::proto::admin::{Delivery, GroupDemand, Load};
-use millrace_crds::Scaling;
+use millrace_crds::{Handler, Scaling};
 
 /// A count of pods, and the reason for it in words.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
     pub pods: u32,
     pub why: String,
+}
+
+/// What one pod's handler takes at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    requests: u32,
+    /// The most messages in a request, if they are sent in batches.
+    batch: Option<u32>,
+}
+
+impl Capacity {
+    pub fn of(handler: &Handler) -> Self {
+        let batch = handler.batch.as_ref().map(|batch| batch.config().max_messages);
+        Self { requests: handler.concurrency, batch }
+    }
 }
 
 /// What is remembered of one group.
@@ -29,12 +44,12 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// `None` if the demand is not known. `concurrency` is that of the handler, if there is one.
+    /// `None` if the demand is not known. `capacity` is that of the handler, if there is one.
     pub fn observe(
         &mut self,
         demand: Option<&GroupDemand>,
         scaling: &Scaling,
-        concurrency: Option<u32>,
+        capacity: Option<Capacity>,
         now: Instant,
     ) -> Option<Need> {
         let Some((demand, load)) = demand.and_then(|demand| Some((demand, demand.load.as_ref()?))) else {
@@ -42,7 +57,7 @@ impl Memory {
             self.peaks.back_mut().into_iter().for_each(|(seen, _)| *seen = now);
             return None;
         };
-        let Need { pods, why } = self.need(demand, load, scaling.drain_within.value(), concurrency);
+        let Need { pods, why } = self.need(demand, load, scaling.drain_within.value(), capacity);
         let peak = self.peak(pods, scaling.scale_down_after.value(), now);
         Some(match peak.min(scaling.max_replicas).max(scaling.min_replicas) {
             bounded if bounded < peak => {
@@ -63,7 +78,7 @@ impl Memory {
         demand: &GroupDemand,
         load: &Load,
         drain_within: Duration,
-        concurrency: Option<u32>,
+        capacity: Option<Capacity>,
     ) -> Need {
         if load.handled > 0.0 {
             self.handling_seconds = Some(load.busy_seconds / load.handled);
@@ -76,9 +91,22 @@ impl Memory {
         }
         // Until a first lease has ended, they take at least as long as they have so far.
         let handling = self.handling_seconds.unwrap_or(load.out_seconds / load.in_flight.max(1) as f64);
-        let wanted = handling * (load.arrivals_per_second + load.backlog as f64 / drain_within.as_secs_f64());
         let limits = demand.subscription.clone().unwrap_or_default();
-        let limit = |limit: u32, times: f64| if limit > 0 { f64::from(limit) * times } else { f64::INFINITY };
+        let Capacity { requests, batch } =
+            capacity.unwrap_or(Capacity { requests: self.widest_pod, batch: None });
+        let (requests, batch_size) = (u64::from(requests.max(1)), u64::from(batch.unwrap_or(1).max(1)));
+        // A lease lasts as long as its whole batch, so a slot is room for one message of a batch. In the log's
+        // order, though, `runnable` counts partitions, and each takes a request to itself. A slot is then a request.
+        let (per_slot, pod_slots, occupied) = if batch.is_some() && limits.delivery().follows_log() {
+            (batch_size as f64, requests, load.in_flight.div_ceil(batch_size).min(load.runnable))
+        } else {
+            (1.0, requests * batch_size, load.in_flight)
+        };
+        let rate = load.arrivals_per_second + load.backlog as f64 / drain_within.as_secs_f64();
+        let wanted = handling * rate / per_slot;
+        let limit = |limit: u32, times: f64| {
+            if limit > 0 { f64::from(limit) * times / per_slot } else { f64::INFINITY }
+        };
         let bounds = [
             ("the keys or partitions with work", load.runnable as f64),
             ("perSecond", limit(limits.per_second, handling)),
@@ -86,12 +114,12 @@ impl Memory {
             ("inFlightPerTenant", limit(limits.in_flight_per_tenant, load.tenants as f64)),
         ];
         let bound = bounds.into_iter().filter(|(_, most)| *most < wanted).min_by(|a, b| a.1.total_cmp(&b.1));
-        let slots = (bound.map_or(wanted, |(_, most)| most).ceil() as u64).max(load.in_flight).max(1);
-        let per_pod =
-            u64::from(concurrency.unwrap_or(self.widest_pod).max(1)) * u64::from(demand.sharers.max(1));
+        let slots = (bound.map_or(wanted, |(_, most)| most).ceil() as u64).max(occupied).max(1);
+        let per_pod = pod_slots * u64::from(demand.sharers.max(1));
+        let unit = if per_slot > 1.0 { " batches" } else { "" };
         let pods = if limits.delivery() == Delivery::Exclusive { 1 } else { slots.div_ceil(per_pod) };
         let why = format!(
-            "{slots} at once for a backlog of {}, {} in flight and {:.1} arriving a second, at {handling:.2} s each{}",
+            "{slots}{unit} at once for a backlog of {}, {} in flight and {:.1} arriving a second, at {handling:.2} s each{}",
             load.backlog,
             load.in_flight,
             load.arrivals_per_second,
@@ -133,8 +161,9 @@ mod tests {
         fn pods_at(&mut self, second: u64, load: Option<Load>) -> Option<u32> {
             let scaling = serde_json::from_value(json!({"minReplicas": 0, "maxReplicas": 50})).unwrap();
             let demand = GroupDemand { load, subscription: Some(self.2.clone()), ..GroupDemand::default() };
+            let capacity = Capacity { requests: 10, batch: None };
             self.0
-                .observe(Some(&demand), &scaling, Some(10), self.1 + Duration::from_secs(second))
+                .observe(Some(&demand), &scaling, Some(capacity), self.1 + Duration::from_secs(second))
                 .map(|need| need.pods)
         }
     }
@@ -223,6 +252,39 @@ mod tests {
                 Some(pods)
             );
         }
+    }
+
+    /// With 10 requests to a pod, each of up to 100 messages, and `drainWithin: 30s`.
+    fn pods_with_batches(subscription: SubscriptionConfig, load: Option<Load>) -> u32 {
+        let handler: Handler =
+            serde_json::from_value(json!({"port": 80, "concurrency": 10, "batch": {}})).unwrap();
+        let demand = GroupDemand { subscription: Some(subscription), ..GroupDemand::default() };
+        Memory::default()
+            .need(&demand, &load.unwrap(), Duration::from_secs(30), Some(Capacity::of(&handler)))
+            .pods
+    }
+
+    #[test]
+    fn a_pod_has_a_slot_for_each_message_of_each_batch() {
+        let pods = |load| pods_with_batches(SubscriptionConfig::default(), load);
+        assert_eq!(pods(load(300_000, 300_000, 0)), 10);
+        assert_eq!(pods(load(300_000, 1500, 0)), 2, "a key fills one slot");
+        assert_eq!(pods(load(1000, 1000, 1000)), 1, "one pod holds all of these");
+        let limited = SubscriptionConfig { per_second: 2500, ..Default::default() };
+        assert_eq!(pods_with_batches(limited, load(300_000, 300_000, 0)), 3);
+    }
+
+    #[test]
+    fn in_the_logs_order_a_partition_fills_one_request() {
+        let partitioned = SubscriptionConfig { delivery: Delivery::Partitioned.into(), ..Default::default() };
+        let pods = |load| pods_with_batches(partitioned.clone(), load);
+        assert_eq!(pods(load(3_000_000, 32, 3200)), 4);
+        assert_eq!(pods(load(3_000_000, 1, 3200)), 1);
+        assert_eq!(pods(load(60_000, 64, 0)), 2);
+        let limited = SubscriptionConfig { per_second: 1500, ..partitioned };
+        assert_eq!(pods_with_batches(limited, load(3_000_000, 64, 0)), 2);
+        let exclusive = SubscriptionConfig { delivery: Delivery::Exclusive.into(), ..Default::default() };
+        assert_eq!(pods_with_batches(exclusive, load(3_000_000, 64, 6400)), 1);
     }
 
     #[test]

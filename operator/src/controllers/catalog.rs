@@ -36,6 +36,12 @@ pub async fn declare(
     Ok(answer.remarks.into_iter().flat_map(|remark| remark.warnings).collect())
 }
 
+/// The state of a resource that is in force, with the brokers' warnings after `message`.
+pub fn ready_with_warnings(message: &str, warnings: &[String]) -> State {
+    let warnings = warnings.iter().map(|warning| format!("; warning: {warning}"));
+    State::ready([message.to_owned()].into_iter().chain(warnings).collect::<String>())
+}
+
 /// Like [`explain`], for a resource that has just been declared. If that is missing, it has been removed
 /// since. It stays Ready, so that the next try tells of having declared it again.
 pub fn explain_figures(error: Error, needs: &Prerequisite) -> State {

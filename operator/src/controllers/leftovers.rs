@@ -6,7 +6,7 @@ use millrace_api::{
     ErrorKind,
     proto::admin::{DeletionPolicy, Kind},
 };
-use millrace_crds::{ConsumerGroup, Subscription, Topic};
+use millrace_crds::{ConsumerGroup, Schema, Subscription, Topic};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
@@ -32,6 +32,7 @@ impl Leftover {
             "Topic" => Kind::Topic,
             "Subscription" => Kind::Subscription,
             "ConsumerGroup" => Kind::Group,
+            "Schema" => Kind::Schema,
             // A later release left it, and these brokers have no such kind.
             _ => return Ok(()),
         };
@@ -61,6 +62,7 @@ impl Leftover {
         let api = match &*self.kind {
             "Topic" => watch::api::<Topic>,
             "Subscription" => watch::api::<Subscription>,
+            "Schema" => watch::api::<Schema>,
             _ => watch::api::<ConsumerGroup>,
         };
         let found = match api(&context.kube, Some(&self.namespace)).get_metadata_opt(&self.name).await {

@@ -6,6 +6,7 @@ mod leftovers;
 mod pool;
 mod pool_deletion;
 mod reconcile;
+mod schema;
 mod subscription;
 mod topic;
 mod volumes;
@@ -28,7 +29,7 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller, predicates, reflector::ObjectRef, watcher},
 };
 use millrace_api::Name;
-use millrace_crds::{BrokerPool, ConsumerGroup, Subscription, Topic};
+use millrace_crds::{BrokerPool, ConsumerGroup, Schema, Subscription, Topic};
 use reconcile::Kind;
 use serde_json::Value;
 
@@ -42,8 +43,13 @@ const RECONCILES_AT_ONCE: u16 = 64;
 /// Any that do not fit are found by the next resync.
 const QUEUED_WAKES: usize = 1024;
 
-const KINDS: [ApiOfKind; 4] =
-    [watch::api::<BrokerPool>, watch::api::<Topic>, watch::api::<Subscription>, watch::api::<ConsumerGroup>];
+const KINDS: [ApiOfKind; 5] = [
+    watch::api::<BrokerPool>,
+    watch::api::<Topic>,
+    watch::api::<Schema>,
+    watch::api::<Subscription>,
+    watch::api::<ConsumerGroup>,
+];
 
 type ApiOfKind = fn(&kube::Client, Option<&str>) -> Api<DynamicObject>;
 type Untyped = Controller<DynamicObject>;
@@ -86,6 +92,10 @@ pub async fn run(context: &Arc<Context>) {
         let topics =
             follow::<Topic, BrokerPool>(controller::<Topic>(kube, scope), kube, Some(own), |_, _| true);
         let topics = follow_lists(topics, metadata(context, scope));
+        let schemas = controller::<Schema>(kube, scope);
+        let schemas = follow::<Schema, Topic>(schemas, kube, scope, |schema, topic| {
+            refers(schema, &schema.data["spec"]["topicRef"], topic)
+        });
         let subscriptions = follow::<Subscription, Topic>(
             controller::<Subscription>(kube, scope),
             kube,
@@ -109,6 +119,7 @@ pub async fn run(context: &Arc<Context>) {
         tasks.extend([
             drive::<BrokerPool>(pools, context),
             drive::<Topic>(topics, context),
+            drive::<Schema>(schemas, context),
             drive::<Subscription>(subscriptions, context),
             drive::<ConsumerGroup>(groups, context),
             changes.for_each(|_| async {}).boxed(),

@@ -29,6 +29,16 @@ const WAIT_FOR_BROKERS: Duration = Duration::from_secs(10);
 pub trait Kind: Resource<DynamicType = ()> + HasSpec<Spec: DeserializeOwned + Send + Sync> + 'static {
     type Status: Default + PartialEq + Serialize + DeserializeOwned + Send + Sync;
 
+    /// Fails while the brokers' format lacks this kind. Until it succeeds the resource gets no finalizer,
+    /// since the upgrade may be rolled back to an operator that would never remove it.
+    fn check_supported(
+        _: &Context,
+        _: &Owner,
+        _: &Self::Spec,
+    ) -> impl Future<Output = Result<(), State>> + Send {
+        std::future::ready(Ok(()))
+    }
+
     /// Brings the world in line with `spec`, and notes the figures that it finds in `status`.
     fn converge(
         context: &Context,
@@ -85,8 +95,15 @@ async fn take_steps<K: Kind>(object: Arc<DynamicObject>, context: Arc<Context>) 
             }
         }
         (None, Ok(spec)) => {
-            set_finalizer(&api, &object, K::has_finalizer(&context, &owner)).await?;
-            K::converge(&context, &owner, spec, &mut status).await.unwrap_or_else(|state| state)
+            let supported =
+                if is_finalized(&object) { Ok(()) } else { K::check_supported(&context, &owner, spec).await };
+            match supported {
+                Ok(()) => {
+                    set_finalizer(&api, &object, K::has_finalizer(&context, &owner)).await?;
+                    K::converge(&context, &owner, spec, &mut status).await.unwrap_or_else(|state| state)
+                }
+                Err(state) => state,
+            }
         }
         (None, Err(error)) => State::stalled("InvalidSpec", format!("spec.{error}")),
     };

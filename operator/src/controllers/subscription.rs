@@ -28,8 +28,7 @@ impl Kind for Subscription {
         } else {
             "the subscription delivers"
         };
-        let warnings = warnings.iter().map(|warning| format!("; warning: {warning}"));
-        Ok(State::ready([message.to_owned()].into_iter().chain(warnings).collect::<String>()))
+        Ok(catalog::ready_with_warnings(message, &warnings))
     }
 
     async fn withdraw(

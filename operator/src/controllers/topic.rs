@@ -39,6 +39,7 @@ impl Kind for Topic {
         let if_any = |count| Some(count).filter(|count| *count > 0);
         (status.unmatched, status.unmatched_dropped) =
             (if_any(figures.unmatched), if_any(figures.unmatched_dropped));
+        status.delayed = if_any(figures.delayed);
         declared?;
         Ok(State::ready("the topic takes messages"))
     }

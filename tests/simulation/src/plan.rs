@@ -23,9 +23,12 @@ impl Plan {
     /// A `planted` bug gets the scenario and the faults that it needs, so that a few seeds are enough.
     pub fn new(seed: u64, seconds: u64, planted: Option<Bug>) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let conditions = Conditions::draw(random, Duration::from_secs(seconds));
+        let mut conditions = Conditions::draw(random, Duration::from_secs(seconds));
         let (faults, scenarios) = (random.usize(4..=12), random.usize(1..=3));
         let scenarios = random.choose_multiple(Scenario::ALL, scenarios);
+        if scenarios.iter().any(|scenario| scenario.needs_newest_format()) {
+            conditions.format = Format::NEWEST;
+        }
         // A time that steps ahead ends deduplication windows early, and format 1 has no protection against one.
         let clocks_may_jump = conditions.format > Format::V1 && !scenarios.contains(&Scenario::Deduplication);
         let is_possible = |fault: &Fault| clocks_may_jump || !fault.moves_clocks();
@@ -49,6 +52,7 @@ impl Plan {
             Bug::HollowSnapshot => (Scenario::Entities, &[Fault::WipedVolume]),
             Bug::ForgottenProducers => (Scenario::Stream, &[Fault::Crash, Fault::OneWayPartition]),
             Bug::OpenGates => (Scenario::Stream, &[Fault::Delay]),
+            Bug::UnorderedDelays => (Scenario::Delays, &[Fault::Delay]),
             Bug::OpenBeforeClose => (Scenario::Handoffs, &[Fault::Delay, Fault::OneWayPartition]),
             Bug::TrustedWallClock => (Scenario::Queue, &[Fault::ClockJump]),
             Bug::UncountedFilterEdit | Bug::NoFormatGate | Bug::UnaskedFormat => {

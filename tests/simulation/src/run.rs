@@ -19,7 +19,7 @@ use tracing_subscriber::{
 
 use crate::{
     cluster::{CLIENTS, Cluster},
-    faults,
+    faults::{self, Fault},
     machine::SEEDS,
     network,
     outcome::Outcome,
@@ -90,8 +90,12 @@ async fn drive(plan: &Plan, cluster: &Rc<Cluster>, outcome: &RefCell<Outcome>) -
     await_ready().await?;
     let mut scenarios = Vec::new();
     for scenario in &plan.scenarios {
-        let context =
-            Context { random: random.fork(), calm: calm.clone(), slowness: plan.conditions.slowness };
+        let context = Context {
+            random: random.fork(),
+            calm: calm.clone(),
+            slowness: plan.conditions.slowness,
+            steady_clocks: !plan.faults.contains(&Fault::ClockJumpEverywhere),
+        };
         scenarios.push((scenario, spawn_local(scenario.run(context))));
     }
 

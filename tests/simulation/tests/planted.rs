@@ -32,6 +32,7 @@ caught! {
     a_snapshot_without_messages_is_caught: HollowSnapshot,
     a_retried_batch_that_is_stored_again_is_caught: ForgottenProducers,
     a_moved_key_that_does_not_wait_is_caught: OpenGates,
+    a_delayed_message_that_overtakes_its_keys_former_partition_is_caught: UnorderedDelays,
     opening_before_closing_is_caught: OpenBeforeClose,
     trust_in_the_wall_clock_is_caught: TrustedWallClock,
     an_uncounted_filter_edit_is_caught: UncountedFilterEdit,

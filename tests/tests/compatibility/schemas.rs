@@ -41,10 +41,17 @@ fn narrowing_is_a_break_and_widening_is_not() {
     assert_eq!(breaks(&old, &json!({"properties": {"b": {}}}), ""), ["/a is gone"]);
 }
 
+#[test]
+fn a_kind_that_a_release_lacked_is_no_break() {
+    let old = json!({"properties": {"topics.v1": {}}});
+    let new = json!({"properties": {"topics.v1": {}, "schemas.v1": {"required": ["spec"]}}});
+    assert!(breaks(&old, &new, "").is_empty());
+}
+
 /// All of them, as the properties of one schema.
 pub fn current() -> Value {
     let mut all = json!({"values": document("charts/millrace/values.schema.json")});
-    for plural in ["topics", "subscriptions", "consumergroups", "brokerpools"] {
+    for plural in ["topics", "subscriptions", "consumergroups", "schemas", "brokerpools"] {
         let definition = document(&format!("crds/{plural}.yaml"));
         for version in definition["spec"]["versions"].as_array().unwrap() {
             let name = format!("{plural}.{}", version["name"].as_str().unwrap());

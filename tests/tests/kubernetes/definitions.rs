@@ -2,9 +2,10 @@
 
 use millrace_tests::{
     Kubernetes,
-    manifest::{group, subscription, topic},
+    manifest::{group, schema, subscription, topic},
     manual,
 };
+use serde_json::json;
 
 pub async fn durations_are_taken_as_written_or_refused_by_field(kube: &Kubernetes) {
     let with = |duration| subscription("s", "absent", &format!("ackDeadline: {duration}"));
@@ -21,10 +22,17 @@ pub async fn durations_are_taken_as_written_or_refused_by_field(kube: &Kubernete
 pub async fn fixed_fields_cannot_change(kube: &Kubernetes) {
     kube.apply(&topic("t", "")).await.ok();
     assert_eq!(kube.get("-n shop mtopic/t").await["status"]["observedGeneration"], -1);
+    assert!(kube.get("-n shop mtopic/t").await["spec"]["unknownTypes"].is_null());
     kube.apply(&topic("t", "type: Queue")).await.fails_with("is fixed once created");
     kube.apply(&topic("t", "erasure: {}")).await.ok();
     kube.apply(&topic("t", "")).await.fails_with("erasure is fixed");
     kube.kubectl("delete -n shop mtopic/t", "").await.ok();
+
+    let of_type =
+        |name| schema("s", "t", &format!("type: {name}, versions: [{{name: v1, jsonSchema: true}}]"));
+    kube.apply(&of_type("a")).await.ok();
+    kube.apply(&of_type("b")).await.fails_with("is fixed once created");
+    kube.kubectl("delete -n shop mschema/s", "").await.ok();
 }
 
 pub async fn what_cannot_work_is_refused_at_apply(kube: &Kubernetes) {
@@ -40,6 +48,21 @@ pub async fn what_cannot_work_is_refused_at_apply(kube: &Kubernetes) {
     ] {
         kube.apply(&manifest).await.fails_with(cause);
     }
+}
+
+/// Server-side, since a client-side apply drops nulls before the API server stores them.
+pub async fn a_json_schema_is_stored_whole(kube: &Kubernetes) {
+    let document = json!({
+        "type": "object",
+        "required": ["on"],
+        "default": {},
+        "$defs": {"nothing": {"const": null}},
+        "properties": {"on": {"enum": ["a", null]}, "200": false, "y": {"$ref": "#/$defs/nothing"}},
+    });
+    let manifest = schema("s", "t", &format!("type: a, versions: [{{name: v1, jsonSchema: {document}}}]"));
+    kube.kubectl("apply --server-side -n shop -f -", &manifest).await.ok();
+    assert_eq!(kube.get("-n shop mschema/s").await["spec"]["versions"][0]["jsonSchema"], document);
+    kube.kubectl("delete -n shop mschema/s", "").await.ok();
 }
 
 pub async fn the_manuals_manifests_are_taken(kube: &Kubernetes) {

@@ -9,6 +9,7 @@ mod injection;
 mod pool;
 mod runner;
 mod scaling;
+mod schemas;
 mod shop;
 mod tiers;
 mod workers;
@@ -27,6 +28,7 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
     scenario!(definitions::durations_are_taken_as_written_or_refused_by_field(kube)).await;
     scenario!(definitions::fixed_fields_cannot_change(kube)).await;
     scenario!(definitions::what_cannot_work_is_refused_at_apply(kube)).await;
+    scenario!(definitions::a_json_schema_is_stored_whole(kube)).await;
     scenario!(definitions::the_manuals_manifests_are_taken(kube)).await;
 
     // The chart leaves alone the definitions that it did not install.
@@ -67,6 +69,9 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
     let promoting = async {
         scenario!(tiers::a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube)).await;
         scenario!(tiers::a_pool_goes_once_no_topic_names_it(kube)).await;
+        scenario!(schemas::a_schema_is_in_force_once_its_topic_is_there(kube)).await;
+        scenario!(schemas::an_incompatible_version_is_stalled_and_the_earlier_one_stays_in_force(kube)).await;
+        scenario!(schemas::deleting_a_schema_ends_its_checks(kube)).await;
     };
     tokio::join!(
         stopping.boxed_local(),

@@ -9,7 +9,7 @@ use tokio::process::Command;
 async fn each_pages_manifests_apply_on_top_of_the_shop() {
     let mut blocks = manual::blocks();
     blocks.retain(|block| {
-        ["Topic", "Subscription", "ConsumerGroup"]
+        ["Topic", "Subscription", "ConsumerGroup", "Schema"]
             .iter()
             .any(|kind| block.yaml.contains(&format!("kind: {kind}")))
     });

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use boon::{Compiler, Schemas};
 use millrace_tests::{
     Broker, Reply, document,
-    manifest::{subscription, topic},
+    manifest::{schema, subscription, topic},
     shop,
 };
 use serde_json::{Value, json};
@@ -73,13 +73,16 @@ async fn its_examples_work_and_the_answers_are_as_it_says() {
         "orders",
         "delivery: Competing, ackDeadline: 1s, retry: {backoff: 1h, maxBackoff: 1h}",
     );
-    let broker = Broker::start(&(topology + &brief + &topic("people", "erasure: {}"))).await;
+    let shaped =
+        schema("shaped", "orders", "type: shaped, versions: [{name: v1, jsonSchema: {type: object}}]");
+    let broker = Broker::start(&(topology + &brief + &shaped + &topic("people", "erasure: {}"))).await;
     for operation in document.operations() {
         // So that no list is empty.
         for verb in ["reject", "nack"] {
             broker.publish("orders", [("a", json!({"tenant": "acme"}))]).await;
             broker.settle("brief", verb, &broker.take("brief", 1).await).await;
         }
+        Reply::to(broker.post("/v1/topics/orders/messages?delay=1h")).await.json(201);
         let bodies =
             document.0.pointer(&format!("{}/requestBody/content", operation.at)).and_then(Value::as_object);
         let mut examples = Vec::new();
@@ -118,5 +121,25 @@ async fn its_examples_work_and_the_answers_are_as_it_says() {
                 );
             }
         }
+    }
+}
+
+#[tokio::test]
+async fn the_answers_to_a_delayed_publish_and_to_a_refused_one_are_as_it_says() {
+    let (document, manifests) = (
+        Document::read(),
+        topic("t", "")
+            + &schema("count", "t", "type: count, versions: [{name: v1, jsonSchema: {type: number}}]"),
+    );
+    let (broker, operations) = (Broker::start(&manifests).await, document.operations());
+    let publish =
+        operations.iter().find(|o| (o.method, o.path) == ("post", "/v1/topics/{name}/messages")).unwrap();
+    for (data, status) in [("1", 201), ("[]", 422)] {
+        let request = broker
+            .post("/v1/topics/t/messages?delay=1h&ttl=1h")
+            .header("ce-type", "count")
+            .header("content-type", "application/json");
+        let reply = Reply::to(request.body(data)).await;
+        assert_eq!((reply.status, document.check_reply(publish, &reply)), (status, Ok(())));
     }
 }

@@ -98,6 +98,7 @@ async fn a_batch_meets_the_same_fate_however_the_routes_have_changed() {
         let producer = vec![producer; 16].into();
         let request = AppendRequest {
             expectations: Vec::new(),
+            takes_refusals: false,
             topic: topic_id,
             partition: 0,
             epoch: 1,

@@ -1,7 +1,7 @@
 //! Brokers whose wall clocks are wrong.
 
 use millrace_tests::{
-    Cluster, eventually,
+    Cluster, Reply, eventually,
     manifest::{pair, subscription, topic},
     sample,
 };
@@ -80,4 +80,23 @@ async fn after_a_start_with_a_clock_that_was_ahead_everything_works_again() {
     cluster[0].call("s", "seek", json!({"to": "latest"})).await;
     assert_eq!(cluster[0].subscription("s").await["backlog"], 0);
     await_housekeeping(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_broker_that_starts_a_year_ahead_releases_and_expires_nothing() {
+    let mut cluster =
+        Cluster::start(&pair("partitions: 3, replicationFactor: 1", "delivery: Competing")).await;
+    for query in ["delay=30d", "ttl=30d"].repeat(6) {
+        Reply::to(cluster[1].post(&format!("/v1/topics/t/messages?{query}"))).await.json(201);
+    }
+    cluster[1].kill().await;
+    cluster[1].disk.set_clock(YEAR);
+    cluster.start_node(1).await;
+    await_offset(&cluster, 1, YEAR).await;
+    for _ in 0..3 {
+        Reply::to(cluster[1].post("/v1/topics/t/messages?delay=500ms")).await.json(201);
+    }
+    cluster[0].await_figure("s", "backlog", 9).await;
+    assert_eq!(cluster[0].take("s", 9).await.len(), 9);
+    assert_eq!(cluster[0].topic("t").await["delayed"], 6);
 }

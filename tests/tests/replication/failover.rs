@@ -45,6 +45,7 @@ async fn a_retry_at_the_next_leader_gets_the_first_position() {
         let (topic, producer) = (view.get_ref().id, vec![7; 16].into());
         let request = AppendRequest {
             expectations: Vec::new(),
+            takes_refusals: false,
             topic,
             partition: 0,
             epoch: 1,

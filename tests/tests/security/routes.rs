@@ -44,9 +44,9 @@ const ACCESS: &str = "access: {publishers: [{namespace: shop, serviceAccount: ch
 
 fn http_call((method, pattern): (&'static str, &str)) -> Call {
     let (name, needs) = match (method, pattern) {
-        ("GET", "/topics/{name}") => ("t", Needs::TopicsNamespace),
-        ("GET", "/topics/{name}/messages") => ("t", Needs::Subscriber),
-        ("POST", "/topics/{name}/messages") => ("t", Needs::Publisher),
+        ("GET", "/topics/{name}" | "/topics/{name}/schemas") => ("t", Needs::TopicsNamespace),
+        ("GET", "/topics/{name}/messages" | "/topics/{name}/delayed") => ("t", Needs::Subscriber),
+        ("POST", "/topics/{name}/messages" | "/topics/{name}/delayed/cancel") => ("t", Needs::Publisher),
         ("POST", "/topics/{name}/forget") => ("t", Needs::Admin),
         _ if pattern.starts_with("/subscriptions/") => ("s", Needs::Subscriber),
         _ => panic!("say here who may {method} {pattern}"),
@@ -55,7 +55,7 @@ fn http_call((method, pattern): (&'static str, &str)) -> Call {
         "ack" | "nack" | "release" | "reject" | "extend" => r#"{"receipts": []}"#,
         "forget" => r#"{"subject": "ada"}"#,
         "seek" => r#"{"to": "latest"}"#,
-        "redrive" | "purge" | "dead-letter" => r#"{"all": true}"#,
+        "redrive" | "purge" | "dead-letter" | "cancel" => r#"{"all": true}"#,
         _ => "",
     };
     let path = format!("/v1/namespaces/shop{}", pattern.replace("{name}", name));
@@ -70,11 +70,15 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
     let (service, method) = path[1..].split_once('/').unwrap();
     let (message, needs) = match (service, method) {
         ("millrace.admin.v1.Admin", _) => (Vec::new(), Needs::Certificate),
-        ("millrace.v1.Topics", "Publish" | "PublishStream") => (named("t"), Needs::Publisher),
+        ("millrace.v1.Topics", "Publish" | "PublishStream" | "CancelDelayed") => {
+            (named("t"), Needs::Publisher)
+        }
         ("millrace.v1.Topics", "Forget") => (named("t"), Needs::Admin),
         (_, "Forget") => (ForgetSubjectRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Admin),
-        ("millrace.v1.Topics", "Read") => (named("t"), Needs::Subscriber),
-        ("millrace.v1.Topics", "Describe") | (_, "LookupTopic") => (named("t"), Needs::TopicsNamespace),
+        ("millrace.v1.Topics", "Read" | "ListDelayed") => (named("t"), Needs::Subscriber),
+        ("millrace.v1.Topics", "Describe") | (_, "LookupTopic" | "ListSchemas") => {
+            (named("t"), Needs::TopicsNamespace)
+        }
         ("millrace.v1.Subscriptions", "Seek") => {
             ([named("s"), b"\x1a\x06latest".into()].concat(), Needs::Subscriber)
         }
@@ -82,12 +86,17 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
         (_, "LookupCluster" | "ServerReflectionInfo" | "Watch") => (Vec::new(), Needs::AnyToken),
         (_, "LookupGroup" | "List") => (named("g"), Needs::TopicsNamespace),
         (_, "Append") => (AppendRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher),
+        (_, "Check") => (CheckRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher),
+        (_, "CancelDelayed") => {
+            (CancelDelayedRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher)
+        }
         (_, "MeasureTopic") => {
             (MeasureRequest { topic, ..Default::default() }.encode_to_vec(), Needs::TopicsNamespace)
         }
         _ => {
             let message = match method {
                 "Read" => ReadRequest { topic, ..Default::default() }.encode_to_vec(),
+                "ListDelayed" => ListDelayedRequest { topic, ..Default::default() }.encode_to_vec(),
                 "Join" => JoinRequest { subscription, ..Default::default() }.encode_to_vec(),
                 "Seek" => SeekRequest { subscription, ..Default::default() }.encode_to_vec(),
                 "Lease" => LeaseRequest { topic, subscription, ..Default::default() }.encode_to_vec(),

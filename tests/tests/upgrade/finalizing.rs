@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 use millrace_tests::{
     Broker, Cluster, Process,
     Release::{Previous, This},
-    eventually,
-    manifest::pair,
+    Reply, eventually,
+    manifest::{pair, schema},
     run,
     trial::{Fault, Trial},
 };
@@ -209,4 +209,35 @@ async fn a_power_failure_right_after_finalizing_undoes_nothing() {
     trial.cluster.await_ready().await;
     trial.await_progress().await;
     trial.end().await.assert_clean();
+}
+
+#[tokio::test]
+async fn delays_expiry_and_schemas_wait_for_the_upgrade_to_be_finalized() {
+    let mut broker = Broker::start_release(Previous, &pair("", ""), &[]).await;
+    broker.release = This;
+    broker.restart().await;
+    let (_old_sidecar, old) = broker.sidecar_of(Previous, &[]).await;
+    let numbers = schema("n", "t", "type: n, versions: [{name: v1, jsonSchema: {type: number}}]");
+    let requests = || {
+        let by_attribute = broker.to_topic("t").header("ce-millraceexpiresat", "2100-01-01T00:00:00Z");
+        [
+            broker.post("/v1/topics/t/messages?delay=10ms"),
+            broker.post("/v1/topics/t/messages?ttl=1h"),
+            by_attribute,
+        ]
+    };
+    for request in requests() {
+        Reply::to(request).await.is_problem(409, "millrace finalize");
+    }
+    broker.cli("apply -f -", &numbers).await.fails_with("millrace finalize");
+    assert_eq!(broker.cli("delayed cancel t --all", "").await.ok(), "0 messages cancelled\n");
+
+    broker.cli("finalize", "").await.ok();
+    for request in requests() {
+        Reply::to(request).await.json(201);
+    }
+    broker.apply(&numbers).await;
+    assert_eq!(old.take("s", 3).await.len(), 3);
+    Reply::to(old.to_topic("t").header("ce-type", "n").json(&json!([]))).await.is_problem(400, "number");
+    old.cli_of(Previous, "status", "").await.ok();
 }

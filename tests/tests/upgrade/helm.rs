@@ -6,13 +6,14 @@ use futures::FutureExt;
 use millrace_tests::{
     Kubernetes,
     Release::{self, Previous, This},
-    run, shop,
+    manifest, run, shop,
     storefront::{Shop, workers},
 };
 use serde_json::json;
 
 const BROKERS: &str = "-n millrace-system pods -l millrace.dev/pool=default";
 const POOL: &str = "-n millrace-system mpool/default";
+const SCHEMA: &str = "-n shop mschema/reviewed";
 
 #[tokio::test]
 async fn the_shop_sells_through_helm_upgrade_rollback_and_finalizing() {
@@ -29,11 +30,18 @@ async fn the_shop_sells_through_helm_upgrade_rollback_and_finalizing() {
 
     sell_until_brokers_run(kube, &mut shop, This, kube.helm("upgrade --reuse-values", &[])).await;
     await_status(kube, 1).await;
+    let reviewed = "type: order.reviewed, versions: [{name: v1, jsonSchema: {type: object}}]";
+    kube.apply(&manifest::schema("reviewed", "orders", reviewed)).await.ok();
+    kube.await_condition(SCHEMA, "Reconciling", "NotFinalized").await;
     let roll_back =
         async { run(&mut kube.command("helm rollback millrace -n millrace-system --wait"), "").await.ok() };
     sell_until_brokers_run(kube, &mut shop, Previous, roll_back.map(drop)).await;
+    // The Schema stays, with no finalizer, which the previous operator would never remove.
+    let metadata = kube.get(SCHEMA).await["metadata"].take();
+    assert!(metadata.is_object() && metadata["finalizers"].is_null(), "{metadata}");
     sell_until_brokers_run(kube, &mut shop, This, kube.helm("upgrade", &["upgrade.finalizeAfter=0s"])).await;
     shop.sells_through(async || await_status(kube, 2).await).await;
+    kube.await_condition(SCHEMA, "Ready", "InForce").await;
 
     // Too late: the first broker refuses its directory, and the others are left running.
     run(&mut kube.command("helm rollback millrace 1 -n millrace-system --wait"), "").await.ok();

@@ -25,6 +25,10 @@ pub enum Wrong {
     OverLimit,
     /// Data could be read after it was forgotten.
     NotErased,
+    /// A delayed message was appended before its time.
+    Early,
+    /// A message was handed out after its expiry.
+    Expired,
     /// Replicas that have applied the same entries hold different rows.
     Diverged,
     /// A broker or a client panicked, or stopped for a fault that nobody had caused.

@@ -74,7 +74,7 @@ pub fn chunks(bytes: &[u8]) -> bool {
     };
     let read = messages(&batch);
     read.iter().for_each(|message| drop(serde_json::to_vec(message)));
-    let Ok(count) = batch.check(|row| row.attributes.check()) else { return false };
+    let Ok(count) = batch.check(|row| row.attributes.check().map(drop)) else { return false };
     assert_eq!(read.len(), count);
     assert_eq!(batch.split(16).flat_map(|(_, chunk)| messages(&chunk)).collect::<Vec<_>>(), read);
     true

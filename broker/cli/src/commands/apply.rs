@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub const NOTHING_DECLARED: &str =
-    "the manifests declare no Topic, Subscription or ConsumerGroup of millrace.dev/v1";
+    "the manifests declare no Topic, Subscription, ConsumerGroup or Schema of millrace.dev/v1";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -22,6 +22,7 @@ enum Kind {
     Topic,
     Subscription,
     Group,
+    Schema,
 }
 
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
@@ -29,6 +30,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         Kind::Topic => admin::Kind::Topic,
         Kind::Subscription => admin::Kind::Subscription,
         Kind::Group => admin::Kind::Group,
+        Kind::Schema => admin::Kind::Schema,
     };
     let change =
         global.client()?.delete(kind, &args.name, args.purge.then_some(DeletionPolicy::Delete)).await?;

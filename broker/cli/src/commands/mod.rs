@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod bench;
 pub mod consume;
+pub mod delayed;
 pub mod delete;
 pub mod failures;
 pub mod forget;
@@ -11,6 +12,7 @@ pub mod nodes;
 pub mod publish;
 pub mod read;
 pub mod recover;
+pub mod schemas;
 pub mod seek;
 pub mod serve;
 pub mod sidecar;

@@ -1,9 +1,11 @@
 //! `millrace publish`.
 
-use std::{ffi::OsString, io::IsTerminal, os::unix::ffi::OsStringExt, path::PathBuf};
+use std::{ffi::OsString, io::IsTerminal, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
-use millrace_api::{AttributesBuilder, ErrorKind, Message, limits, proto::admin::TopicConfig};
+use millrace_api::{
+    AttributesBuilder, ErrorKind, Message, Timing, duration, limits, proto::admin::TopicConfig,
+};
 use millrace_client::{Confirmations, Published, Topic};
 use serde::de::IgnoredAny;
 use tokio::{io::AsyncReadExt, sync::mpsc};
@@ -48,18 +50,29 @@ pub struct Args {
     /// stored together or not at all
     #[arg(long, value_name = "N")]
     expected_version: Option<u64>,
+    /// Deliver it no sooner than this long from now, such as 10m; at most 366d
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with_all = ["deliver_at", "expected_version"])]
+    delay: Option<Duration>,
+    /// Deliver it no sooner than at this RFC 3339 time
+    #[arg(long, value_name = "TIME", conflicts_with = "expected_version")]
+    deliver_at: Option<String>,
+    /// Hand it out only within this long of when it is due
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    ttl: Option<Duration>,
 }
 
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let timing = Timing::parse(args.deliver_at.as_deref(), args.delay, args.ttl)?;
     let topic = global.client()?.topic(&args.topic);
     let config = topic.config().await?;
     let messages = match &args.lines {
         Some(path) if args.expected_version.is_none() => {
-            return stream(Lines::open(path).await?, &args, &topic, &config, global.output).await;
+            return stream(Lines::open(path).await?, (&args, timing), &topic, &config, global.output).await;
         }
         Some(path) => gather(Lines::open(path).await?, &args, &config).await?,
         None => vec![args.message(&config, args.id.clone(), data(&args).await?)?],
     };
+    let messages = topic.timed(messages, timing).await?;
     let ids: Vec<_> = messages.iter().map(|message| message.id().to_owned()).collect();
     for (id, at) in ids.iter().zip(topic.send_expecting(messages, args.expected_version).await?.await) {
         report(id, at?, global.output)?;
@@ -84,15 +97,16 @@ async fn data(args: &Args) -> anyhow::Result<Vec<u8>> {
 
 fn report(id: &str, at: Published, format: Format) -> anyhow::Result<()> {
     let version = at.version.map(|version| format!(", version {version}")).unwrap_or_default();
+    let place = at.deliver_at.map_or_else(
+        || format!("offset {}{version}", at.offset),
+        |time| format!("due at {}", time.rfc3339()),
+    );
     let verb = if at.duplicate { "already had" } else { "published" };
     Ok(match format {
         Format::Json => output::line(answer(id, at)),
-        Format::Text => output::line(format!(
-            "{verb} {} at partition {}, offset {}{version}",
-            id.escape_debug(),
-            at.partition,
-            at.offset
-        )),
+        Format::Text => {
+            output::line(format!("{verb} {} at partition {}, {place}", id.escape_debug(), at.partition,))
+        }
     }?)
 }
 
@@ -116,7 +130,7 @@ async fn gather(mut lines: Lines, args: &Args, config: &TopicConfig) -> anyhow::
 /// Stops reading at the first line that fails, and then learns what became of every line that was sent.
 async fn stream(
     mut lines: Lines,
-    args: &Args,
+    (args, timing): (&Args, Timing),
     topic: &Topic,
     config: &TopicConfig,
     format: Format,
@@ -126,7 +140,7 @@ async fn stream(
         mpsc::channel::<(u64, anyhow::Result<(String, Confirmations)>)>(LINES_IN_FLIGHT);
     let send_line = async |number, data| {
         let message = args.of_line(config, number, data)?;
-        Ok((message.id().to_owned(), topic.send(vec![message]).await?))
+        Ok((message.id().to_owned(), topic.send(topic.timed(vec![message], timing).await?).await?))
     };
     let send = async move {
         // The place comes first, so that no line is sent and then left out of the count.
@@ -270,7 +284,11 @@ fn content_type(data: &[u8]) -> &'static str {
 }
 
 fn answer(id: &str, at: Published) -> serde_json::Value {
-    let mut answer = serde_json::json!({"id": id, "partition": at.partition, "offset": at.offset, "duplicate": at.duplicate});
+    let mut answer = serde_json::json!({"id": id, "partition": at.partition, "duplicate": at.duplicate});
+    match at.deliver_at {
+        Some(time) => answer["deliverAt"] = time.rfc3339().into(),
+        None => answer["offset"] = at.offset.0.into(),
+    }
     at.version.inspect(|version| answer["version"] = (*version).into());
     answer
 }

@@ -80,9 +80,12 @@ impl Hold {
 pub fn behind(cause: &Error) -> Error {
     let kind = match cause.kind {
         // These describe the earlier message only.
-        ErrorKind::UnknownOutcome | ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => {
-            ErrorKind::Unavailable
-        }
+        ErrorKind::UnknownOutcome
+        | ErrorKind::Invalid
+        | ErrorKind::TooLarge
+        | ErrorKind::Conflict
+        | ErrorKind::NotFinalized
+        | ErrorKind::SchemaViolation => ErrorKind::Unavailable,
         kind => kind,
     };
     kind.because(format!("not stored, because an earlier message of its key failed: {cause}"))

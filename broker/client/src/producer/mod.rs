@@ -128,6 +128,7 @@ async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipme
         attributes: batch.attributes,
         data: batch.data,
         expectations: shipment.expectations(),
+        takes_refusals: true,
     };
     let sent = &AtomicBool::new(false);
     let append = |view: Arc<TopicView>| async move {
@@ -148,9 +149,12 @@ async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipme
             before || !answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable),
             Relaxed,
         );
-        let AppendResponse { first_offset, notes } = answer?;
-        Ok(first_offset
-            .map(|first| if notes.is_empty() { Fate::Stored(Offset(first)) } else { Fate::Noted(notes) }))
+        let AppendResponse { first_offset, notes, refusals } = answer?;
+        Ok(match first_offset {
+            Some(first) if notes.is_empty() => Some(Fate::Stored(Offset(first))),
+            Some(_) => Some(Fate::Noted(notes)),
+            None => (!refusals.is_empty()).then_some(Fate::Refused(refusals)),
+        })
     };
     let refusal = match cached.run(Retry::patient().of_write(), append).await {
         Ok(Some(fate)) => return (shipment, fate),

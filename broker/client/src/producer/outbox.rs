@@ -12,8 +12,8 @@ use std::{
 };
 
 use millrace_api::{
-    Batch, Error, ErrorKind, Message, Offset, PartitionId,
-    proto::broker::{Expectation, Note},
+    Batch, Error, ErrorKind, Message, Offset, PartitionId, Time,
+    proto::broker::{Expectation, Note, Refusal},
 };
 
 use super::{
@@ -44,6 +44,9 @@ struct Lane {
     queue: VecDeque<Entry>,
     /// What the batch that is out was routed by.
     out: Option<Arc<TopicView>>,
+    /// The last call of a batch that was refused for some of its messages. The rest of that batch goes by itself, or a
+    /// flow of bad messages could hold it up for ever.
+    refused_through: Option<u64>,
 }
 
 struct Entry {
@@ -67,6 +70,8 @@ pub enum Fate {
     Noted(Vec<Note>),
     /// It will never be stored, and this is how the topic looks now.
     TurnedAway(Arc<TopicView>),
+    /// It will never be stored, and these of its messages are at fault.
+    Refused(Vec<Refusal>),
     Failed(Error),
 }
 
@@ -132,7 +137,11 @@ impl Outbox {
         for (&partition, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.out.is_none()) {
             // Cut only between calls, so that one call's messages of a key are stored together.
             let (mut entries, mut bytes, mut call) = (Vec::new(), 0, 0);
-            while let Some(entry) = lane.queue.pop_front_if(|entry| bytes < BATCH_BYTES || entry.call == call)
+            let is_left = |last: &u64| lane.queue.front().is_some_and(|entry| entry.call <= *last);
+            let last = lane.refused_through.filter(is_left).unwrap_or(u64::MAX);
+            while let Some(entry) = lane
+                .queue
+                .pop_front_if(|entry| (bytes < BATCH_BYTES && entry.call <= last) || entry.call == call)
             {
                 (bytes, call) = (bytes + entry.message.size(), entry.call);
                 entries.push(entry);
@@ -154,19 +163,25 @@ impl Outbox {
     pub fn handle_fate(&mut self, shipment: Shipment, fate: Fate) {
         let Shipment { partition, entries, .. } = shipment;
         let lane = self.lanes.entry(partition).or_default();
-        lane.out = None;
+        (lane.out, lane.refused_through) = (None, None);
         let mut reroute = self.stragglers.iter().any(|(straggler, _)| *straggler == partition);
         match fate {
             Fate::Stored(first) => {
                 for (offset, entry) in (first.0..).map(Offset).zip(entries) {
                     entry.ticket.record(
                         entry.index,
-                        Ok(Published { partition, offset, duplicate: false, version: None }),
+                        Ok(Published {
+                            partition,
+                            offset,
+                            duplicate: false,
+                            version: None,
+                            deliver_at: None,
+                        }),
                     );
                 }
             }
             Fate::Noted(notes) => {
-                for (Note { partition, offset, version, duplicate, conflict }, entry) in
+                for (Note { partition, offset, version, duplicate, conflict, deliver_at_ms }, entry) in
                     notes.into_iter().zip(entries)
                 {
                     let published = Published {
@@ -174,6 +189,7 @@ impl Outbox {
                         offset: Offset(offset),
                         duplicate,
                         version,
+                        deliver_at: deliver_at_ms.map(Time),
                     };
                     match entry.ticket.expected.zip(version).filter(|_| conflict) {
                         Some((expected, current)) => entry.fail(Error::wrong_version(expected, current)),
@@ -183,6 +199,25 @@ impl Outbox {
             }
             Fate::Failed(error) => {
                 self.give_up(entries.into_iter().map(|entry| (entry, error.clone())).collect())
+            }
+            Fate::Refused(refusals) => {
+                let mut faults = BTreeMap::new();
+                for refusal in refusals {
+                    if let Some(Entry { call, index, ticket, .. }) = entries.get(refusal.index as usize) {
+                        faults.entry(*call).or_insert_with(|| ticket.blame(*index, refusal.into()));
+                    }
+                }
+                lane.refused_through = entries.last().map(|entry| entry.call);
+                let mut failed = Vec::new();
+                for entry in entries.into_iter().rev() {
+                    match faults.get(&entry.call) {
+                        Some(error) => failed.push((entry, error.clone())),
+                        None => lane.queue.push_front(entry),
+                    }
+                }
+                failed.reverse();
+                self.give_up(failed);
+                reroute = true;
             }
             Fate::TurnedAway(view) => {
                 lane.queue.extend(entries);
@@ -201,7 +236,7 @@ impl Outbox {
         let view = self.view.clone();
         let mut entries = Vec::from(std::mem::take(&mut self.parked));
         entries.extend(self.lanes.values_mut().flat_map(|lane| lane.queue.drain(..)));
-        self.lanes.retain(|_, lane| lane.out.is_some());
+        self.lanes.retain(|_, lane| lane.out.is_some() || lane.refused_through.is_some());
         let out = self.lanes.iter().filter_map(|(partition, lane)| Some((*partition, lane.out.clone()?)));
         self.stragglers = out.filter(|(_, earlier)| view.is_newer_than(earlier)).collect();
         entries.sort_unstable_by_key(|entry| (entry.call, entry.index));
@@ -343,7 +378,13 @@ mod tests {
         outbox.handle_fate(shipment, Fate::Stored(Offset(7)));
         assert_eq!(
             first.now_or_never().unwrap(),
-            [Ok(Published { partition: PartitionId(0), offset: Offset(7), duplicate: false, version: None })]
+            [Ok(Published {
+                partition: PartitionId(0),
+                offset: Offset(7),
+                duplicate: false,
+                version: None,
+                deliver_at: None
+            })]
         );
         assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "23");
     }
@@ -382,6 +423,27 @@ mod tests {
 
         assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "02");
         assert_eq!(errors(large), [ErrorKind::TooLarge; 2]);
+        assert_eq!(errors(later), [ErrorKind::Unavailable]);
+    }
+
+    #[test]
+    fn a_refused_message_fails_its_call_and_what_follows_of_its_key_but_no_other() {
+        let mut outbox = Outbox::new(view(1, 100));
+        let _earlier = push(&mut outbox, &[("k", "0")]);
+        let refused = push(&mut outbox, &[("j", "1"), ("k", "bad")]);
+        let (_other, later) = (push(&mut outbox, &[("other", "2")]), push(&mut outbox, &[("k", "3")]));
+        let shipment = outbox.poll_shipment(Instant::now()).unwrap();
+        outbox.handle_fate(
+            shipment,
+            Fate::Refused(vec![Refusal::new(2, ErrorKind::SchemaViolation.because("bad"))]),
+        );
+        let _newer = push(&mut outbox, &[("other", "may be bad too")]);
+
+        assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "02");
+        assert_eq!(
+            refused.now_or_never().unwrap(),
+            vec![Err(ErrorKind::SchemaViolation.because("event 1: bad")); 2]
+        );
         assert_eq!(errors(later), [ErrorKind::Unavailable]);
     }
 

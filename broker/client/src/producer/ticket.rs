@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use millrace_api::{ErrorKind, Offset, PartitionId, Result};
+use millrace_api::{Error, ErrorKind, Offset, PartitionId, Result, Time};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -16,11 +16,14 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 #[non_exhaustive]
 pub struct Published {
     pub partition: PartitionId,
+    /// 0 if it is delayed.
     pub offset: Offset,
     /// It was stored before, within the topic's `deduplicationWindow`, and this is where.
     pub duplicate: bool,
     /// In entity streams.
     pub version: Option<u64>,
+    /// Set if it is delayed. It gets its offset and its version at this time.
+    pub deliver_at: Option<Time>,
 }
 
 type Results = Vec<Option<Result<Published>>>;
@@ -100,6 +103,11 @@ impl Ticket {
         };
         let unseen = Some(Unseen(ticket.seen.clone()));
         (Arc::new(ticket), Confirmations { count, results, unseen })
+    }
+
+    /// Names the message at `index` in the error, if the call has several.
+    pub fn blame(&self, index: usize, error: Error) -> Error {
+        if self.results.lock().len() > 1 { error.about(format!("event {index}")) } else { error }
     }
 
     pub fn record(&self, index: usize, result: Result<Published>) {

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, join_all},
-    stream::FuturesUnordered,
+    stream::{self, FuturesUnordered},
 };
 use millrace_api::{PartitionId, Receipt, Result, limits};
 use tokio::time::Instant;
@@ -21,16 +21,25 @@ use crate::{Subscription, Verdict};
 const PARTS_OF_DEADLINE: u32 = 5;
 /// A shortened `ackDeadline` is noticed within this time.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// For one partition. Each reason takes a call, and one batch may fail for thousands of reasons.
+const SETTLES_AT_ONCE: usize = 256;
 
 pub struct Leases {
     subscription: Subscription,
     ack_deadline: Duration,
-    /// Each with the time of its grant or its last renewal.
-    held: HashMap<Receipt, Instant>,
+    held: HashMap<Receipt, Held>,
     verdicts: BTreeMap<PartitionId, BTreeMap<Verdict, Vec<Receipt>>>,
     busy: HashSet<Call>,
     calls: FuturesUnordered<BoxFuture<'static, Answer>>,
     next_tick: Instant,
+}
+
+/// Both times begin as that of the grant.
+struct Held {
+    /// When the last renewal was sent.
+    renewed: Instant,
+    /// When the last renewal that succeeded was sent.
+    confirmed: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +51,8 @@ enum Call {
 
 enum Answer {
     Settled(PartitionId, Vec<(Verdict, Vec<Receipt>, Result<Vec<Receipt>>)>),
-    Extended(PartitionId, Vec<Receipt>),
+    /// For each call, the receipts that it had and those that have ended.
+    Extended(PartitionId, Vec<(Vec<Receipt>, Result<Vec<Receipt>>)>),
     AckDeadline(Option<Duration>),
 }
 
@@ -65,7 +75,13 @@ impl Leases {
     }
 
     pub fn hold(&mut self, receipt: Receipt) {
-        self.held.insert(receipt, Instant::now());
+        let now = Instant::now();
+        self.held.insert(receipt, Held { renewed: now, confirmed: now });
+    }
+
+    /// Whether the broker has granted or renewed the lease within its deadline, and has not said that it ended.
+    pub fn is_running(&self, receipt: &Receipt, now: Instant) -> bool {
+        self.held.get(receipt).is_some_and(|held| now < held.confirmed + self.ack_deadline)
     }
 
     pub fn settle(&mut self, receipt: Receipt, verdict: Verdict) {
@@ -97,30 +113,34 @@ impl Leases {
                     });
                 }
             }
-            self.calls.push(join_all(calls).map(move |answers| Answer::Settled(partition, answers)).boxed());
+            let answers = stream::iter(calls).buffer_unordered(SETTLES_AT_ONCE).collect::<Vec<_>>();
+            self.calls.push(answers.map(move |answers| Answer::Settled(partition, answers)).boxed());
         }
     }
 
     fn renew(&mut self) {
         let (now, part) = (Instant::now(), self.ack_deadline / PARTS_OF_DEADLINE);
         self.next_tick = now + part.min(LONGEST_TICK);
-        let mut due = BTreeMap::<_, Vec<_>>::new();
-        for (receipt, renewed) in &mut self.held {
-            if now >= *renewed + part && !self.busy.contains(&Call::Extend(receipt.partition)) {
-                let receipts = due.entry(receipt.partition).or_default();
-                if receipts.len() < limits::REQUEST_MESSAGES {
-                    *renewed = now;
-                    receipts.push(*receipt);
-                }
+        let mut due = BTreeMap::<PartitionId, Vec<Receipt>>::new();
+        for (receipt, held) in &mut self.held {
+            if now >= held.renewed + part && !self.busy.contains(&Call::Extend(receipt.partition)) {
+                held.renewed = now;
+                due.entry(receipt.partition).or_default().push(*receipt);
             }
         }
-        for (partition, receipts) in due {
+        for (partition, mut receipts) in due {
             self.busy.insert(Call::Extend(partition));
-            let subscription = self.subscription.clone();
-            let extend = async move {
-                Answer::Extended(partition, subscription.extend(&receipts).await.unwrap_or_default())
-            };
-            self.calls.push(extend.boxed());
+            // The map's order differs from run to run, and a simulation must replay.
+            receipts.sort_unstable_by_key(|receipt| (receipt.offset, receipt.handout));
+            let mut calls = Vec::new();
+            for receipts in receipts.chunks(limits::REQUEST_MESSAGES) {
+                let (subscription, receipts) = (self.subscription.clone(), receipts.to_vec());
+                calls.push(async move {
+                    let ended = subscription.extend(&receipts).await;
+                    (receipts, ended)
+                });
+            }
+            self.calls.push(join_all(calls).map(move |answers| Answer::Extended(partition, answers)).boxed());
         }
         if self.busy.insert(Call::Lookup) {
             let view = self.subscription.view.clone();
@@ -156,10 +176,16 @@ impl Leases {
                     }
                 }
             }
-            Answer::Extended(partition, ended) => {
+            Answer::Extended(partition, answers) => {
                 self.busy.remove(&Call::Extend(partition));
-                for receipt in &ended {
-                    self.held.remove(receipt);
+                for (receipts, ended) in answers {
+                    let Ok(ended) = ended else { continue };
+                    for receipt in receipts {
+                        self.held.entry(receipt).and_modify(|held| held.confirmed = held.renewed);
+                    }
+                    for receipt in &ended {
+                        self.held.remove(receipt);
+                    }
                 }
             }
             Answer::AckDeadline(ack_deadline) => {

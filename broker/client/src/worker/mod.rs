@@ -1,18 +1,22 @@
 //! Running a handler on a subscription's messages.
 //!
 //! A worker takes only what it can start at once, renews each lease until its verdict is stored,
-//! and sends verdicts in batches.
+//! and sends verdicts in batches. A [`Runner`] is the part that differs between a handler of single
+//! messages and one of batches.
 
+mod batches;
 mod calls;
 mod leases;
+mod planner;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+pub use batches::{BatchHandler, BatchOptions, BatchVerdict, LeasedBatch};
 use calls::{Calls, Target};
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use leases::Leases;
-use millrace_api::{Result, limits};
-use tokio::task::JoinSet;
+use millrace_api::{Receipt, Result, limits};
+use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Leased, ReceiveOptions, Subscription, Verdict};
@@ -21,6 +25,7 @@ use crate::{Leased, ReceiveOptions, Subscription, Verdict};
 /// to stop runs to its end. This keeps that short.
 const WAIT_PER_CALL: Duration = Duration::from_millis(500);
 const LAST_CALL_WITHIN: Duration = Duration::from_secs(3);
+const RELEASE: Verdict = Verdict::Release { delay: Duration::ZERO };
 
 /// What a worker does with a message. Any `Fn(Leased) -> impl Future<Output = Verdict>` is one.
 pub trait Handler: Send + Sync + 'static {
@@ -62,7 +67,7 @@ impl Default for WorkOptions {
 }
 
 impl WorkOptions {
-    /// How many messages are handled at once: 1 by default, and at most 10,000.
+    /// How many messages, or batches, are handled at once: 1 by default, and at most 10,000.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency: concurrency.clamp(1, limits::REQUEST_MESSAGES), ..self }
     }
@@ -87,42 +92,48 @@ impl Subscription {
     /// Handles messages until it is told to stop. It fails if it cannot look the subscription up at the start,
     /// or later cannot use it at all. It outlasts any outage from then on. A handler that panics has failed its attempt.
     pub async fn work(&self, options: WorkOptions, handler: impl Handler) -> Result<()> {
-        let WorkOptions { concurrency, member, group, stop } = options;
+        let runner = Singly { handler: Arc::new(handler), concurrency: options.concurrency };
+        self.run_worker(options, runner).await
+    }
+
+    async fn run_worker(&self, options: WorkOptions, mut runner: impl Runner) -> Result<()> {
+        let WorkOptions { member, group, stop, .. } = options;
         let receive =
             ReceiveOptions { max: 1, wait: WAIT_PER_CALL, member: member.clone(), group, concurrent: true };
-        let (handler, stop) = (Arc::new(handler), stop.child_token());
+        let stop = stop.child_token();
         let mut leases = Leases::new(self.clone(), self.view.current().await?.ack_deadline());
         let mut running = JoinSet::new();
         // The handler is asked one call at a time.
-        let asking = tokio::sync::Mutex::new(());
-        let ready = || async {
-            let _turn = asking.lock().await;
-            handler.ready().await;
-        };
-        let (mut calls, mut taking) = (Calls::new(concurrency), FuturesUnordered::new());
+        let asking = Arc::new(tokio::sync::Mutex::new(()));
+        let (mut calls, mut taking) = (Calls::new(runner.capacity()), FuturesUnordered::new());
         let mut outcome = Ok(());
         loop {
-            if !stop.is_cancelled() {
-                for (target, max) in calls.poll(running.len(), || self.leaders_to_wait_at()) {
-                    let options = ReceiveOptions { max: max as u32, ..receive.clone() };
-                    taking.push(self.take(ready(), target, options, &stop));
+            let stopping = stop.is_cancelled();
+            let wake = runner.advance(stopping, &mut running, &mut leases);
+            if !stopping {
+                for (target, free) in calls.poll(runner.occupied(running.len()), || self.leaders_to_wait_at())
+                {
+                    let (max, concurrent) = runner.request(free);
+                    let max = max.min(limits::REQUEST_MESSAGES) as u32;
+                    let options = ReceiveOptions { max, concurrent, ..receive.clone() };
+                    taking.push(self.take(in_turn(asking.clone(), runner.ready()), target, options, &stop));
                 }
             }
-            if taking.is_empty() && leases.is_empty() && running.is_empty() {
+            if taking.is_empty() && leases.is_empty() && running.is_empty() && wake.is_none() {
                 break;
             }
             tokio::select! {
-                Some((target, taken)) = taking.next() => {
+                Some((target, concurrent, taken)) = taking.next() => {
                     calls.handle_answer(&target, taken.as_ref().ok().map(Vec::len));
                     match taken {
-                        Ok(taken) => for leased in taken {
-                            leases.hold(leased.receipt);
+                        Ok(taken) => {
+                            taken.iter().for_each(|leased| leases.hold(leased.receipt));
                             if stop.is_cancelled() {
-                                leases.settle(leased.receipt, Verdict::Release { delay: Duration::ZERO });
+                                taken.iter().for_each(|leased| leases.settle(leased.receipt, RELEASE));
                             } else {
-                                running.spawn(handle(handler.clone(), leased));
+                                runner.accept(taken, concurrent, &mut running);
                             }
-                        },
+                        }
                         // The call that chooses comes next, and meets the same error if that lasts.
                         Err(_) if target.is_some() => self.view.invalidate(),
                         Err(error) if error.kind.is_transient() => tracing::warn!(%error, "cannot receive; trying again"),
@@ -134,8 +145,11 @@ impl Subscription {
                 }
                 Some(first) = running.join_next() => {
                     let finished = std::iter::once(first).chain(std::iter::from_fn(|| running.try_join_next()));
-                    finished.flatten().for_each(|(receipt, verdict)| leases.settle(receipt, verdict));
+                    for finished in finished.flatten() {
+                        runner.finish(finished, &mut leases);
+                    }
                 }
+                () = tokio::time::sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
                 () = leases.advance(&stop) => {}
             }
         }
@@ -145,13 +159,14 @@ impl Subscription {
         outcome
     }
 
+    /// Gives the target and whether the call was `concurrent`, with its outcome.
     async fn take(
         &self,
         ready: impl Future<Output = ()>,
         target: Target,
         options: ReceiveOptions,
         stop: &CancellationToken,
-    ) -> (Target, Result<Vec<Leased>>) {
+    ) -> (Target, bool, Result<Vec<Leased>>) {
         let receive = async {
             match (stop.run_until_cancelled(ready).await, &target) {
                 (None, _) => Ok(Vec::new()),
@@ -163,7 +178,7 @@ impl Subscription {
             received = receive => received,
             () = stop.cancelled().then(|()| tokio::time::sleep(LAST_CALL_WITHIN)) => Ok(Vec::new()),
         };
-        (target, received)
+        (target, options.concurrent, received)
     }
 
     /// The topic's leaders, if all are known and any worker may take from any of them.
@@ -175,11 +190,86 @@ impl Subscription {
     }
 }
 
-async fn handle(handler: Arc<impl Handler>, leased: Leased) -> (millrace_api::Receipt, Verdict) {
+/// Turns leased messages into calls of a handler, and the calls' results into verdicts.
+trait Runner {
+    /// What a call of the handler ends with.
+    type Finished: Send + 'static;
+
+    /// Resolves when the handler can take messages.
+    fn ready(&self) -> BoxFuture<'static, ()>;
+
+    /// The most messages that the handler can have at once.
+    fn capacity(&self) -> usize;
+
+    /// How much of the capacity is in use, with so many calls of the handler running.
+    fn occupied(&self, running: usize) -> usize;
+
+    /// The `max` and `concurrent` of a call that is to fill `free` of the capacity.
+    fn request(&self, free: usize) -> (usize, bool) {
+        (free, true)
+    }
+
+    fn accept(&mut self, taken: Vec<Leased>, concurrent: bool, running: &mut JoinSet<Self::Finished>);
+
+    fn finish(&mut self, finished: Self::Finished, leases: &mut Leases);
+
+    /// Starts or settles the messages that it has kept back, and says when it next must. Called after every event.
+    fn advance(
+        &mut self,
+        _stopping: bool,
+        _running: &mut JoinSet<Self::Finished>,
+        _leases: &mut Leases,
+    ) -> Option<Instant> {
+        None
+    }
+}
+
+/// Starts each message as it comes.
+struct Singly<H> {
+    handler: Arc<H>,
+    concurrency: usize,
+}
+
+impl<H: Handler> Runner for Singly<H> {
+    type Finished = (Receipt, Verdict);
+
+    fn ready(&self) -> BoxFuture<'static, ()> {
+        let handler = self.handler.clone();
+        Box::pin(async move { handler.ready().await })
+    }
+
+    fn capacity(&self) -> usize {
+        self.concurrency
+    }
+
+    fn occupied(&self, running: usize) -> usize {
+        running
+    }
+
+    fn accept(&mut self, taken: Vec<Leased>, _concurrent: bool, running: &mut JoinSet<Self::Finished>) {
+        for leased in taken {
+            running.spawn(handle(self.handler.clone(), leased));
+        }
+    }
+
+    fn finish(&mut self, (receipt, verdict): Self::Finished, leases: &mut Leases) {
+        leases.settle(receipt, verdict);
+    }
+}
+
+fn in_turn(
+    asking: Arc<tokio::sync::Mutex<()>>,
+    ready: BoxFuture<'static, ()>,
+) -> impl Future<Output = ()> + Send {
+    asking.lock_owned().then(|turn| ready.map(move |()| drop(turn)))
+}
+
+async fn handle(handler: Arc<impl Handler>, leased: Leased) -> (Receipt, Verdict) {
     let receipt = leased.receipt;
     let verdict = std::panic::AssertUnwindSafe(async { handler.handle(leased).await }).catch_unwind().await;
-    (
-        receipt,
-        verdict.unwrap_or_else(|_| Verdict::Nack { delay: None, reason: "the handler panicked".into() }),
-    )
+    (receipt, verdict.unwrap_or_else(|_| panicked()))
+}
+
+fn panicked() -> Verdict {
+    Verdict::Nack { delay: None, reason: "the handler panicked".into() }
 }

@@ -7,7 +7,7 @@ use millrace_api::{
     proto::admin::{Change, GroupConfig, SubscriptionConfig, TopicConfig, TopicType},
 };
 
-use super::{Catalog, Declared, Group, Placer, Subscription, Topic, layout::Layout};
+use super::{Catalog, Declared, DeclaredSchema, Group, Placer, Subscription, Topic, layout::Layout};
 
 const SUBSCRIPTIONS_PER_TOPIC: usize = 1000;
 
@@ -17,7 +17,7 @@ impl Catalog {
         let mut order: Vec<usize> = (0..resources.len()).collect();
         order.sort_by_key(|&index| match resources[index] {
             Declared::Topic(..) => 0,
-            Declared::Subscription(..) => 1,
+            Declared::Subscription(..) | Declared::Schema(_) => 1,
             Declared::Group(..) => 2,
         });
         let mut changes = vec![Change::Unchanged; resources.len()];
@@ -29,6 +29,9 @@ impl Catalog {
                 Declared::Subscription(name, config) => self
                     .declare_subscription(name, config)
                     .map_err(|e| e.about(format!("subscription {name}"))),
+                Declared::Schema(DeclaredSchema(name, config)) => {
+                    self.declare_schema(name, config).map_err(|e| e.about(format!("schema {name}")))
+                }
                 Declared::Group(name, config) => {
                     self.declare_group(name, config).map_err(|e| e.about(format!("group {name}")))
                 }

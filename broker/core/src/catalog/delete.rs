@@ -20,6 +20,7 @@ impl Catalog {
         let change = match kind {
             Kind::Topic => self.delete_topic(name, purge),
             Kind::Subscription => self.delete_subscription(name, purge, now),
+            Kind::Schema => self.delete_schema(name),
             Kind::Group => {
                 self.groups.remove(name).inspect(|group| self.note_claim(group)).map(|_| Change::Deleted)
             }
@@ -41,6 +42,7 @@ impl Catalog {
         if purge.unwrap_or(topic.config.deletion_policy() == DeletionPolicy::Delete && !topic.retained) {
             self.topics.remove(name);
             self.subscriptions.retain(|_, subscription| subscription.topic != id);
+            self.schemas.retain(|_, schema| schema.topic != id);
             return Some(Change::Deleted);
         }
         if !topic.retained {

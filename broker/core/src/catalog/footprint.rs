@@ -18,6 +18,8 @@ const REPLICA_BYTES: u64 = 72 << 10;
 const SUBSCRIPTION_BYTES: u64 = 4 << 10;
 /// A tenant that a tier names, in one partition's configuration, routes and schedule, apart from its name.
 const NAMED_TENANT_BYTES: u64 = 160;
+/// A compiled schema, for each byte of its text. Any node may be asked to check a batch against it.
+const PER_SCHEMA_BYTE: u64 = 24;
 /// What a node needs for the largest requests and its smallest caches.
 const WORKING_BYTES: u64 = 208 * MIB;
 
@@ -79,6 +81,8 @@ impl Catalog {
                 footprint.bytes += bytes;
             }
         }
+        let schemas: u64 = self.schemas.values().map(|schema| schema.config.encoded_len() as u64).sum();
+        footprints.values_mut().for_each(|footprint| footprint.bytes += PER_SCHEMA_BYTE * schemas);
         footprints
     }
 

@@ -1,4 +1,4 @@
-//! The catalog's state machine: nodes, topics, subscriptions and groups.
+//! The catalog's state machine: nodes, topics, subscriptions, groups and schemas.
 //!
 //! Each change to a topic or one of its subscriptions is a numbered step of that topic. The catalog's
 //! leader sends every partition the [`Config`] of the latest step, and then records it as confirmed.
@@ -18,6 +18,7 @@ mod placer;
 mod records;
 mod reroute;
 mod rows;
+mod schemas;
 mod seek;
 mod tidy;
 mod upgrade;
@@ -38,11 +39,12 @@ pub use placement::Health;
 pub use placer::Choices;
 use placer::Placer;
 pub use records::{
-    Group, Node, NodeState, Phase, Placement, PlacementVersion, Pool, Seek, Stage, Subscription, Topic,
+    Group, Node, NodeState, Phase, Placement, PlacementVersion, Pool, Schema, Seek, Stage, Subscription,
+    Topic,
 };
 pub use reroute::Progress as ChangeProgress;
 pub use upgrade::Present;
-pub use validate::{Declared, check_changed_expressions, validate};
+pub use validate::{Declared, DeclaredSchema, check_changed_expressions, validate};
 
 pub use crate::history::Home;
 use crate::partition::{Config, Step, SubscriptionSettings};
@@ -59,6 +61,7 @@ pub struct Catalog {
     pub topics: BTreeMap<Name, Arc<Topic>>,
     pub subscriptions: BTreeMap<Name, Arc<Subscription>>,
     pub groups: BTreeMap<Name, Arc<Group>>,
+    pub schemas: BTreeMap<Name, Arc<Schema>>,
     /// The JSON Web Key Set of the keys that sign callers' tokens. Empty until there is one.
     pub token_keys: Arc<str>,
 }
@@ -212,6 +215,7 @@ impl Catalog {
             retained: topic.retained,
             subscriptions: subscriptions.map(settings).collect(),
             format: self.format,
+            schemas_step: topic.schemas_step,
         }
     }
 

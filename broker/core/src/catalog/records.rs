@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use millrace_api::{
     Name, Offset, PartitionId, SubscriptionId, Time, TopicId,
     proto::{
-        admin::{GroupConfig, PoolConfig, SubscriptionConfig, TopicConfig},
+        admin::{GroupConfig, PoolConfig, SchemaConfig, SubscriptionConfig, TopicConfig},
         broker::Routes,
     },
 };
@@ -93,6 +93,9 @@ pub struct Topic {
     /// In partitions that are gone.
     #[serde(with = "format2::field")]
     pub unmatched_dropped: u64,
+    /// The step at which its schemas last changed, or 0.
+    #[serde(with = "format2::field")]
+    pub schemas_step: Step,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -196,4 +199,12 @@ pub struct Group {
     pub name: Name,
     #[serde(with = "protobuf")]
     pub config: GroupConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    pub name: Name,
+    pub topic: TopicId,
+    #[serde(with = "protobuf")]
+    pub config: SchemaConfig,
 }

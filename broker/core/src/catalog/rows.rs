@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use millrace_api::Name;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Catalog, Group, Node, Pool, Subscription, Topic};
+use super::{Catalog, Group, Node, Pool, Schema, Subscription, Topic};
 use crate::tables::{Changes, Key, StorageError, Tables};
 
 const LAST_ID: u8 = b'i';
@@ -17,6 +17,7 @@ const POOLS: u8 = b'p';
 const TOPICS: u8 = b't';
 const SUBSCRIPTIONS: u8 = b's';
 const GROUPS: u8 = b'g';
+const SCHEMAS: u8 = b'c';
 
 impl Catalog {
     pub fn load(tables: &dyn Tables) -> Result<Self, StorageError> {
@@ -31,6 +32,7 @@ impl Catalog {
                 subscription.name.clone()
             })?,
             groups: load(tables, GROUPS, |group: &Group| group.name.clone())?,
+            schemas: load(tables, SCHEMAS, |schema: &Schema| schema.name.clone())?,
         })
     }
 
@@ -52,6 +54,7 @@ impl Catalog {
         diff(&earlier.topics, &self.topics, named(TOPICS), &mut changes);
         diff(&earlier.subscriptions, &self.subscriptions, named(SUBSCRIPTIONS), &mut changes);
         diff(&earlier.groups, &self.groups, named(GROUPS), &mut changes);
+        diff(&earlier.schemas, &self.schemas, named(SCHEMAS), &mut changes);
         changes
     }
 }

@@ -24,9 +24,10 @@ impl Topic {
         // Deduplication asks a key's earlier partitions for one window.
         let asked = self.history.first_within(self.config.deduplication_window(), now);
         let oldest = asked.map_or(oldest, |first| oldest.min(Epoch(first.0 - 1)));
+        let awaited: Vec<_> = summaries.iter().flat_map(|(_, summary)| summary.awaited.clone()).collect();
         let empty: Vec<_> = summaries
             .into_iter()
-            .filter(|(id, summary)| summary.empty && self.may_remove(*id, now))
+            .filter(|(id, summary)| summary.empty && !awaited.contains(id) && self.may_remove(*id, now))
             .collect();
         let epoch = Epoch(self.routes.epoch);
         (!empty.is_empty() || self.history.reaches_before(oldest)).then_some(Command::Tidy {

@@ -3,13 +3,13 @@
 
 use millrace_api::{
     Error, Name, Result,
-    proto::admin::{GroupConfig, Resource, SubscriptionConfig, TopicConfig, resource::Config},
+    proto::admin::{GroupConfig, Resource, SchemaConfig, SubscriptionConfig, TopicConfig, resource::Config},
 };
 use serde::{Deserialize, Serialize};
 
 use super::Catalog;
 use crate::{
-    codec::protobuf,
+    codec::{format2, protobuf},
     filter::{Filter, check_expression},
 };
 
@@ -19,7 +19,12 @@ pub enum Declared {
     Topic(Name, #[serde(with = "protobuf")] TopicConfig),
     Subscription(Name, #[serde(with = "protobuf")] SubscriptionConfig),
     Group(Name, #[serde(with = "protobuf")] GroupConfig),
+    #[serde(with = "format2::variant")]
+    Schema(DeclaredSchema),
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeclaredSchema(pub Name, #[serde(with = "protobuf")] pub SchemaConfig);
 
 pub fn validate(resource: Resource) -> Result<Declared> {
     let name = Name::new(&resource.namespace, &resource.name)?;
@@ -41,6 +46,7 @@ pub fn validate(resource: Resource) -> Result<Declared> {
             Declared::Subscription(name, config)
         }
         Config::Group(config) => Declared::Group(name, config),
+        Config::Schema(config) => Declared::Schema(DeclaredSchema(name, config)),
     })
 }
 

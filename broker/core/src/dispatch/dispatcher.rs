@@ -21,6 +21,7 @@ use super::{
     backlog::{Backlog, Item, KeyHash, LaneId, LineId},
     classes::{Class, Classes},
     deadlines::Deadlines,
+    expiries::Expiries,
     gates::{Gates, Hold},
     head::{Head, Obstacle},
     intake::Faults,
@@ -70,6 +71,7 @@ pub struct Dispatcher {
     pub(super) deadlines: Deadlines,
     pub(super) faults: Faults,
     pub(super) misses: Misses,
+    pub(super) expiries: Expiries,
     /// Retries whose time a clock that was ahead has set. They are due at once.
     misdated: HashMap<Offset, Time>,
     to_fail: Vec<(Offset, String)>,
@@ -158,6 +160,7 @@ impl Dispatcher {
         (dispatcher.delivers, dispatcher.ack_deadline) =
             (config.delivers_to(id), Duration::from_millis(settings.ack_deadline_ms));
         dispatcher.throttle.configure(settings);
+        dispatcher.expiries.dead_letters = settings.dead_letter_expired;
         dispatcher.misses.format = config.format;
         // Keys that have moved would wait at their gates for what is held back.
         dispatcher
@@ -195,6 +198,7 @@ impl Dispatcher {
             deadlines: Deadlines::default(),
             faults: Faults::default(),
             misses: Misses::default(),
+            expiries: Expiries::default(),
             misdated: HashMap::default(),
             to_fail: Vec::new(),
             held_back_until: None,
@@ -316,6 +320,10 @@ impl Dispatcher {
                 self.misses.push(offset..offset.plus(1), miss);
                 Whereabouts::Judged
             }
+            Some(Unfit::Expired) => {
+                self.expiries.push(offset, item.size);
+                Whereabouts::Judged
+            }
             _ if let Some(hold) = self.hold_on(&item, progress) => {
                 self.gates.hold(&item, hold);
                 Whereabouts::AtGate(hold)
@@ -364,6 +372,8 @@ impl Dispatcher {
             commands.push(Command::Settle { subscription, verdict, leases });
         }
         commands.extend(self.misses.poll_command(subscription, revision, progress, now.steady));
+        let scanned = Some(self.scanned).filter(|scanned| *scanned >= self.inherited);
+        commands.extend(self.expiries.poll(&self.rules, scanned, progress, now).map(Command::Expire));
         let failed = self.to_fail.drain(..);
         commands.extend(failed.map(|(offset, reason)| Command::FilterFailed {
             subscription,
@@ -381,7 +391,10 @@ impl Dispatcher {
             .min();
         let expiry = next.map(|time| time.saturating_duration_since(now.steady));
         let retry = self.backing_off.first().map(|(due, _)| due.since(now.wall));
-        [undone, expiry, retry, self.gates.poll_timeout(now.steady)].into_iter().flatten().min()
+        [undone, expiry, retry, self.gates.poll_timeout(now.steady), self.expiries.poll_timeout(now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn obstruct(&mut self, offset: Offset, obstacle: Option<Obstacle>) {

@@ -62,7 +62,16 @@ impl Dispatcher {
             };
         match scanned.found {
             _ if !current => return,
-            Found::Each(sightings) => self.take_in(from, &sightings, purpose, progress, now),
+            Found::Each(mut sightings) => {
+                for (offset, message) in (from.0..).map(Offset).zip(&mut sightings.messages) {
+                    if message.expires_at.is_some_and(|time| self.rules.horizon.has_passed(offset, time))
+                        && !matches!(message.unfit, Some(Unfit::Missed(_)))
+                    {
+                        (message.unfit, message.expires_at) = (Some(Unfit::Expired), None);
+                    }
+                }
+                self.take_in(from, &sightings, purpose, progress, now)
+            }
             // Retention has come between. The chunk is scanned again.
             _ if progress.first_touched(from..end) < end => return,
             Found::Misses(miss) => self.misses.push(from..end, miss),
@@ -117,13 +126,20 @@ impl Dispatcher {
         for (offset, sighting) in (from.0..).map(Offset).zip(messages) {
             let (name, hash) = &tenants[sighting.tenant];
             match (progress.delivery_state(offset), purpose, &sighting.unfit) {
-                (DeliveryState::Settled, ..) | (_, Purpose::Refill(_), Some(Unfit::Missed(_))) => {}
+                (DeliveryState::Settled, ..)
+                | (_, Purpose::Refill(_), Some(Unfit::Missed(_) | Unfit::Expired)) => {}
                 (DeliveryState::Due(_), Purpose::New, Some(Unfit::Missed(miss)))
                     if !progress.was_tried(offset) =>
                 {
                     self.misses.push(offset..offset.plus(1), *miss);
                 }
+                (DeliveryState::Due(_), Purpose::New, Some(Unfit::Expired))
+                    if !progress.was_tried(offset) =>
+                {
+                    self.expiries.push(offset, sighting.size);
+                }
                 (_, Purpose::New, unfit) => {
+                    sighting.expires_at.inspect(|time| self.expiries.note(offset, *time));
                     self.misses.held_back_until.take_if(|_| !matches!(unfit, Some(Unfit::Missed(_))));
                     let tenant = self.count_in(offset, name, *hash, now);
                     let item = self.item(offset, tenant, sighting);
@@ -170,12 +186,14 @@ pub struct Faults(Vec<Box<str>>);
 impl Faults {
     /// These have the first numbers, from 1 on.
     const MISSES: [Miss; 4] = [Miss::Unmatched, Miss::Former, Miss::TakenOut, Miss::Early];
-    const FIRST_REASON: usize = Self::MISSES.len() + 1;
+    const EXPIRED: usize = Self::MISSES.len() + 1;
+    const FIRST_REASON: usize = Self::EXPIRED + 1;
     const ANY_OTHER: u8 = u8::MAX;
 
     fn number(&mut self, unfit: &Unfit) -> u8 {
         let reason = match unfit {
             Unfit::Missed(miss) => return *miss as u8 + 1,
+            Unfit::Expired => return Self::EXPIRED as u8,
             Unfit::FilterFailed(reason) => reason,
         };
         let index = self.0.iter().position(|known| known == reason).unwrap_or(self.0.len());
@@ -190,6 +208,7 @@ impl Faults {
         let number = usize::from(number);
         Some(match Self::MISSES.get(number.checked_sub(1)?) {
             Some(miss) => Unfit::Missed(*miss),
+            None if number == Self::EXPIRED => Unfit::Expired,
             None => Unfit::FilterFailed(
                 self.0.get(number - Self::FIRST_REASON).cloned().unwrap_or("the filter failed".into()),
             ),

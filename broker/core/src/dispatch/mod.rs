@@ -12,6 +12,7 @@ mod classes;
 mod clearance;
 mod deadlines;
 mod dispatcher;
+mod expiries;
 mod gates;
 mod head;
 mod intake;
@@ -96,7 +97,9 @@ impl Schedule {
         let is_outdated = |config: &&Arc<Config>| {
             let may_be_revised =
                 is_rewound || (config.topic.compaction && matches!(touched, Touched::Nothing));
+            let is_own_revised = |id| self.dispatchers.get(id).is_some_and(|own| is_revised(*id, own));
             config.step != self.step
+                || matches!(touched, Touched::Messages(id, _) if is_own_revised(id))
                 || (may_be_revised
                     && self.dispatchers.iter().any(|(id, dispatcher)| is_revised(*id, dispatcher)))
         };
@@ -180,7 +183,7 @@ impl Schedule {
         }
     }
 
-    /// Lets time pass, and gives the commands to propose: expiries, and what the filters decided.
+    /// Lets time pass, and gives the commands to propose: for expired leases and messages, and for what the filters decided.
     pub fn poll_commands(&mut self, partition: &Partition, now: Now) -> Vec<Command> {
         let mut commands = Vec::new();
         for (&id, dispatcher) in &mut self.dispatchers {

@@ -46,6 +46,8 @@ pub struct Picks {
     /// Messages that lie among these and go out in the next round, in order. Reading them now saves reading their
     /// chunks again.
     pub ahead: Vec<Offset>,
+    /// Whether any of them may have an expiry, which must then be looked at before it goes to the worker.
+    pub may_expire: bool,
 }
 
 impl Picks {
@@ -108,7 +110,13 @@ impl Dispatcher {
             items.push(item);
         }
         let ahead = class.map(|class| self.next_round_among(class, &items)).unwrap_or_default();
-        Picks { revision: self.rules.revision, usages: self.usages(&items), items, ahead }
+        Picks {
+            revision: self.rules.revision,
+            usages: self.usages(&items),
+            items,
+            ahead,
+            may_expire: self.expiries.are_possible(),
+        }
     }
 
     fn next_round_among(&self, class: Class, items: &[Item]) -> Vec<Offset> {

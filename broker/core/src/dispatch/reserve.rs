@@ -53,6 +53,7 @@ impl Dispatcher {
             let (_, tenant) = tenants[message.tenant];
             let lane = self.backlog.tenants.find(tenant).map(|id| self.backlog.lane_of(id, message.priority));
             message.unfit.is_none()
+                && message.expires_at.is_none()
                 && message.priority == messages[0].priority
                 && self.classes.share(Some(tenant)).class == class
                 && lane.is_none_or(|lane| self.backlog.is_clear_for(lane, message.key))

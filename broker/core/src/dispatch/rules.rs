@@ -9,7 +9,7 @@ use millrace_api::{
 
 use crate::{
     filter::Filter,
-    partition::{Config, FormerFilter, Miss, Progress, Revision},
+    partition::{Config, FormerFilter, Horizon, Miss, Progress, Revision},
 };
 
 /// What stays the same for as long as a subscription's filter and position do.
@@ -23,6 +23,7 @@ pub struct Rules {
     filter: Result<Filter, String>,
     formers: Vec<Former>,
     not_before: Time,
+    pub horizon: Horizon,
 }
 
 #[derive(Debug)]
@@ -39,6 +40,7 @@ struct Former {
 pub enum Unfit {
     Missed(Miss),
     FilterFailed(Box<str>),
+    Expired,
 }
 
 impl Rules {
@@ -53,6 +55,7 @@ impl Rules {
             filter: Filter::new(settings).map_err(|error| error.message),
             formers: progress.former_filters().iter().filter_map(former).collect(),
             not_before: progress.not_before(),
+            horizon: progress.horizon(),
         }
     }
 

@@ -9,7 +9,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millrace_api::{Attributes, Offset, Row, SubscriptionId, TenantHash, Time, proto::admin::Delivery};
+use millrace_api::{
+    Attributes, EXPIRES_AT, Offset, Owner, Row, SubscriptionId, TenantHash, Time, proto::admin::Delivery,
+};
 
 use super::{
     backlog::KeyHash,
@@ -80,6 +82,7 @@ pub(super) struct Sighting {
     /// It has at most two to this power of bytes.
     pub size: u8,
     pub unfit: Option<Unfit>,
+    pub expires_at: Option<Time>,
 }
 
 /// Carries out scans. Those that follow each other in one chunk share the reading.
@@ -163,11 +166,13 @@ impl Survey {
         let (offset, first) = self.chunk.rows(&self.attributes).next()?;
         match rules.judge(offset, self.chunk.stored_at, first.attributes) {
             Some(Unfit::Missed(miss)) => Some(Found::Misses(miss)),
-            Some(Unfit::FilterFailed(_)) => None,
+            Some(Unfit::FilterFailed(_) | Unfit::Expired) => None,
             None => {
                 let tenant = TenantHash::of(rules.topic.owner(first.attributes).tenant);
                 let priority = priority(rules, first.attributes);
                 let is_flood = *flooded == Some((tenant, priority))
+                    && first.attributes.get(EXPIRES_AT).is_none()
+                    && self.agrees_in(EXPIRES_AT)
                     && self.agrees_in(&rules.topic.tenant_attribute)
                     && (rules.delivery != Delivery::Competing || self.agrees_in(PRIORITY));
                 is_flood.then_some(Found::Flood { tenant, priority })
@@ -204,7 +209,12 @@ impl Sightings {
     pub fn of<'a>(rows: impl Iterator<Item = (Offset, Row<'a>)>, stored_at: Time, rules: &Rules) -> Self {
         let Self { mut messages, mut tenants } = Self::default();
         for (offset, row) in rows {
-            let owner = rules.topic.owner(row.attributes);
+            let [tenant, key, expires_at] = row.attributes.get_each([
+                &rules.topic.tenant_attribute,
+                &rules.topic.key_attribute,
+                EXPIRES_AT,
+            ]);
+            let owner = Owner::new(tenant, key);
             if tenants.last().is_none_or(|(last, _)| last != owner.tenant) {
                 tenants.push((owner.tenant.to_owned(), TenantHash::of(owner.tenant)));
             }
@@ -214,6 +224,7 @@ impl Sightings {
                 priority: priority(rules, row.attributes),
                 size: (row.attributes.encoded().len() + row.data.len()).next_power_of_two().ilog2() as u8,
                 unfit: rules.judge(offset, stored_at, row.attributes),
+                expires_at: expires_at.and_then(Time::from_rfc3339),
             });
         }
         Self { messages, tenants }

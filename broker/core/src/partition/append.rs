@@ -1,10 +1,10 @@
 //! Storing a batch.
 
-use millrace_api::{Batch, Epoch, Format, Offset, TenantHash, proto::admin::TopicConfig};
+use millrace_api::{Batch, EXPIRES_AT, Epoch, Format, Offset, TenantHash, proto::admin::TopicConfig};
 use millrace_probes::RarePath;
 
 use super::{
-    Append, AppendAndLease, Chunk, Outcome, PRIORITY, Partition, Refusal, Work, keys, producers::Fate,
+    Append, AppendAndLease, Chunk, Config, Outcome, PRIORITY, Partition, Refusal, Work, keys, producers::Fate,
 };
 use crate::tables::StorageError;
 
@@ -40,7 +40,7 @@ impl Partition {
             Ok(None) => {}
         }
         let first = self.head.end;
-        let fits = |config: &std::sync::Arc<super::Config>| {
+        let fits = |config: &std::sync::Arc<Config>| {
             self.accepts(append.epoch) && append.conditions.sealed == config.topic.has_erasure()
         };
         let (fate, outcome) = match self.config.clone().filter(fits) {
@@ -48,8 +48,12 @@ impl Partition {
                 RarePath::BatchTurnedAway.reached();
                 (Fate::TurnedAway, Outcome::TurnedAway)
             }
-            Some(config) if config.topic.pins_keys() || config.topic.deduplication_window_ms > 0 => {
-                let notes = self.store_indexed(append, &config, work)?;
+            Some(config)
+                if config.topic.pins_keys()
+                    || config.topic.deduplication_window_ms > 0
+                    || !append.conditions.due.is_empty() =>
+            {
+                let notes = self.store_indexed(&append.batch, Some(&append.conditions), &config, work)?;
                 work.changes.save(keys::notes(producer), &notes);
                 (Fate::Noted(first), Outcome::Noted(first, notes))
             }
@@ -74,6 +78,21 @@ impl Partition {
             false => Vec::new(),
         };
         Ok(Outcome::AppendedAndLeased(appended.into(), subscriptions.iter().map(lease).collect()))
+    }
+
+    /// Appends delayed messages, which were deduplicated when they were accepted.
+    pub(super) fn store_due(
+        &mut self,
+        batch: &Batch,
+        config: &Config,
+        work: &mut Work<'_>,
+    ) -> Result<(), StorageError> {
+        if config.topic.pins_keys() {
+            self.store_indexed(batch, None, config, work)?;
+        } else {
+            self.store(batch, work);
+        }
+        Ok(())
     }
 
     pub(super) fn accepts(&self, epoch: Epoch) -> bool {
@@ -110,7 +129,7 @@ impl Partition {
 /// See [`Chunk::tenant`].
 fn sole_tenant(topic: &TopicConfig, batch: &Batch) -> Option<TenantHash> {
     let mut rows = Batch::rows(&batch.attributes)
-        .map(|row| row.attributes.get_each([&topic.tenant_attribute, PRIORITY]));
-    let first @ [tenant, None] = rows.next()? else { return None };
+        .map(|row| row.attributes.get_each([&topic.tenant_attribute, PRIORITY, EXPIRES_AT]));
+    let first @ [tenant, None, None] = rows.next()? else { return None };
     rows.all(|row| row == first).then(|| TenantHash::of(tenant.unwrap_or_default()))
 }

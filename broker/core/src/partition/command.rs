@@ -15,7 +15,7 @@ use millrace_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Cutoffs, KeptChange, Miss, Position};
+use super::{Cutoffs, DelayedChange, Expiry, KeptChange, Miss, Position};
 use crate::{
     codec::{format2, protobuf},
     history::History,
@@ -101,6 +101,10 @@ pub enum Command {
     CleanUpUntil(Cutoffs),
     #[serde(with = "format2::variant")]
     AppendAndLease(Box<AppendAndLease>),
+    #[serde(with = "format2::variant")]
+    Delayed(Box<DelayedChange>),
+    #[serde(with = "format2::variant")]
+    Expire(Expiry),
 }
 
 /// An append that also leases the batch, provided that all of it is stored, from the offset `first` on.
@@ -124,8 +128,9 @@ impl Command {
     pub fn is_brief(&self) -> bool {
         const BYTES: usize = 256 << 10;
         const MESSAGES: usize = 1024;
+        const DELAYED: usize = 64;
         match self {
-            Self::Append(append) => append.batch.size() <= BYTES,
+            Self::Append(append) => append.batch.size() <= BYTES && append.conditions.due.len() <= DELAYED,
             Self::AppendAndLease(command) => command.append.batch.size() <= BYTES,
             Self::Lease { offsets, .. } => offsets.len() <= MESSAGES,
             Self::Settle { verdict: Verdict::Ack, leases, .. } => leases.len() <= MESSAGES,
@@ -144,12 +149,14 @@ impl Command {
             | Self::CleanUpUntil(_)
             | Self::Keys(..)
             | Self::Kept(_)
+            | Self::Delayed(_)
             | Self::Sweep(())
             | Self::Rewind(()) => None,
             Self::Lease { subscription, .. }
             | Self::Settle { subscription, .. }
             | Self::Skip { subscription, .. }
             | Self::Pass(Pass { subscription, .. })
+            | Self::Expire(Expiry::Advance(subscription) | Expiry::Settle { subscription, .. })
             | Self::GiveUp { subscription, .. }
             | Self::Purge { subscription, .. }
             | Self::FilterFailed { subscription, .. } => Some(*subscription),
@@ -177,6 +184,9 @@ pub struct Config {
     /// The cluster's. What commands do differently in a later format, they do from this step on.
     #[serde(with = "format2::field")]
     pub format: Format,
+    /// The step at which the topic's schemas last changed, or 0. The schemas themselves are only in the catalog.
+    #[serde(with = "format2::field")]
+    pub schemas_step: Step,
 }
 
 impl Config {
@@ -278,6 +288,9 @@ pub enum Verdict {
     },
     /// The message's data is erased, so it is settled and counted as removed.
     Remove,
+    /// The message has expired, so it is counted as removed or becomes a dead letter.
+    #[serde(with = "format2::variant")]
+    Expire(()),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

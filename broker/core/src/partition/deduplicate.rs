@@ -4,15 +4,19 @@ use millrace_api::{Digest, Offset, PartitionId, Time, proto::admin::TopicConfig}
 use serde::{Deserialize, Serialize};
 
 use super::{Log, Work, cleanup::Item, keys};
-use crate::tables::StorageError;
+use crate::{codec::format2, tables::StorageError};
 
 /// Where and when a message was first stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Original {
     pub partition: PartitionId,
+    /// If it was delayed: its number among the delayed messages.
     pub offset: Offset,
     pub version: Option<u64>,
     pub(super) time: Time,
+    /// Set if it was delayed.
+    #[serde(with = "format2::field")]
+    pub deliver_at: Option<Time>,
 }
 
 impl Log<'_> {

@@ -1,17 +1,19 @@
-//! Storing a batch in a topic that has an index: for deduplication, entity streams or compaction.
+//! Storing a batch in a topic that has an index: for deduplication, entity streams or compaction. A batch with
+//! delayed messages comes this way too.
 //!
 //! The index is read once for the whole batch, in the order of its keys, which saves the store much of its searching.
 //! It is then changed in memory, and written back.
 
-use millrace_api::{Batch, BatchBuilder, Digest, Offset, Owner, Row, Stamps};
+use millrace_api::{Batch, BatchBuilder, Digest, Epoch, Offset, Owner, Row, Stamps, TenantHash, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Append, Config, Log, Original, Partition, Work,
+    Config, Log, Original, Partition, Work,
     cleanup::{CleanupKind, Item},
     keys,
 };
 use crate::{
+    codec::format2,
     hash::HashMap,
     tables::{Key, StorageError},
 };
@@ -24,6 +26,9 @@ pub enum Note {
     Duplicate(Original),
     /// Its key is at this version, and not at the one that was expected.
     Conflict(u64),
+    /// It is held until this time.
+    #[serde(with = "format2::variant")]
+    Delayed(Time),
 }
 
 /// What a batch asks for, and what its leader has found out about it. Both name messages by their index.
@@ -35,6 +40,17 @@ pub struct Conditions {
     pub elsewhere: Vec<(u32, Original)>,
     /// Its data is encrypted. If not, it is turned away once the topic has erasure.
     pub sealed: bool,
+    /// In order: those that name a time at which they are due.
+    #[serde(with = "format2::field")]
+    pub due: Vec<Due>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Due {
+    pub index: u32,
+    pub time: Time,
+    /// The time is yet to come, or a former partition of its key still has a message that it must not overtake.
+    pub must_wait: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,16 +90,20 @@ struct PerKey {
 }
 
 impl Partition {
+    /// Without `conditions`, the batch is not deduplicated either.
     pub(super) fn store_indexed(
         &mut self,
-        append: &Append,
+        batch: &Batch,
+        conditions: Option<&Conditions>,
         config: &Config,
         work: &mut Work<'_>,
     ) -> Result<Vec<Note>, StorageError> {
-        let rows: Vec<_> = Batch::rows(&append.batch.attributes).collect();
-        let mut intake = Intake::read(&rows, &append.conditions, config, self.head.end, work)?;
-        let (mut notes, mut expectations) =
-            (Vec::with_capacity(rows.len()), append.conditions.expectations.iter().peekable());
+        let rows: Vec<_> = Batch::rows(&batch.attributes).collect();
+        let delays =
+            conditions.map_or(Ok(Vec::new()), |conditions| delays(&rows, conditions, config, work))?;
+        let mut intake = Intake::read(&rows, conditions, config, self.head.end, work)?;
+        let mut expectations = conditions.iter().flat_map(|conditions| &conditions.expectations).peekable();
+        let (mut notes, mut held) = (Vec::with_capacity(rows.len()), Vec::new());
         while notes.len() < rows.len() {
             let first = notes.len();
             let expected = expectations.next_if(|expected| expected.first as usize <= first);
@@ -98,9 +118,23 @@ impl Partition {
                 continue;
             }
             for (index, row) in (first..end).zip(&rows[first..end]) {
-                notes.push(match intake.original(index) {
-                    Some(original) => Note::Duplicate(original),
-                    None => Note::Stored(intake.keep(index, row)),
+                notes.push(match (intake.original(index), delays.get(index).copied().flatten()) {
+                    (Some(original), _) => Note::Duplicate(original),
+                    (None, None) => Note::Stored(intake.keep(index, row)),
+                    (None, Some(due)) => {
+                        intake.remember(
+                            index,
+                            Offset(self.delayed.next_number() + held.len() as u64),
+                            None,
+                            Some(due),
+                        );
+                        held.push((
+                            due,
+                            batch.attributes.slice(row.place.clone()),
+                            batch.data.slice(row.data.clone()),
+                        ));
+                        Note::Delayed(due)
+                    }
                 });
             }
         }
@@ -112,9 +146,31 @@ impl Partition {
         {
             self.cleanup.add(kind, &items, work.time, &mut work.changes);
         }
-        self.store(&stored_part(&append.batch, &rows, &notes), work);
+        self.store(&stored_part(batch, &rows, &notes), work);
+        if !held.is_empty() {
+            self.delayed.hold(held, (&config.topic, Epoch(config.routes.epoch)), work)?;
+        }
         Ok(notes)
     }
+}
+
+/// By message: the time until which it is held. One whose time has passed is held too while this partition has yet to
+/// release a message of its tenant that is due no later.
+fn delays(
+    rows: &[Row<'_>],
+    conditions: &Conditions,
+    config: &Config,
+    work: &Work<'_>,
+) -> Result<Vec<Option<Time>>, StorageError> {
+    let mut delays = vec![None; if conditions.due.is_empty() { 0 } else { rows.len() }];
+    for &Due { index, time: due, must_wait } in &conditions.due {
+        let Some((row, delay)) = rows.get(index as usize).zip(delays.get_mut(index as usize)) else {
+            continue;
+        };
+        let first = || work.log.first_of_lane(TenantHash::of(config.topic.owner(row.attributes).tenant));
+        *delay = (must_wait || first()?.is_some_and(|first| first.due <= due)).then_some(due);
+    }
+    Ok(delays)
 }
 
 /// The messages that were stored, each with its version if it has one.
@@ -128,7 +184,7 @@ fn stored_part(batch: &Batch, rows: &[Row<'_>], notes: &[Note]) -> Batch {
                 let (stamps, own) = Stamps::split(row.attributes);
                 kept.push_parts(&Stamps { version, ..stamps }.join(own), data);
             }
-            Note::Duplicate(_) | Note::Conflict(_) => {}
+            Note::Duplicate(_) | Note::Conflict(_) | Note::Delayed(_) => {}
         }
     }
     kept.build()
@@ -137,7 +193,7 @@ fn stored_part(batch: &Batch, rows: &[Row<'_>], notes: &[Note]) -> Batch {
 impl<'a, 'w> Intake<'a, 'w> {
     fn read(
         rows: &[Row<'a>],
-        conditions: &Conditions,
+        conditions: Option<&Conditions>,
         config: &'a Config,
         next: Offset,
         work: &'a mut Work<'w>,
@@ -145,10 +201,11 @@ impl<'a, 'w> Intake<'a, 'w> {
         let (topic, log) = (&config.topic, work.log);
         let only_if = |wanted: bool| rows.iter().filter(move |_| wanted);
         let owners = Vec::from_iter(only_if(topic.pins_keys()).map(|row| topic.owner(row.attributes)));
-        let identities = only_if(topic.deduplication_window_ms > 0).map(|row| topic.identity(row.attributes));
+        let identities = only_if(topic.deduplication_window_ms > 0 && conditions.is_some())
+            .map(|row| topic.identity(row.attributes));
         let identities = Vec::from_iter(identities);
         let mut earlier = log.originals(&identities, topic, work.time)?;
-        for (index, original) in &conditions.elsewhere {
+        for (index, original) in conditions.iter().flat_map(|conditions| &conditions.elsewhere) {
             earlier.get_mut(*index as usize).into_iter().for_each(|known| *known = Some(*original));
         }
         let index = |wanted, key: fn(Owner<'_>) -> Key| {
@@ -193,13 +250,23 @@ impl<'a, 'w> Intake<'a, 'w> {
             self.cleanups[CleanupKind::Deletions as usize]
                 .extend(row.data.is_empty().then_some(Item::Message(offset)));
         }
+        self.remember(index, offset, version, None);
+        version
+    }
+
+    /// Has later messages count as duplicates of the one at `index`.
+    fn remember(&mut self, index: usize, offset: Offset, version: Option<u64>, deliver_at: Option<Time>) {
         if let Some(&identity) = self.identities.get(index) {
-            let original =
-                Original { partition: self.config.partition, offset, version, time: self.work.time };
+            let original = Original {
+                partition: self.config.partition,
+                offset,
+                version,
+                time: self.work.time,
+                deliver_at,
+            };
             self.originals.insert(identity, original);
             self.cleanups[CleanupKind::Identities as usize].push(Item::Identity(identity));
         }
-        version
     }
 
     /// Gives what is to be cleaned up later.

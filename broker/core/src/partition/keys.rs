@@ -140,6 +140,11 @@ pub fn ceilings() -> Key {
     Key::new(b't')
 }
 
+/// From format 2 on: delayed messages.
+pub fn delayed(letter: u8) -> Key {
+    Key::new(b'y').bytes(&[letter])
+}
+
 fn of_owner(letter: u8, owner: Owner<'_>) -> Key {
     let part = |key: Key, text: &str| key.bytes(&(text.len() as u32).to_be_bytes()).bytes(text.as_bytes());
     [owner.tenant, owner.key.unwrap_or_default()].into_iter().fold(Key::new(letter), part)

@@ -26,7 +26,7 @@ pub struct Chunk {
     pub stored_at: Time,
     /// How often compaction has written it again.
     pub thinned: u8,
-    /// The tenant of all its messages, if it has many and none has a priority.
+    /// The tenant of all its messages, if it has many and none has a priority or expires.
     #[serde(with = "format2::field")]
     pub tenant: Option<TenantHash>,
 }

@@ -1,6 +1,6 @@
 //! Where in the log each epoch begins. The entry that brings new routes commits the marker.
 
-use millrace_api::{Epoch, Offset, SubscriptionId};
+use millrace_api::{Epoch, Offset, PartitionId, SubscriptionId};
 use serde::{Deserialize, Serialize};
 
 use super::{Causes, Partition, keys};
@@ -13,9 +13,9 @@ pub struct Markers(Vec<(Epoch, Offset)>);
 /// What is left in a partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionSummary {
-    /// The epoch of its oldest message, or else of its next.
+    /// The epoch of its oldest message, delayed ones included, or else of its next.
     pub oldest: Epoch,
-    /// It has neither messages nor dead letters.
+    /// It has no messages, delayed messages or dead letters.
     pub empty: bool,
     pub end: Offset,
     /// These two name only the subscriptions that have any.
@@ -24,6 +24,9 @@ pub struct PartitionSummary {
     pub causes: Vec<(SubscriptionId, Causes)>,
     #[serde(with = "format2::field")]
     pub unmatched_dropped: u64,
+    /// The partitions from which it has yet to hear whether they took its due messages.
+    #[serde(with = "format2::field")]
+    pub awaited: Vec<PartitionId>,
 }
 
 impl Markers {
@@ -50,8 +53,14 @@ impl Partition {
     pub fn summary(&self) -> PartitionSummary {
         let progress = || self.subscriptions.iter();
         PartitionSummary {
-            oldest: self.markers.epoch_at(self.first_held()),
+            oldest: self
+                .delayed
+                .oldest_epoch()
+                .into_iter()
+                .fold(self.markers.epoch_at(self.first_held()), Epoch::min),
+            awaited: self.delayed.parcels().keys().copied().collect(),
             empty: self.first_held() == self.head.end
+                && self.delayed.count() == 0
                 && progress().all(|(_, progress)| progress.dead_letters() == 0),
             end: self.head.end,
             removed: progress()

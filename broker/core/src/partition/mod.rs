@@ -11,7 +11,9 @@ mod compact;
 mod configure;
 mod dead_letters;
 mod deduplicate;
+mod delayed;
 mod entities;
+mod expiry;
 mod forget;
 #[cfg(test)]
 mod frozen;
@@ -39,8 +41,13 @@ pub use command::{
     Revision, Step, SubscriptionSettings, Verdict,
 };
 pub use deduplicate::Original;
+pub use delayed::{
+    Delayed, DelayedChange, Found, Handover, Heads, Held, Parcel, Place, Questions, Release, Round,
+    Selection, Slot, Turn, formers, is_first,
+};
+pub use expiry::{Expiry, Horizon};
 use forget::Extents;
-pub use index::{Conditions, Expectation, Note};
+pub use index::{Conditions, Due, Expectation, Note};
 use kept::Kept;
 pub use kept::{KeptAge, KeptChange};
 pub use key_store::{DataKey, KeyChange, KeyStore};
@@ -76,6 +83,7 @@ pub struct Partition {
     cleanup: CleanupQueue,
     copies: Copies,
     kept: Kept,
+    delayed: Delayed,
     producers: Producers,
     /// Boxed, since a map keeps room for eleven values however few it has.
     subscriptions: BTreeMap<SubscriptionId, Box<Progress>>,
@@ -143,6 +151,7 @@ impl Partition {
             cleanup: tables.load(&keys::cleanup_queue())?.unwrap_or_default(),
             copies: Copies::load(tables)?,
             kept: Kept::load(tables)?,
+            delayed: Delayed::load(tables)?,
             producers: Producers::load(tables)?,
         })
     }
@@ -205,6 +214,8 @@ impl Partition {
                 Outcome::Done
             }
             Command::Rewind(()) => self.rewind(&mut work)?,
+            Command::Delayed(change) => self.change_delayed(*change, &mut work)?,
+            Command::Expire(expiry) => self.expire(expiry, &mut work)?,
         };
         let concerns_all = !work.settled.is_empty() && self.keeps_messages();
         self.forget_settled(judge, &mut work)?;
@@ -285,9 +296,10 @@ impl Partition {
         self.head.bytes
     }
 
-    /// With the dead letters.
+    /// With the dead letters and the delayed messages.
     pub fn stored_bytes(&self) -> u64 {
         self.head.bytes
+            + self.delayed.bytes()
             + self.subscriptions.values().map(|progress| progress.tally.dead_letter_bytes).sum::<u64>()
     }
 

@@ -9,7 +9,7 @@ use std::{
 use millrace_api::{Format, Offset, SubscriptionId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Causes, Grant, Lease, Revision, keys, passed::Passed};
+use super::{Cause, Causes, Grant, Horizon, Lease, Revision, keys, passed::Passed};
 use crate::{
     bitmap::Bitmap,
     codec::format2,
@@ -82,6 +82,8 @@ pub(super) struct Tally {
     pub removed: u64,
     #[serde(with = "format2::field")]
     pub causes: Causes,
+    #[serde(with = "format2::field")]
+    pub horizon: Horizon,
 }
 
 impl Progress {
@@ -169,6 +171,10 @@ impl Progress {
 
     pub fn not_before(&self) -> Time {
         self.tally.not_before
+    }
+
+    pub fn horizon(&self) -> Horizon {
+        self.tally.horizon
     }
 
     pub fn dead_letters(&self) -> u64 {

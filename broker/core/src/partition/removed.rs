@@ -12,11 +12,12 @@ pub enum Cause {
     Erasure,
     Seek,
     Filter,
+    Expiry,
 }
 
 /// A count for each [`Cause`]. Format 1 counts only their sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Causes([u64; 5]);
+pub struct Causes([u64; 6]);
 
 impl Causes {
     pub(super) fn add(&mut self, cause: Cause, count: u64) {
@@ -32,7 +33,8 @@ impl Causes {
         };
         self.add(likeliest, total.saturating_sub(self.0.iter().sum()));
         let mut causes = RemovedBy::default();
-        [causes.retention, causes.compaction, causes.erasure, causes.seek, causes.filter] = self.0;
+        [causes.retention, causes.compaction, causes.erasure, causes.seek, causes.filter, causes.expiry] =
+            self.0;
         causes
     }
 }

@@ -86,6 +86,33 @@ impl Partition {
         Outcome::Done
     }
 
+    pub(super) fn settle_expired(
+        &mut self,
+        id: SubscriptionId,
+        revision: Revision,
+        ranges: Vec<Range<Offset>>,
+        dead_letter: bool,
+        work: &mut Work<'_>,
+    ) -> Result<(), StorageError> {
+        let Some(mut subscriber) = self.subscriber(id).filter(|s| s.progress.revision() == revision) else {
+            return Ok(());
+        };
+        for range in ranges {
+            if dead_letter {
+                for offset in (range.start.0..range.end.0).map(Offset) {
+                    if matches!(subscriber.progress.delivery_state(offset), DeliveryState::Due(_)) {
+                        subscriber.expire(offset, true, work)?;
+                    }
+                }
+            } else {
+                work.touched.extend(subscriber.progress.tried_within(range.clone()));
+                subscriber.progress.remove(range.clone(), Cause::Expiry, work.format);
+                work.settled.push(range);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn filter_failed(
         &mut self,
         id: SubscriptionId,
@@ -131,6 +158,7 @@ impl Partition {
         let Some((settings, progress)) = config.zip(self.progress(id)) else { return false };
         let exhausted = match verdict {
             Verdict::Ack | Verdict::Remove => return false,
+            Verdict::Expire(()) => return settings.config.dead_letter_expired,
             Verdict::Reject { .. } => true,
             Verdict::Nack { .. } => progress.next_grant(offset).attempt >= settings.config.max_attempts,
             Verdict::Release { .. } => false,
@@ -173,6 +201,7 @@ impl Subscriber<'_> {
                 self.progress.count_removed(Cause::Erasure, 1, work.format);
                 self.mark_settled(offset, work);
             }
+            (_, Verdict::Expire(())) => self.expire(offset, self.config.dead_letter_expired, work)?,
             (_, Verdict::Ack) => self.mark_settled(offset, work),
             (DeliveryState::Due(_), Verdict::Reject { reason }) => {
                 if self.may_dead_letter() {
@@ -233,6 +262,17 @@ impl Subscriber<'_> {
         } else {
             work.touched.push(offset);
         }
+        Ok(())
+    }
+
+    /// While the dead letters are full, an expired message is only counted: it could not be tried again.
+    fn expire(&mut self, offset: Offset, dead_letter: bool, work: &mut Work<'_>) -> Result<(), StorageError> {
+        if dead_letter && dead_letters::has_room(self.progress) {
+            self.progress.set_reason(offset, "the message expired");
+            return self.dead_letter(offset, work);
+        }
+        self.progress.count_removed(Cause::Expiry, 1, work.format);
+        self.mark_settled(offset, work);
         Ok(())
     }
 

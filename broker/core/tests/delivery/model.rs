@@ -138,7 +138,7 @@ impl Model {
         let may_die = !self.settings.keep_retrying;
         // `None` for a dead letter.
         let (state, recalls) = match (entry.state, verdict) {
-            (_, Verdict::Ack | Verdict::Remove) => (Some(State::Settled), false),
+            (_, Verdict::Ack | Verdict::Remove | Verdict::Expire(())) => (Some(State::Settled), false),
             (_, Verdict::Reject { .. }) if may_die => (None, false),
             (State::Due(_), _) => return,
             (State::Out { recalled: true }, Verdict::Nack { .. }) => (Some(State::Due(Time(0))), true),

@@ -259,6 +259,7 @@ fn subscription(topic: &str, number: u64, dice: &mut Dice) -> SubscriptionConfig
         in_flight_per_tenant: 5,
         replay_id: if replays { dice.below(3).to_string() } else { String::new() },
         replay_from: if replays { "earliest" } else { "" }.into(),
+        dead_letter_expired: false,
     }
 }
 
@@ -270,6 +271,7 @@ fn group(subscription: Name, dice: &mut Dice) -> GroupConfig {
         timeout_ms: 60_000,
         structured: true,
         reject_on: vec![400],
+        batch: None,
     };
     let tier = if dice.one_in(2) { "gold" } else { "" }.into();
     GroupConfig { subscription: subscription.name, handler: Some(handler), tier, scaled: true }

@@ -72,6 +72,12 @@ impl PeerService {
             Request::Kept((group, request)) => {
                 partitions.get(group)?.answer_on_kept(request, peers).await?.into()
             }
+            Request::Delayed((group, request)) => {
+                partitions.get(group)?.answer_on_delayed(request, peers).await?.into()
+            }
+            Request::TrySchema(trial) => {
+                partitions.get(trial.group)?.try_schema(&trial.config, &partitions.keyring).await?.into()
+            }
             Request::Notice(notice) => partitions.hear(&notice).into(),
             Request::Census(notice) => partitions.take_census(&notice).await.into(),
             Request::Loads(wanted) => {

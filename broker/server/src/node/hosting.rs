@@ -45,6 +45,7 @@ pub async fn host_replicas(
     loop {
         let catalog = catalogs.borrow_and_update().clone();
         partitions.counters.follow(&catalog);
+        partitions.schemas.follow(&catalog);
         partitions.make_room_for(catalog.footprints().remove(&partitions.peers.own).unwrap_or_default());
         let wanted = wanted(&catalog, partitions.peers.own);
         // A replica is erased only if this copy of the catalog is new enough to have issued its id.

@@ -17,7 +17,7 @@ use millrace_format::{GroupId, ReplicaId, StorageError};
 use millrace_replication::Leadership;
 
 use super::{
-    LeaderState, PartitionReplica, Partitions, Waiters, ahead, cleanup, kept, key_store, reconciler,
+    LeaderState, PartitionReplica, Partitions, Waiters, ahead, cleanup, kept, key_store, reconciler, release,
     retention,
 };
 use crate::protocol::{Host, Request};
@@ -57,6 +57,8 @@ async fn lead(replica: &Arc<PartitionReplica>, partitions: &Partitions, leadersh
         () = retention::apply(replica, &partitions.peers) => {}
         () = kept::look_after(replica, partitions) => {}
         () = ahead::correct(replica) => {}
+        () = release::when_due(replica, &partitions.peers) => {}
+        () = release::hand_over(replica, &partitions.peers) => {}
         () = cleanup::keep_up(replica) => {}
         () = async { Box::pin(key_store::follow_topics(replica, &partitions.catalog)).await }, if replica.group() == GroupId::KEY_STORE => {}
     }

@@ -108,13 +108,12 @@ async fn hand_out(
             replica.await_misses(subscription, &picks).await;
             super::limits::agree(&partitions, &replica, subscription, &mut picks).await;
             let granted = async {
-                replica
-                    .unseal(
-                        &partitions.keyring,
-                        subscription,
-                        replica.grant(leadership, subscription, picks, allowance).await?,
-                    )
-                    .await
+                let may_expire = picks.may_expire;
+                let mut records = replica.grant(leadership, subscription, picks, allowance).await?;
+                if may_expire {
+                    replica.pass_over_expired(subscription, &mut records).await;
+                }
+                replica.unseal(&partitions.keyring, subscription, records).await
             };
             (granted.await, replica)
         };
@@ -209,6 +208,24 @@ impl PartitionReplica {
             }
             self.machine.work.notify_one();
             let _ = tokio::time::timeout(LOOK_EVERY, changed).await;
+        }
+    }
+
+    /// Settles the leased messages that have expired since the last scan, and takes them out of `records`.
+    async fn pass_over_expired(&self, subscription: SubscriptionId, records: &mut Vec<Record>) {
+        let (sure, now) = (self.clock().sure_time(), self.now().wall);
+        let has_expired = |record: &mut Record| {
+            Attributes::new(&record.attributes)
+                .times()
+                .expires_at
+                .is_some_and(|time| time < sure.unwrap_or(now))
+        };
+        let expired: Vec<_> = records.extract_if(.., has_expired).collect();
+        if !expired.is_empty() {
+            RarePath::ExpiredAtHandout.reached();
+            let verdict = sure.map_or(Verdict::Release { delay: LOOK_EVERY }, |_| Verdict::Expire(()));
+            // If this fails, they are picked again once their leases have run out.
+            let _ = self.end_leases(subscription, &expired, verdict).await;
         }
     }
 

@@ -36,6 +36,8 @@ pub struct Figures {
     pub failing: u64,
     pub dead_letters: u64,
     pub removed: u64,
+    /// Of those, by expiry.
+    pub expired: u64,
 }
 
 impl PartitionReplica {
@@ -51,8 +53,15 @@ impl PartitionReplica {
             let mut size = TopicStatus::default();
             (size.messages, size.bytes) = (partition.messages(), partition.bytes());
             (size.unmatched, size.unmatched_dropped) = (partition.unmatched(), partition.unmatched_dropped());
+            (size.delayed, size.delayed_bytes) = (partition.delayed().count(), partition.delayed().bytes());
             size
         })
+    }
+
+    /// For how long the first delayed message has been due. `None` unless this node leads.
+    pub fn overdue(&self) -> Option<Duration> {
+        let first_due = self.as_leader(|partition, _, _| partition.delayed().first_due()).ok()?;
+        Some(first_due.map(|due| self.now().wall.since(due)).unwrap_or_default())
     }
 
     /// The subscription's figures, or `None` unless this node leads. Asks no other node, and does
@@ -76,7 +85,7 @@ impl PartitionReplica {
         for (tier, (messages, oldest)) in by_tier {
             tiers.push((tier, self.backlog(messages, oldest).await.ok()?));
         }
-        let SubscriptionStatus { backlog, in_flight, dead_letters, removed, .. } = status;
+        let SubscriptionStatus { backlog, in_flight, dead_letters, removed, removed_by, .. } = status;
         Some(Figures {
             backlog: self.backlog(backlog, oldest).await.ok()?,
             tiers,
@@ -84,6 +93,7 @@ impl PartitionReplica {
             failing,
             dead_letters,
             removed,
+            expired: removed_by.unwrap_or_default().expiry,
         })
     }
 

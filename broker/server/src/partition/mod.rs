@@ -5,7 +5,7 @@
 //! | `replica.rs` | One replica: the state machine behind its lock, and proposing to it |
 //! | `set.rs` | All of the node's replicas, and what they share |
 //! | `leader.rs` | A leader's main loop, which also runs its duties |
-//! | `reconciler.rs`, `retention.rs`, `kept.rs`, `ahead.rs`, `cleanup.rs`, `key_store.rs` | Those duties |
+//! | `reconciler.rs`, `retention.rs`, `kept.rs`, `ahead.rs`, `cleanup.rs`, `release.rs`, `key_store.rs` | Those duties |
 //! | `rounds.rs` | The pauses between their rounds |
 //! | `waiting.rs` | The calls that wait for messages, and appending a batch together with their leases |
 //! | The others | One kind of call each |
@@ -13,6 +13,7 @@
 mod ahead;
 mod chunk_cache;
 mod cleanup;
+mod delayed;
 mod failures;
 mod kept;
 pub mod key_store;
@@ -24,9 +25,11 @@ mod originals;
 mod read;
 mod read_ahead;
 mod reconciler;
+mod release;
 mod replica;
 mod retention;
 mod rounds;
+mod sample;
 mod set;
 mod settle;
 mod tenants;
@@ -37,6 +40,7 @@ pub use measure::Backlog;
 pub use read::read;
 use replica::LeaderState;
 pub use replica::PartitionReplica;
+pub use sample::SAMPLES;
 pub use set::Partitions;
 pub use tenants::largest_tenants;
 pub use waiting::Waiters;

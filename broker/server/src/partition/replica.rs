@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, atomic::AtomicUsize},
 };
 
-use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId};
+use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId, Time};
 use millrace_core::{
     catalog::{Phase, Placement},
     dispatch::{Clearance, Now, Question, Schedule},
@@ -61,6 +61,8 @@ pub(super) struct PartitionMachine {
     pub(super) work: Notify,
     /// Wakes the loop in `kept.rs`, which sweeps settled messages and reviews kept ones.
     pub(super) tidying: Notify,
+    /// Wakes the loops in `release.rs`, when the first due time or the number of parcels has changed.
+    pub(super) releasing: Notify,
     /// Ends the long pauses of the leader's other duties.
     written: Notify,
     clock: Arc<NodeClock>,
@@ -72,6 +74,8 @@ pub(super) struct State {
     pub(super) partition: Partition,
     /// The offset after the last message that can be read from the store.
     readable_end: Offset,
+    /// What `releasing` was last notified of.
+    releasable: (Option<Time>, usize),
     pub(super) leader: Option<LeaderState>,
 }
 
@@ -91,8 +95,8 @@ impl PartitionReplica {
         placement: &Placement,
         Shared { clock, waiters, copying, early_reads, stretch }: Shared,
     ) -> Result<Arc<Self>, StorageError> {
-        let (state, work, tidying, written) = Default::default();
-        let machine = Arc::new(PartitionMachine { state, work, tidying, written, clock, waiters });
+        let (state, work, tidying, releasing, written) = Default::default();
+        let machine = Arc::new(PartitionMachine { state, work, tidying, releasing, written, clock, waiters });
         let founders = if placement.phase == Phase::Founding { &placement.replicas[..] } else { &[] };
         let options = GroupOptions { group, id, founders, logged: Logged::No, quiesces: true };
         let raft = Raft::start(host, options, machine.clone()).await?;
@@ -132,6 +136,11 @@ impl PartitionReplica {
     /// The bytes of the partition's messages, as of the last entry that this replica has applied.
     pub fn bytes(&self) -> u64 {
         self.machine.state.lock().partition.bytes()
+    }
+
+    /// The same for its delayed messages.
+    pub fn delayed_bytes(&self) -> u64 {
+        self.machine.state.lock().partition.delayed().bytes()
     }
 
     /// Calls `work` with the partition as of the last applied entry, whether or not this replica leads.
@@ -229,7 +238,7 @@ impl PartitionReplica {
         &self,
         work: impl FnOnce(&Partition, &mut LeaderState, Offset) -> T,
     ) -> Result<T> {
-        let State { partition, readable_end, leader } = &mut *self.machine.state.lock();
+        let State { partition, readable_end, leader, .. } = &mut *self.machine.state.lock();
         Ok(work(partition, leader.as_mut().ok_or_else(|| self.raft.not_leader())?, *readable_end))
     }
 }
@@ -237,7 +246,7 @@ impl PartitionReplica {
 impl Machine<Wire> for PartitionMachine {
     fn load(&self, tables: &dyn Tables) -> Result<(), StorageError> {
         let partition = Partition::load(tables)?;
-        *self.state.lock() = State { readable_end: partition.end(), partition, leader: None };
+        *self.state.lock() = State { readable_end: partition.end(), partition, ..State::default() };
         Ok(())
     }
 
@@ -256,6 +265,11 @@ impl Machine<Wire> for PartitionMachine {
     fn written(&self) {
         let mut state = self.state.lock();
         state.readable_end = state.partition.end();
+        let delayed = state.partition.delayed();
+        let releasable = (delayed.first_due(), delayed.parcels().len());
+        if std::mem::replace(&mut state.releasable, releasable) != releasable {
+            self.releasing.notify_waiters();
+        }
         if state.leader.is_some() {
             if state.partition.needs_sweep() || state.partition.owing_review().next().is_some() {
                 self.tidying.notify_one();

@@ -67,7 +67,8 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
         && retention::excess(topic, &Vec::from_iter(profiles.values().cloned())) > 0;
 
     let oldest = replica.oldest(seen.clone(), move |chunk| too_large || is_expired(chunk)).await?;
-    let own = Profile::new(bytes, if too_large { &oldest } else { &[] });
+    let own =
+        Profile::new(bytes, if too_large { &oldest } else { &[] }).with_delayed(replica.delayed_bytes());
     let is_reported =
         || peers.report(peers.own).is_some_and(|report| report.details.get(&group) == Some(&own));
     if topic.max_bytes.is_some() && !is_reported() {

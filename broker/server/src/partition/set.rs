@@ -29,6 +29,7 @@ use crate::{
     counters::Counters,
     erasure::Keyring,
     protocol::{Host, Peers, Raft},
+    schemas::Schemas,
 };
 
 pub struct Partitions {
@@ -37,6 +38,7 @@ pub struct Partitions {
     pub clock: Arc<NodeClock>,
     pub keyring: Keyring,
     pub counters: Counters,
+    pub schemas: Schemas,
     /// Notified whenever a replica has started.
     pub started: Notify,
     pub stretch: Stretch,
@@ -61,6 +63,7 @@ impl Partitions {
             keyring: Keyring::new(catalog.peers.clone(), memory / 16),
             catalog,
             counters: Counters::new(),
+            schemas: Schemas::default(),
             started: Notify::new(),
             stretch: Stretch::default(),
             budget: Budget::new(schedule_bytes(memory)),

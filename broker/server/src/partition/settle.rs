@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use millrace_api::{Error, ErrorKind, Offset, Result, SubscriptionId, limits};
-use millrace_core::partition::{Command, Lease, Outcome, Partition, Verdict};
+use millrace_core::partition::{Command, Expiry, Lease, Outcome, Partition, Verdict};
 use millrace_replication::Leadership;
 
 use super::PartitionReplica;
@@ -49,6 +49,11 @@ impl PartitionReplica {
         match command {
             Command::Settle { subscription, verdict, leases } => {
                 self.settle_in(&leadership, subscription, verdict, leases).await.map(drop)
+            }
+            Command::Expire(Expiry::Advance(_)) if self.clock().sure_time().is_none() => Ok(()),
+            Command::Expire(Expiry::Settle { dead_letter: true, .. }) => {
+                let _turn = self.copying.acquire().await;
+                self.propose_in(leadership, command).await.map(drop)
             }
             command => self.propose_in(leadership, command).await.map(drop),
         }

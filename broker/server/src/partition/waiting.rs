@@ -143,8 +143,8 @@ impl PartitionReplica {
     }
 
     /// Takes the calls that can have the whole batch from among the waiting: at most one of each subscription.
-    fn reserve(&self, Append { batch, epoch, .. }: &Append) -> Result<Option<Reservation>> {
-        if batch.size() > MOST_BYTES {
+    fn reserve(&self, Append { batch, epoch, conditions, .. }: &Append) -> Result<Option<Reservation>> {
+        if batch.size() > MOST_BYTES || !conditions.due.is_empty() {
             return Ok(None);
         }
         let mut waiting = self.waiters().calls.lock();

@@ -13,7 +13,9 @@ use millrace_api::{
         resource::Config,
     },
 };
-use millrace_core::catalog::{Catalog, Command, Declared, Topic, check_changed_expressions, validate};
+use millrace_core::catalog::{
+    Catalog, Command, Declared, DeclaredSchema, Topic, check_changed_expressions, validate,
+};
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -21,7 +23,7 @@ use super::{
     fit::{self, Memories},
     nodes,
     remarks::{self, STAYS_IN_FORCE},
-    tiers,
+    schemas, tiers,
 };
 use crate::{catalog::CatalogReplica, controller::Finalizer, node::recover::Recoverer};
 
@@ -35,7 +37,7 @@ pub struct AdminService {
     pub finalizer: Arc<Finalizer>,
     pub recoverer: Arc<Recoverer>,
     pub checks_tokens: bool,
-    /// Locked from checking that a change fits until it is applied, so that the next check counts it.
+    /// Locked from checking a change until it is applied, so that the next check counts it.
     pub memories: tokio::sync::Mutex<Memories>,
 }
 
@@ -82,22 +84,18 @@ impl Admin for AdminService {
         for (_, fault) in &faults {
             tracing::warn!("{fault}. {STAYS_IN_FORCE}");
         }
-        let (after, mut changes) = before.apply(replica.clock.time(), &command.clone().into())?;
-        let is_change = changes.iter().any(|change| *change != Change::Unchanged);
-        if is_change {
-            let asked = fit::ask(&replica.peers).await;
-            self.memories.lock().await.learn(asked).check(&before, &after)?;
+        let (_, mut changes) = before.apply(replica.clock.time(), &command.clone().into())?;
+        if changes.iter().any(|change| *change != Change::Unchanged) {
+            changes = self.check_and_propose(command, &resources, request.dry_run).await?;
         }
         let remarks = remarks::gather(&self.catalog, &before, &resources, &faults, request.dry_run).await;
         if !request.dry_run {
-            if is_change {
-                changes = self.propose_if_fits(command).await?;
-            }
             let catalog = replica.current();
             let names = resources.iter().map(|resource| match resource {
                 Declared::Topic(name, _) => (Kind::Topic, name),
                 Declared::Subscription(name, _) => (Kind::Subscription, name),
                 Declared::Group(name, _) => (Kind::Group, name),
+                Declared::Schema(DeclaredSchema(name, _)) => (Kind::Schema, name),
             });
             // A group may have given up a claim on one topic, and made one on another.
             let topics: BTreeSet<_> = names
@@ -194,12 +192,23 @@ impl Admin for AdminService {
 }
 
 impl AdminService {
-    /// Checks again that the command fits, since other changes may have come first.
-    async fn propose_if_fits(&self, command: Command) -> Result<Vec<Change>> {
-        let memories = self.memories.lock().await;
-        let before = self.catalog.current();
-        memories.check(&before, &before.apply(self.catalog.clock.time(), &command.clone().into())?.0)?;
-        self.catalog.propose(command).await
+    /// Proposes the `command` that applies `resources`, if they fit the brokers' memory and their schemas may follow those
+    /// in force. One change at a time is checked, against the catalog that it will meet.
+    async fn check_and_propose(
+        &self,
+        command: Command,
+        resources: &[Declared],
+        dry_run: bool,
+    ) -> Result<Vec<Change>> {
+        let (replica, asked) = (&self.catalog, fit::ask(&self.catalog.peers).await);
+        let mut memories = self.memories.lock().await;
+        let before = replica.current();
+        let (after, changes) = before.apply(replica.clock.time(), &command.clone().into())?;
+        memories.learn(asked).check(&before, &after)?;
+        if before.schemas != after.schemas {
+            replica.store().work_briefly_if(false, || schemas::check_changes(&before, resources)).await?;
+        }
+        if dry_run { Ok(changes) } else { replica.propose(command).await }
     }
 
     /// Waits until the topic's routes are those of its configuration.
@@ -259,6 +268,7 @@ fn topic_of(catalog: &Catalog, kind: Kind, name: &Name) -> Option<TopicId> {
     match kind {
         Kind::Topic => Some(catalog.topics.get(name)?.id),
         Kind::Subscription => Some(catalog.subscriptions.get(name)?.topic),
+        Kind::Schema => Some(catalog.schemas.get(name)?.topic),
         Kind::Group => {
             let claiming = catalog.groups.get(name).filter(|group| !group.config.tier.is_empty())?;
             let subscription = Name { name: claiming.config.subscription.clone(), ..name.clone() };

@@ -13,7 +13,7 @@ use millrace_api::{
     proto::{
         admin::GroupConfig,
         broker::{self as proto, Action, broker_server::Broker},
-        v1::{ForgetResponse, PartitionStatus, SubscriptionStatus, TopicStatus},
+        v1::{ForgetResponse, ListSchemasResponse, PartitionStatus, SubscriptionStatus, TopicStatus},
     },
 };
 use millrace_core::{
@@ -25,7 +25,7 @@ use millrace_core::{
 use millrace_format::GroupId;
 use tonic::{Request, Response, Status};
 
-use super::{caller, lookup, publish::Publisher, room};
+use super::{caller, lookup, publish::Publisher, refusals, room, schemas};
 use crate::{
     access::Access,
     catalog::CatalogReplica,
@@ -89,6 +89,20 @@ impl Broker for BrokerService {
         let _ = self.catalog.sync().await;
 
         Ok(proto::ListResponse { resources: lookup::list(&self.catalog, namespace) }.into())
+    }
+
+    async fn list_schemas(&self, request: Request<proto::LookupRequest>) -> Answer<ListSchemasResponse> {
+        let name = caller::name(&self.access, &request, Right::DescribeTopic).await?;
+        // If the catalog has no leader, answer from this node's copy, which may be stale.
+        let _ = self.catalog.sync().await;
+        Ok(ListSchemasResponse { schemas: schemas::list(&self.catalog.current(), &name)? }.into())
+    }
+
+    async fn check(&self, request: Request<proto::CheckRequest>) -> Answer<proto::CheckResponse> {
+        let request = caller::open(&self.access, request, Right::Publish, |r| r.topic).await?;
+        let refused = refusals::foresee(&self.partitions, request).await?.into_iter();
+        let refusals = refused.take(1).map(|(index, error)| proto::Refusal::new(index, error)).collect();
+        Ok(proto::CheckResponse { refusals }.into())
     }
 
     async fn forget(&self, request: Request<proto::ForgetSubjectRequest>) -> Answer<ForgetResponse> {
@@ -236,6 +250,29 @@ impl Broker for BrokerService {
             .redrive(self.replica_of(request.subscription, request.topic, request.partition)?, request)
             .await?;
         Ok(proto::RedriveResponse { turned_away: !copied }.into())
+    }
+
+    async fn list_delayed(
+        &self,
+        request: Request<proto::ListDelayedRequest>,
+    ) -> Answer<proto::ListDelayedResponse> {
+        let request = caller::open(&self.access, request, Right::Read, |r| r.topic).await?;
+        let replica = self.replica(request.topic, request.partition)?;
+        let mut page = replica.list_delayed(request).await?;
+        self.unseal(
+            &replica,
+            page.records.iter_mut().map(|record| [&mut record.attributes, &mut record.data]),
+        )
+        .await?;
+        Ok(page.into())
+    }
+
+    async fn cancel_delayed(
+        &self,
+        request: Request<proto::CancelDelayedRequest>,
+    ) -> Answer<proto::CancelDelayedResponse> {
+        let request = caller::open(&self.access, request, Right::Publish, |r| r.topic).await?;
+        Ok(self.replica(request.topic, request.partition)?.cancel_delayed(request).await?.into())
     }
 
     async fn measure_topic(&self, request: Request<proto::MeasureRequest>) -> Answer<TopicStatus> {

@@ -63,6 +63,9 @@ pub fn topic(
         change: tiers::change(catalog, topic, &reports),
         ended: topic.ended.iter().map(|(id, end)| (id.0, end.0)).collect(),
         unmatched_dropped: topic.unmatched_dropped,
+        time_ms: replica.clock.sure_time().unwrap_or_default().0,
+        checks_data: topic.config.refuse_unknown_types
+            || (topic.schemas_step.0 > 0 && catalog.schemas_of(topic.id).next().is_some()),
         partitions: partitions.collect(),
         cluster: Some(cluster(replica, catalog)),
     })
@@ -101,6 +104,12 @@ pub fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
         .values()
         .map(|s| (&s.name, Config::Subscription(s.config.clone()), s.retained_until.is_some()));
     let groups = catalog.groups.values().map(|g| (&g.name, Config::Group(g.config.clone()), false));
+    let schemas =
+        catalog.schemas.values().filter(|schema| schema.name.namespace == namespace).map(|schema| {
+            let mut config = schema.config.clone();
+            config.versions.iter_mut().for_each(|version| version.json_schema = String::new());
+            (&schema.name, Config::Schema(config), false)
+        });
     let listed = |(name, config, retained): (&Name, _, _)| Listed {
         resource: Some(Resource {
             namespace: name.namespace.clone(),
@@ -112,6 +121,7 @@ pub fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
     topics
         .chain(subscriptions)
         .chain(groups)
+        .chain(schemas)
         .filter(|(name, ..)| name.namespace == namespace)
         .map(listed)
         .collect()

@@ -8,8 +8,10 @@ mod fit;
 mod lookup;
 mod nodes;
 mod publish;
+mod refusals;
 mod remarks;
 mod room;
+mod schemas;
 mod seek;
 mod tiers;
 

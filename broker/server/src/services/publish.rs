@@ -7,19 +7,20 @@ use std::{
 
 use millrace_api::{
     Batch, Epoch, Error, ErrorKind, PartitionId, ProducerId, Result, SubscriptionId, limits,
-    proto::broker::{AppendRequest, AppendResponse, RedriveRequest},
+    proto::broker::{AppendRequest, AppendResponse, RedriveRequest, Refusal},
 };
 use millrace_core::{
-    partition::{Append, Command, Note, Outcome, Redrive},
-    publish::{self, Checked, Origin},
+    partition::{Append, Command, Config, Note, Outcome, Redrive},
+    publish::{self, Checked, Origin, Timed},
 };
 use millrace_storage::Store;
 use tokio::sync::Semaphore;
 
-use super::room;
+use super::{refusals::Demands, room};
 use crate::{
     erasure,
     partition::{PartitionReplica, Partitions},
+    schemas::Findings,
 };
 
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
@@ -52,35 +53,30 @@ impl Publisher {
         // A retry skips the checks: it stores nothing, and must get the first try's outcome
         // whatever the limits are now.
         let (config, group) = (replica.config()?, replica.group());
-        let Checked { count, epoch } = match replica.has_seen(producer, sequence) {
+        let Checked { count, epoch, timed } = match replica.has_seen(producer, sequence) {
             true => Checked::default(),
             false => publish::check(&config, &batch, Epoch(request.epoch), Origin::Producer)?,
         };
-        let mut append = Append::checked(producer, sequence, epoch, batch);
+        let (mut append, mut findings) =
+            (Append::checked(producer, sequence, epoch, batch), Findings::default());
         if epoch.is_some() {
             append.conditions.expectations =
-                publish::expectations(&config.topic, &request.expectations, &append.batch)?;
+                publish::expectations(&config.topic, &request.expectations, &append.batch, &timed.due)?;
             append.conditions.elsewhere =
                 replica.stored_elsewhere(&self.partitions.peers, &config, &append.batch).await?;
-            let has_room = async {
-                room::check_queue(&self.partitions, group.topic, &config, bytes).await?;
-                self.check_disks(&replica, bytes).await
-            };
-            if let Err(full) = has_room.await
-                && !replica.repeats_all(&config, &append).await?
-            {
-                return Err(full);
-            }
-            if config.topic.has_erasure() {
-                append.batch = erasure::seal(
-                    &self.partitions.keyring,
-                    group.topic,
-                    &config.topic,
-                    &append.batch,
-                    Origin::Producer,
-                )
-                .await?;
-                append.conditions.sealed = true;
+            findings = self.examine(&replica, &config, &append, &timed).await?;
+            append.conditions.due =
+                replica.decide_waits(&append.batch, &timed.due, &config, &self.partitions.peers).await?;
+            match findings.refused.first() {
+                None => self.prepare(&replica, &config, &mut append).await?,
+                // The refusal is stored, or a copy of the batch that arrives later could meet other schemas.
+                Some(_) if request.takes_refusals => {
+                    append = Append::checked(producer, sequence, None, Batch::default())
+                }
+                Some((_, error)) => {
+                    self.partitions.counters.count_violations(group.topic, &findings.refused, 0);
+                    return Err(error.clone());
+                }
             }
         }
         let (start, store) = (Instant::now(), replica.tables.store.clone());
@@ -88,10 +84,15 @@ impl Publisher {
         let (first, notes) = match self.commit(bytes, &store, proposal).await? {
             Outcome::Stored(first) => (first, Vec::new()),
             Outcome::Noted(first, notes) => (first, notes),
-            _ => return Ok(AppendResponse::default()),
+            _ => {
+                self.partitions.counters.count_violations(group.topic, &findings.refused, 0);
+                let refusals = findings.refused.into_iter().map(|(index, error)| Refusal::new(index, error));
+                return Ok(AppendResponse { refusals: refusals.collect(), ..AppendResponse::default() });
+            }
         };
-        let stored =
-            count.saturating_sub(notes.iter().filter(|note| !matches!(note, Note::Stored(_))).count());
+        self.partitions.counters.count_violations(group.topic, &[], findings.reported);
+        let is_left_out = |note: &&Note| matches!(note, Note::Duplicate(_) | Note::Conflict(_));
+        let stored = count.saturating_sub(notes.iter().filter(is_left_out).count());
         if stored > 0 {
             self.partitions.counters.count_published(
                 group.topic,
@@ -103,14 +104,61 @@ impl Publisher {
         Ok(AppendResponse {
             first_offset: Some(first.0),
             notes: publish::report(notes, group.partition, first),
+            refusals: Vec::new(),
         })
+    }
+
+    /// Finds the messages that the topic does not take.
+    async fn examine(
+        &self,
+        replica: &PartitionReplica,
+        config: &Config,
+        append: &Append,
+        timed: &Timed,
+    ) -> Result<Findings> {
+        let Config { format, schemas_step, .. } = *config;
+        let demands = Demands { id: replica.group().topic, config: &config.topic, format, schemas_step };
+        let mut refused = demands.check_times(&self.partitions, timed, false)?;
+        if !refused.is_empty() && replica.repeats_all(config, append).await? {
+            refused = demands.check_times(&self.partitions, timed, true)?;
+        }
+        match refused.is_empty() {
+            true => demands.check_data(&self.partitions, &append.batch).await,
+            false => Ok(Findings { refused, reported: 0 }),
+        }
+    }
+
+    /// Fails unless there is room for the batch, and encrypts it if the topic has erasure.
+    async fn prepare(&self, replica: &PartitionReplica, config: &Config, append: &mut Append) -> Result<()> {
+        let (topic, bytes) = (replica.group().topic, append.batch.size());
+        let has_room = async {
+            room::check_queue(&self.partitions, topic, config, bytes).await?;
+            self.check_disks(replica, bytes).await
+        };
+        if let Err(full) = has_room.await
+            && !replica.repeats_all(config, append).await?
+        {
+            return Err(full);
+        }
+        if config.topic.has_erasure() {
+            append.batch = erasure::seal(
+                &self.partitions.keyring,
+                topic,
+                &config.topic,
+                &append.batch,
+                Origin::Producer,
+            )
+            .await?;
+            append.conditions.sealed = true;
+        }
+        Ok(())
     }
 
     /// Appends copies of dead letters. Returns `false` if the partition turned them away because of its routes.
     pub async fn redrive(&self, replica: Arc<PartitionReplica>, request: RedriveRequest) -> Result<bool> {
         let (config, mut batch) =
             (replica.config()?, Batch { attributes: request.attributes, data: request.data });
-        let Checked { count, epoch } =
+        let Checked { count, epoch, .. } =
             publish::check(&config, &batch, Epoch(request.epoch), Origin::DeadLetters)?;
         if count != request.numbers.len() || request.numbers.contains(&u64::MAX) {
             return Err(Error::invalid("give a number for each dead letter"));
@@ -118,6 +166,7 @@ impl Publisher {
         if Redrive::kept_source(PartitionId(request.source)).0 == request.source {
             return Err(Error::invalid("the source must be one of the topic's partitions"));
         }
+        batch = publish::without_expiry(batch);
         let bytes = batch.size();
         self.check_disks(&replica, bytes).await?;
         if config.topic.has_erasure() {

@@ -7,8 +7,9 @@ use millrace_api::{
     Error, Format, Name, Start, excerpt,
     proto::admin::{Remark, SubscriptionConfig},
 };
-use millrace_core::catalog::{Catalog, Declared, Subscription};
+use millrace_core::catalog::{Catalog, Declared, DeclaredSchema, Subscription};
 
+use super::schemas;
 use crate::{
     catalog::CatalogReplica,
     protocol::{KeptAnswer, KeptRequest, Request},
@@ -19,8 +20,8 @@ const PARTITIONS_AT_ONCE: usize = 8;
 /// The time limit for counting all of one request's backlogs. Shorter than a client's timeout.
 const COUNT_WITHIN: Duration = Duration::from_secs(6);
 
-/// Gathers the remarks on the subscriptions among `resources`. `before` is the catalog before they are applied, and
-/// `faults` are the errors in their filters, by resource index. Only a `dry_run` counts backlogs.
+/// Gathers the remarks on `resources`. `before` is the catalog before they are applied, and
+/// `faults` are the errors in their filters, by resource index. Only a `dry_run` counts backlogs, and tries schemas on stored events.
 pub async fn gather(
     replica: &CatalogReplica,
     before: &Catalog,
@@ -33,6 +34,14 @@ pub async fn gather(
         if let Declared::Topic(_, config) = declared {
             let warnings =
                 Vec::from_iter(pasted("tiers.tenants", config.tiers.iter().flat_map(|tier| &tier.tenants)));
+            remarks.extend((!warnings.is_empty()).then_some(Remark { resource, warnings, taken_out: None }));
+        }
+        if let Declared::Schema(DeclaredSchema(name, config)) = declared {
+            let mut warnings = millrace_schema::warnings(config);
+            warnings.extend(pasted("type", [&config.r#type]));
+            if dry_run {
+                warnings.extend(schemas::try_on_stored(replica, before, name, config, deadline).await);
+            }
             remarks.extend((!warnings.is_empty()).then_some(Remark { resource, warnings, taken_out: None }));
         }
         let Declared::Subscription(name, config) = declared else { continue };

@@ -8,11 +8,12 @@ use millrace_core::{
     catalog::{Catalog, Subscription},
     partition::{Config, Partition},
     publish,
+    retention::Profile,
 };
 use millrace_format::GroupId;
 
 use crate::{
-    partition::Partitions,
+    partition::{PartitionReplica, Partitions},
     protocol::{KeptAnswer, KeptRequest},
 };
 
@@ -52,11 +53,31 @@ pub fn holders(catalog: &Catalog, partition: &Partition) -> Vec<Holder> {
     backlogs(catalog, partition).filter_map(holder).collect()
 }
 
-/// The bytes of the topic's messages over all partitions. Prefers this node's own replicas, since reports lag.
+/// The bytes of the delayed messages of a topic that has a `maxBytes`.
+pub fn delayed_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
+    total(partitions, topic, |profile| profile.delayed, PartitionReplica::delayed_bytes)
+}
+
+/// The same with the messages in the logs.
 fn held_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
+    total(
+        partitions,
+        topic,
+        |profile| profile.bytes + profile.delayed,
+        |replica| replica.bytes() + replica.delayed_bytes(),
+    )
+}
+
+/// Adds up a figure of all partitions. Prefers this node's own replicas, since reports lag.
+fn total(
+    partitions: &Partitions,
+    topic: TopicId,
+    reported: fn(Profile) -> u64,
+    own: fn(&PartitionReplica) -> u64,
+) -> u64 {
     let reported =
-        partitions.peers.reports().details(topic).into_iter().map(|(id, profile)| (id, profile.bytes));
-    let local = partitions.of(topic).into_iter().map(|replica| (replica.group().partition, replica.bytes()));
+        partitions.peers.reports().details(topic).into_iter().map(|(id, profile)| (id, reported(profile)));
+    let local = partitions.of(topic).into_iter().map(|replica| (replica.group().partition, own(&replica)));
     reported.chain(local).collect::<BTreeMap<_, _>>().values().sum()
 }
 

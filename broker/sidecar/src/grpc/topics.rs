@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Message, Result, Right, Start, limits,
+    Message, Result, Right, Start, Time, Timing, limits,
     proto::v1::{
-        DescribeTopicRequest, Event, ForgetRequest, ForgetResponse, Problem, PublishRequest, PublishResponse,
-        PublishResult, ReadRequest, ReadResponse, StoredMessage, TopicStatus, topics_server::Topics,
+        CancelDelayedRequest, CancelDelayedResponse, DelayedMessage, DescribeTopicRequest, Event,
+        ForgetRequest, ForgetResponse, ListDelayedRequest, ListDelayedResponse, ListSchemasRequest,
+        ListSchemasResponse, PublishRequest, PublishResponse, PublishResult, ReadRequest, ReadResponse,
+        StoredMessage, TopicStatus, topics_server::Topics,
     },
 };
-use millrace_client::{ReadOptions, Stored};
+use millrace_client::{Delayed, ReadOptions, Stored};
 use prost::Message as _;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -19,6 +21,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
 use crate::{
+    delayed,
     publish::{self, Outcome},
     session::Session,
 };
@@ -111,6 +114,44 @@ impl Topics for Service {
         Ok(ForgetResponse { had_key }.into())
     }
 
+    async fn list_delayed(
+        &self,
+        request: Request<ListDelayedRequest>,
+    ) -> Result<Response<ListDelayedResponse>, Status> {
+        let (session, ListDelayedRequest { namespace, topic, limit, cursor, tenant, key }) =
+            self.open(request)?;
+        let topic = session.topic(&namespace, &topic, Right::Read).await?;
+        let page = topic
+            .delayed(&delayed::list_options((limit > 0).then_some(limit), &cursor, tenant, key)?)
+            .await?;
+        let message = |Delayed { deliver_at, message, .. }| DelayedMessage {
+            deliver_at: deliver_at.rfc3339(),
+            event: Some(message.into()),
+        };
+        let cursor = page.cursor.map(|cursor| cursor.to_string()).unwrap_or_default();
+        Ok(ListDelayedResponse { messages: page.messages.into_iter().map(message).collect(), cursor }.into())
+    }
+
+    async fn cancel_delayed(
+        &self,
+        request: Request<CancelDelayedRequest>,
+    ) -> Result<Response<CancelDelayedResponse>, Status> {
+        let (session, CancelDelayedRequest { namespace, topic, ids, key, all, tenant }) =
+            self.open(request)?;
+        let topic = session.topic(&namespace, &topic, Right::Publish).await?;
+        let which = delayed::selection((!ids.is_empty()).then_some(ids), key, all)?;
+        Ok(CancelDelayedResponse { count: topic.cancel(&which, tenant.as_deref()).await? }.into())
+    }
+
+    async fn list_schemas(
+        &self,
+        request: Request<ListSchemasRequest>,
+    ) -> Result<Response<ListSchemasResponse>, Status> {
+        let (session, request) = self.open(request)?;
+        let topic = session.topic(&request.namespace, &request.topic, Right::DescribeTopic).await?;
+        Ok(ListSchemasResponse { schemas: topic.schemas().await? }.into())
+    }
+
     async fn describe(
         &self,
         request: Request<DescribeTopicRequest>,
@@ -130,9 +171,12 @@ async fn start_publish(
     request: PublishRequest,
 ) -> Result<impl Future<Output = Result<PublishResponse>> + use<>> {
     let topic = session.topic(&request.namespace, &request.topic, Right::Publish).await?;
+    let [delay, ttl] = [request.delay_ms, request.ttl_ms].map(|millis| millis.map(Duration::from_millis));
+    let timing = Timing::parse(request.deliver_at.as_deref(), delay, ttl)?;
     let events = request.events.into_iter().enumerate();
     let messages = events.map(|(index, event)| message(event).map_err(|e| e.about(format!("event {index}"))));
-    let outcomes = publish::start(&topic, messages.collect::<Result<_>>()?, request.expected_version).await?;
+    let outcomes =
+        publish::start(&topic, messages.collect::<Result<_>>()?, request.expected_version, timing).await?;
     Ok(async { Ok(PublishResponse { results: outcomes.await?.into_iter().map(result).collect() }) })
 }
 
@@ -150,11 +194,9 @@ fn result((id, outcome): Outcome) -> PublishResult {
             offset: at.offset.0,
             duplicate: at.duplicate,
             version: at.version,
+            deliver_at: at.deliver_at.map(Time::rfc3339),
             error: None,
         },
-        Err(error) => {
-            let error = Some(Problem { status: error.kind.http_status().into(), detail: error.message });
-            PublishResult { id, error, ..Default::default() }
-        }
+        Err(error) => PublishResult { id, error: Some(error.into()), ..Default::default() },
     }
 }

@@ -18,12 +18,12 @@ type Answer<T> = Result<axum::Json<T>, Problem>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ListQuery {
-    limit: Option<u32>,
-    cursor: Option<String>,
-    tenant: Option<String>,
-    key: Option<String>,
-    data: Option<DataForm>,
+pub struct ListQuery {
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+    pub tenant: Option<String>,
+    pub key: Option<String>,
+    pub data: Option<DataForm>,
 }
 
 #[derive(Serialize)]
@@ -59,7 +59,7 @@ pub struct Choice {
 
 #[derive(Serialize)]
 pub struct Count {
-    count: u64,
+    pub count: u64,
 }
 
 pub async fn redrive(target: Target, Json(choice): Json<Choice>) -> Answer<Count> {

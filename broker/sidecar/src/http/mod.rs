@@ -1,6 +1,7 @@
 //! The HTTP routes under `/v1`.
 
 mod body;
+mod delayed;
 mod extract;
 mod failures;
 mod lists;
@@ -32,6 +33,9 @@ fn table() -> Vec<(&'static str, &'static str, MethodRouter<Sessions>)> {
         ("GET", "/topics/{name}/messages", get(topics::read)),
         ("POST", "/topics/{name}/messages", post(topics::publish)),
         ("POST", "/topics/{name}/forget", post(topics::forget)),
+        ("GET", "/topics/{name}/delayed", get(delayed::list)),
+        ("POST", "/topics/{name}/delayed/cancel", post(delayed::cancel)),
+        ("GET", "/topics/{name}/schemas", get(topics::schemas)),
         ("GET", "/subscriptions/{name}", get(subscriptions::describe)),
         ("POST", "/subscriptions/{name}/receive", post(subscriptions::receive)),
         ("POST", "/subscriptions/{name}/ack", post(subscriptions::ack)),

@@ -7,15 +7,16 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use millrace_api::{
-    ErrorKind, Right, Start,
+    ErrorKind, Right, Start, Timing,
     cloudevents::{
         self, Mode, binary,
         json::{self, DataForm, Event},
     },
     proto::v1::TopicStatus,
 };
-use millrace_client::{ReadFrom, ReadOptions, Stored};
+use millrace_client::{Published, ReadFrom, ReadOptions, SchemaVersion, Stored};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{
     Problem,
@@ -29,6 +30,9 @@ use crate::publish::{self, Outcome};
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct PublishQuery {
     expected_version: Option<u64>,
+    deliver_at: Option<String>,
+    delay: Option<Span>,
+    ttl: Option<Span>,
 }
 
 #[derive(Serialize)]
@@ -42,6 +46,13 @@ enum Answer {
         #[serde(skip_serializing_if = "Option::is_none")]
         version: Option<u64>,
     },
+    #[serde(rename_all = "camelCase")]
+    Delayed {
+        id: String,
+        partition: u32,
+        duplicate: bool,
+        deliver_at: String,
+    },
     Failed {
         id: String,
         error: Problem,
@@ -51,6 +62,9 @@ enum Answer {
 impl From<Outcome> for Answer {
     fn from((id, result): Outcome) -> Self {
         match result {
+            Ok(Published { partition, duplicate, deliver_at: Some(time), .. }) => {
+                Self::Delayed { id, partition: partition.0, duplicate, deliver_at: time.rfc3339() }
+            }
             Ok(at) => Self::Stored {
                 id,
                 partition: at.partition.0,
@@ -70,7 +84,13 @@ pub async fn publish(target: Target, request: axum::extract::Request) -> Result<
         Err(error) => return Err(Problem::from(error).after_reading(request).await),
     };
     let (uri, payload) = (request.uri().clone(), Payload::from_request(request, &()).await?);
-    let PublishQuery { expected_version } = query(&uri)?;
+    let PublishQuery { expected_version, deliver_at, delay, ttl } = query(&uri)?;
+    let [delay, ttl] = [delay, ttl].map(|span| span.map(|span| span.0));
+    // An unescaped "+" before a time's offset arrives as a space.
+    let parse = |text: Option<&str>| Timing::parse(text, delay, ttl);
+    let timing = parse(deliver_at.as_deref()).or_else(|error| {
+        parse(deliver_at.map(|text| text.replace(' ', "+")).as_deref()).map_err(|_| error)
+    })?;
     let Payload { headers, body, .. } = &payload;
     let mode = Mode::of(headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default());
     let messages = match mode {
@@ -86,7 +106,7 @@ pub async fn publish(target: Target, request: axum::extract::Request) -> Result<
             return Err(ErrorKind::Unsupported.because(cause).into());
         }
     };
-    let outcomes = publish::start(&topic, messages, expected_version).await?.await?;
+    let outcomes = publish::start(&topic, messages, expected_version, timing).await?.await?;
     let status = if outcomes.iter().all(|(_, result)| result.is_ok()) {
         StatusCode::CREATED
     } else {
@@ -160,6 +180,47 @@ pub async fn read(target: Target, uri: Uri) -> Result<Json<Page>, Problem> {
 
 pub async fn describe(target: Target) -> Result<Json<TopicStatus>, Problem> {
     Ok(Json(target.topic(Right::DescribeTopic).await?.status().await?))
+}
+
+#[derive(Serialize)]
+pub struct Schemas {
+    schemas: Vec<Schema>,
+}
+
+#[derive(Serialize)]
+struct Schema {
+    name: String,
+    r#type: String,
+    versions: Vec<Version>,
+    compatibility: String,
+    enforcement: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    name: String,
+    json_schema: Box<RawValue>,
+    retired: bool,
+}
+
+pub async fn schemas(target: Target) -> Result<Json<Schemas>, Problem> {
+    let version = |SchemaVersion { name, json_schema, retired, .. }| {
+        let json_schema = RawValue::from_string(json_schema);
+        Ok(Version {
+            name,
+            json_schema: json_schema.map_err(|error| ErrorKind::Internal.because(error.to_string()))?,
+            retired,
+        })
+    };
+    let mut schemas = Vec::new();
+    for millrace_client::Schema { name, r#type, versions, compatibility, enforcement, .. } in
+        target.topic(Right::DescribeTopic).await?.schemas().await?
+    {
+        let versions = versions.into_iter().map(version).collect::<millrace_api::Result<_>>()?;
+        schemas.push(Schema { name, r#type, versions, compatibility, enforcement });
+    }
+    Ok(Json(Schemas { schemas }))
 }
 
 #[derive(Deserialize)]

@@ -30,7 +30,7 @@ use super::socket::Socket;
 const KEEP_IDLE_FOR: Duration = Duration::from_secs(1);
 /// How long a handler that has answered early may take to read the rest of the request.
 const READ_REST_WITHIN: Duration = Duration::from_secs(5);
-/// How much of an answer's body is kept.
+/// How much of an answer's body is kept for the reason of a failure.
 pub const BODY_BYTES: usize = 64 * 1024;
 /// The most headers in an answer. hyper also bounds their size, at about 400 KiB.
 const HEADERS: usize = 1024;
@@ -79,11 +79,13 @@ impl Connections {
     }
 
     /// Waits for the end of the answer, since the handler may be working until then, and gives it with the
-    /// start of its body. Only a 2xx answer has to be complete: any other status stands by itself.
+    /// start of its body: `report_bytes` of a 207, and [`BODY_BYTES`] of any other. Only a 2xx answer has to
+    /// be complete: any other status stands by itself.
     pub async fn exchange(
         &self,
         address: SocketAddr,
         request: Request<Full<Bytes>>,
+        report_bytes: usize,
         deadline: Instant,
     ) -> Result<Response<Vec<u8>>, Failure> {
         let may_stay_unread = request.body().size_hint().lower() > ALWAYS_READ_BYTES;
@@ -97,7 +99,8 @@ impl Connections {
             connection.socket.close_for_writing();
         }
         let mut start = Vec::new();
-        let read = timeout_at(deadline, read_to_end(body, &mut start)).await;
+        let keep = if head.status == StatusCode::MULTI_STATUS { report_bytes } else { BODY_BYTES };
+        let read = timeout_at(deadline, read_to_end(body, &mut start, keep)).await;
         match read {
             Ok(Ok(())) => self.finish(connection, !has_stray_body(&head), deadline).await,
             _ if !head.status.is_success() => {}
@@ -189,11 +192,11 @@ fn allows_body(status: StatusCode) -> bool {
     !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
 }
 
-/// Keeps the first [`BODY_BYTES`] in `start`.
-async fn read_to_end(mut body: Incoming, start: &mut Vec<u8>) -> hyper::Result<()> {
+/// Keeps the first `keep` bytes in `start`.
+async fn read_to_end(mut body: Incoming, start: &mut Vec<u8>, keep: usize) -> hyper::Result<()> {
     while let Some(frame) = body.frame().await {
         if let Ok(data) = frame?.into_data() {
-            let room = BODY_BYTES - start.len();
+            let room = keep - start.len();
             start.extend_from_slice(&data[..data.len().min(room)]);
         }
     }

@@ -1,6 +1,7 @@
 //! Push delivery: one worker for a group, which follows the group's configuration.
 
 mod answer;
+mod batch;
 mod connections;
 mod endpoint;
 mod markup;
@@ -53,6 +54,7 @@ async fn push_until_changed(
     let changed = stop.child_token();
     let options =
         WorkOptions::default().concurrency(handler.concurrency as usize).group(group).until(changed.clone());
+    let batches = handler.batch.map(batch::options);
     let endpoint = Endpoint::new(group, &config.subscription, handler, metrics.clone(), stop.clone())?;
     let watch = async {
         loop {
@@ -67,8 +69,14 @@ async fn push_until_changed(
         }
     };
     let subscription = client.subscription(&config.subscription);
+    let work = async {
+        match batches {
+            Some(batches) => subscription.work_in_batches(options, batches, endpoint).await,
+            None => subscription.work(options, endpoint).await,
+        }
+    };
     tokio::select! {
-        outcome = subscription.work(options, endpoint) => outcome,
+        outcome = work => outcome,
         never = watch => never,
     }
 }

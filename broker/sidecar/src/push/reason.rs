@@ -35,6 +35,21 @@ pub fn reason(answer: &Response<Vec<u8>>, path: &str) -> String {
     }
 }
 
+/// The reason for a failure that a 207 names, or for a 207 that is not valid.
+pub fn reported(text: &str) -> String {
+    let text = line(&text[..text.floor_char_boundary(BODY_BYTES)]);
+    let text = if text.is_empty() { "the handler gave no reason" } else { text.as_str() };
+    format!("HTTP 207: {}", cut(text, TEXT_CHARACTERS, REASON_BYTES - FRAME_BYTES))
+}
+
+/// The part of a reason that logs and spans may have.
+pub fn without_answer(reason: &str) -> &str {
+    reason
+        .split_once(": ")
+        .filter(|(status, _)| status.starts_with("HTTP "))
+        .map_or(reason, |(status, _)| status)
+}
+
 /// What the request and the answer's headers say about the status.
 fn notes(answer: &Response<Vec<u8>>, path: &str) -> Vec<String> {
     let request = format!("POST {}", cut(path, HEADER_BYTES, HEADER_BYTES));

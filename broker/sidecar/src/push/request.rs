@@ -1,4 +1,4 @@
-//! The request that carries a message, and when to send it again with smaller headers.
+//! The request that carries a message or a batch, and when to send a message again with smaller headers.
 
 use std::net::SocketAddr;
 
@@ -38,11 +38,7 @@ pub fn build(
         message.attributes().get("datacontenttype").is_some_and(|data| Mode::of(data) != Mode::Binary);
     let structured = format != Format::Binary || nested;
     let body = if structured { serde_json::to_vec(message)?.into() } else { message.data().clone() };
-    let mut request = Request::post(path)
-        .header(HOST, address.to_string())
-        // Without it, a server may compress its answer in any way (RFC 9110, section 12.5.3).
-        .header(ACCEPT_ENCODING, "identity")
-        .header("millrace-subscription", subscription)
+    let mut request = post(address, path, subscription)
         .header("millrace-partition", leased.receipt.partition.0)
         .header("millrace-offset", leased.receipt.offset.0)
         .header("millrace-attempt", leased.attempt)
@@ -64,6 +60,25 @@ pub fn build(
         }
     }
     Ok(request)
+}
+
+pub fn build_batch(
+    address: SocketAddr,
+    path: &str,
+    subscription: &HeaderValue,
+    messages: &[Leased],
+) -> Result<Request<Full<Bytes>>, axum::BoxError> {
+    let body = Bytes::from(super::batch::encode(messages)?);
+    let request = post(address, path, subscription).header(CONTENT_TYPE, cloudevents::BATCH);
+    Ok(request.header(CONTENT_LENGTH, body.len()).body(Full::new(body))?)
+}
+
+fn post(address: SocketAddr, path: &str, subscription: &HeaderValue) -> http::request::Builder {
+    Request::post(path)
+        .header(HOST, address.to_string())
+        // Without it, a server may compress its answer in any way (RFC 9110, section 12.5.3).
+        .header(ACCEPT_ENCODING, "identity")
+        .header("millrace-subscription", subscription)
 }
 
 #[derive(Clone, Copy)]

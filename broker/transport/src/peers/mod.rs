@@ -154,6 +154,24 @@ impl<P: Protocol> Peers<P> {
         }
     }
 
+    /// Calls another node on a connection of its own, since `request` is large.
+    pub async fn ask_apart<T: FromResponse<P>>(
+        self: &Arc<Self>,
+        node: NodeId,
+        request: &P::Request,
+        within: Duration,
+    ) -> Result<T> {
+        let call = async {
+            let link =
+                self.open(node).await.map_err(|error| ErrorKind::Unavailable.because(error.to_string()))?;
+            link.call(request).await
+        };
+        let answer = tokio::time::timeout(within, call).await;
+        let response =
+            answer.map_err(|_| ErrorKind::UnknownOutcome.because("a broker does not answer"))??;
+        T::from_response(response).ok_or_else(unexpected_answer)
+    }
+
     /// A connection of its own, for a transfer that should hold up nothing else.
     pub async fn open(self: &Arc<Self>, node: NodeId) -> io::Result<Link<P>> {
         let peer = self.known.read().get(&node).cloned();

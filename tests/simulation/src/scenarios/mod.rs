@@ -1,12 +1,15 @@
 //! The work that clients do while faults strike. Each scenario has topics of its own, and checks its own promises
 //! once the faults have ended.
 
+mod batches;
 mod counted;
 mod deletions;
 mod delivery;
 mod log;
 mod records;
+mod schemas;
 mod second_chances;
+mod time;
 
 use std::time::Duration;
 
@@ -39,6 +42,10 @@ pub enum Scenario {
     Compaction,
     Erasure,
     Entities,
+    Delays,
+    Expiry,
+    Schemas,
+    Batches,
 }
 
 #[derive(Default)]
@@ -55,10 +62,12 @@ pub struct Context {
     /// Cancelled once the faults have ended, and every broker is ready.
     pub calm: CancellationToken,
     pub slowness: u32,
+    /// The brokers' time keeps to the simulation's: no fault moves most of their clocks together.
+    pub steady_clocks: bool,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 19] = [
         Self::Stream,
         Self::Queue,
         Self::Limits,
@@ -74,7 +83,15 @@ impl Scenario {
         Self::Compaction,
         Self::Erasure,
         Self::Entities,
+        Self::Delays,
+        Self::Expiry,
+        Self::Schemas,
+        Self::Batches,
     ];
+
+    pub fn needs_newest_format(self) -> bool {
+        matches!(self, Self::Delays | Self::Expiry | Self::Schemas)
+    }
 
     pub async fn run(self, context: Context) -> Report {
         match self {
@@ -93,6 +110,10 @@ impl Scenario {
             Self::Compaction => records::compaction(context).await,
             Self::Erasure => records::erasure(context).await,
             Self::Entities => records::entities(context).await,
+            Self::Delays => time::delays(context).await,
+            Self::Expiry => time::expiry(context).await,
+            Self::Schemas => schemas::run(context).await,
+            Self::Batches => batches::run(context).await,
         }
     }
 }

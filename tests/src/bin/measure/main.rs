@@ -1,7 +1,9 @@
 //! The measurements of docs/measurements.md, each on brokers that it starts itself.
 
+mod batches;
 mod bulk;
 mod bursts;
+mod delays;
 mod delivery;
 mod leaks;
 mod operator;
@@ -10,6 +12,7 @@ mod partitions;
 mod processor;
 mod records;
 mod replication;
+mod schemas;
 mod tiers;
 
 use clap::Parser;
@@ -52,6 +55,14 @@ enum Measurement {
     Entities,
     /// What each of a topic's options costs in publish rate
     Options,
+    /// What ten million delayed messages cost a broker with 512 MiB
+    Delays,
+    /// How late delayed messages come: in a steady flow, and beside another tenant's million
+    Lateness,
+    /// What a handler gains by batches of 100
+    Batches,
+    /// What a schema costs in publish rate
+    Schemas,
 }
 
 #[tokio::main]
@@ -73,6 +84,10 @@ async fn main() {
         Measurement::Overload => overload::overload().await,
         Measurement::Entities => records::entities().await,
         Measurement::Options => records::options().await,
+        Measurement::Delays => delays::waiting().await,
+        Measurement::Lateness => delays::lateness().await,
+        Measurement::Batches => batches::batches().await,
+        Measurement::Schemas => schemas::publish().await,
         Measurement::Idle => replication::idle().await,
         Measurement::CatchUp => replication::catch_up().await,
     }

@@ -6,10 +6,13 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use millrace_api::{
     Result,
     proto::admin::{
-        Change, Grant, Grants, GroupConfig, Resource, SubscriptionConfig, TopicConfig, resource::Config,
+        Change, Grant, Grants, GroupConfig, Resource, SchemaConfig, SubscriptionConfig, TopicConfig,
+        resource::Config,
     },
 };
 use millrace_client::Client;
+
+use crate::output;
 
 const UNSET: &str = "unset";
 
@@ -18,7 +21,17 @@ type Fields = Vec<(&'static str, String)>;
 
 pub async fn apply(client: &Client, resources: Vec<Resource>) -> Result<()> {
     // A dry run, since an apply that is recorded and has to wait does not say what it changed.
-    let changes = client.apply(resources.clone(), true).await?;
+    let answer = client.apply_with_remarks(resources.clone(), true).await?;
+    for remark in &answer.remarks {
+        let Some(resource) = resources.get(remark.resource as usize) else { continue };
+        // Only a dry run tries a Schema's new version on the stored events.
+        if matches!(resource.config, Some(Config::Schema(_))) {
+            for warning in &remark.warnings {
+                tracing::warn!("schema/{}: {}", resource.name, output::printable(warning));
+            }
+        }
+    }
+    let changes: Vec<_> = answer.changes().collect();
     let mut namespaces = BTreeMap::new();
     for (resource, change) in resources.iter().zip(changes) {
         let Some(config) = resource.config.as_ref().filter(|_| change != Change::Unchanged) else { continue };
@@ -71,6 +84,7 @@ fn fields(config: &Config) -> Fields {
         Config::Topic(config) => topic_fields(config),
         Config::Subscription(config) => subscription_fields(config),
         Config::Group(config) => group_fields(config),
+        Config::Schema(config) => schema_fields(config),
     }
 }
 
@@ -82,6 +96,8 @@ fn topic_fields(config: &TopicConfig) -> Fields {
         ("maxMessageBytes", config.max_message_bytes.to_string()),
         ("retention.maxAge", optional(config.max_age_ms.map(duration))),
         ("retention.maxBytes", optional(config.max_bytes)),
+        ("retention.unmatchedFor", optional(config.unmatched_for_ms.map(duration))),
+        ("unknownTypes", if config.refuse_unknown_types { "Refuse" } else { "Allow" }.to_owned()),
         ("deduplicationWindow", duration(config.deduplication_window_ms)),
         ("erasure.subjectAttribute", text(&config.subject_attribute)),
         ("access.publishers", optional(config.publishers.as_ref().map(grants))),
@@ -102,6 +118,7 @@ fn subscription_fields(config: &SubscriptionConfig) -> Fields {
         ("retry.backoff", duration(config.backoff_ms)),
         ("retry.maxBackoff", duration(config.max_backoff_ms)),
         ("retry.onExhausted", if config.keep_retrying { "KeepRetrying" } else { "DeadLetter" }.to_owned()),
+        ("onExpired", if config.dead_letter_expired { "DeadLetter" } else { "Drop" }.to_owned()),
         ("paused", config.paused.to_string()),
         ("limits.perSecond", limit(config.per_second)),
         ("limits.perTenantPerSecond", limit(config.per_tenant_per_second)),
@@ -115,6 +132,7 @@ fn subscription_fields(config: &SubscriptionConfig) -> Fields {
 
 fn group_fields(config: &GroupConfig) -> Fields {
     let handler = config.handler.as_ref();
+    let batch = handler.and_then(|handler| handler.batch);
     let mode = |structured: bool| if structured { "Structured" } else { "Binary" };
     vec![
         ("subscriptionRef.name", text(&config.subscription)),
@@ -126,6 +144,22 @@ fn group_fields(config: &GroupConfig) -> Fields {
         ("handler.timeout", optional(handler.map(|handler| duration(handler.timeout_ms)))),
         ("handler.format", optional(handler.map(|handler| mode(handler.structured)))),
         ("handler.rejectOn", optional(handler.map(|handler| format!("{:?}", handler.reject_on)))),
+        ("handler.batch.maxMessages", optional(batch.map(|batch| batch.max_messages))),
+        ("handler.batch.maxWait", optional(batch.map(|batch| duration(batch.max_wait_ms)))),
+    ]
+}
+
+/// Versions go by their names, since what one holds cannot change.
+fn schema_fields(config: &SchemaConfig) -> Fields {
+    let versions: Vec<_> = config
+        .versions
+        .iter()
+        .map(|version| format!("{}{}", version.name, if version.retired { " (retired)" } else { "" }))
+        .collect();
+    vec![
+        ("versions", format!("[{}]", versions.join(", "))),
+        ("compatibility", format!("{:?}", config.compatibility())),
+        ("enforcement", format!("{:?}", config.enforcement())),
     ]
 }
 

@@ -41,6 +41,7 @@ struct Overview {
     topics: Vec<Topic>,
     subscriptions: Vec<Subscription>,
     groups: Vec<Group>,
+    schemas: Vec<Schema>,
 }
 
 #[derive(Serialize)]
@@ -77,10 +78,21 @@ struct Group {
     handler: Option<String>,
 }
 
+#[derive(Serialize)]
+struct Schema {
+    name: String,
+    topic: String,
+    r#type: String,
+    /// Those that publishers may use.
+    versions: Vec<String>,
+    enforcement: String,
+}
+
 enum Row {
     Topic(Topic),
     Subscription(Subscription),
     Group(Group),
+    Schema(Schema),
 }
 
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
@@ -129,7 +141,10 @@ impl Overview {
         let mut listed = client.list().await?;
         if let Some(name) = name {
             listed.retain(|listed| listed.resource.as_ref().is_some_and(|resource| resource.name == name));
-            ensure!(!listed.is_empty(), "this namespace has no topic, subscription or group named {name:?}");
+            ensure!(
+                !listed.is_empty(),
+                "this namespace has no topic, subscription, group or schema named {name:?}"
+            );
         }
         let mut rows =
             stream::iter(listed).map(|listed| row(client, listed, in_detail)).buffered(CALLS_AT_ONCE);
@@ -139,6 +154,7 @@ impl Overview {
                 Some(Row::Topic(topic)) => overview.topics.push(topic),
                 Some(Row::Subscription(subscription)) => overview.subscriptions.push(subscription),
                 Some(Row::Group(group)) => overview.groups.push(group),
+                Some(Row::Schema(schema)) => overview.schemas.push(schema),
                 None => {}
             }
         }
@@ -195,6 +211,13 @@ impl Overview {
                 self.groups.into_iter().map(cells).collect(),
             ));
         }
+        if !self.schemas.is_empty() {
+            let cells = |Schema { name, topic, r#type, versions, enforcement }| {
+                [name, topic, output::cell(&r#type), versions.join(", "), enforcement]
+            };
+            let heading = ["SCHEMA", "TOPIC", "TYPE", "VERSIONS", "ENFORCEMENT"];
+            tables.push(output::table(heading, self.schemas.into_iter().map(cells).collect()));
+        }
         tables.extend(trouble);
         if tables.is_empty() {
             "This namespace has no topics. Declare one with `millrace apply -f FILE`.".into()
@@ -233,7 +256,14 @@ impl Topic {
                 status.unmatched_dropped
             )
         });
-        change.chain(held).chain(unmatched).collect()
+        let delayed = (status.delayed > 0).then(|| {
+            format!(
+                "{name} holds {} ({}).",
+                output::count(status.delayed, "delayed message"),
+                BinaryBytes(status.delayed_bytes)
+            )
+        });
+        change.chain(held).chain(unmatched).chain(delayed).collect()
     }
 
     fn cells(self) -> [String; 6] {
@@ -315,6 +345,12 @@ async fn row(client: &Client, listed: Listed, in_detail: bool) -> Result<Option<
                 status: status.ok(),
                 stuck_keys,
             })
+        }
+        Config::Schema(config) => {
+            let (enforcement, versions) =
+                (format!("{:?}", config.enforcement()), config.versions.into_iter());
+            let versions = versions.filter(|version| !version.retired).map(|version| version.name).collect();
+            Row::Schema(Schema { name, topic: config.topic, r#type: config.r#type, versions, enforcement })
         }
         Config::Group(config) => {
             let handler =

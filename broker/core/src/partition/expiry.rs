@@ -1,0 +1,54 @@
+//! Settling expired messages.
+//!
+//! Only a subscription's scan knows which messages its filter matches, so that is what finds them. It goes by a stored
+//! *horizon* and not by the leader's time. A message that one leader has taken for expired is then expired for every
+//! later leader too, so its key may go on before the command that settles it is committed.
+
+use std::ops::Range;
+
+use millrace_api::{Offset, SubscriptionId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Partition, Revision, Work};
+use crate::{clock::SLACK, tables::StorageError};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Expiry {
+    /// Moves the subscription's horizon to the present, and has its schedule begin again.
+    Advance(SubscriptionId),
+    /// Settles the messages that are not out, as dead letters or else counted as removed.
+    Settle { subscription: SubscriptionId, revision: Revision, ranges: Vec<Range<Offset>>, dead_letter: bool },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Horizon {
+    time: Time,
+    /// The end of the log at that time. A clock that was ahead thus expires nothing that is stored later.
+    end: Offset,
+}
+
+impl Horizon {
+    pub fn has_passed(self, offset: Offset, expires_at: Time) -> bool {
+        offset < self.end && expires_at < self.time
+    }
+}
+
+impl Partition {
+    pub(super) fn expire(&mut self, expiry: Expiry, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
+        match expiry {
+            Expiry::Advance(id) => {
+                if let Some(progress) = self.subscriptions.get_mut(&id) {
+                    // It stays ahead of a leader whose clock is a little behind, and gives way if it was far wrong.
+                    let earlier = Some(progress.tally.horizon.time).filter(|time| *time <= work.time + SLACK);
+                    progress.tally.horizon =
+                        Horizon { time: work.time.max(earlier.unwrap_or_default()), end: self.head.end };
+                    progress.revise();
+                }
+            }
+            Expiry::Settle { subscription, revision, ranges, dead_letter } => {
+                self.settle_expired(subscription, revision, ranges, dead_letter, work)?
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}
