@@ -42,6 +42,16 @@ pub enum Verdict {
 impl Subscription {
     /// Gives the receipts that are stale: their message has gone out again.
     pub async fn settle(&self, receipts: &[Receipt], verdict: &Verdict) -> Result<Vec<Receipt>> {
+        self.send_verdict(receipts, verdict, false).await
+    }
+
+    /// A `patient` ack may be answered some milliseconds later, which saves the broker a commit.
+    pub(crate) async fn send_verdict(
+        &self,
+        receipts: &[Receipt],
+        verdict: &Verdict,
+        patient: bool,
+    ) -> Result<Vec<Receipt>> {
         let config = &self.view.current().await?.config;
         let (action, delay_ms, reason) = match verdict {
             Verdict::Ack => (Action::Ack, None, ""),
@@ -55,8 +65,11 @@ impl Subscription {
             Verdict::Reject { reason } => (Action::Reject, None, reason.as_str()),
         };
         let reason = reason[..reason.floor_char_boundary(limits::REASON_BYTES)].to_owned();
-        self.act(receipts, SettleRequest { action: action.into(), delay_ms, reason, ..Default::default() })
-            .await
+        self.act(
+            receipts,
+            SettleRequest { action: action.into(), delay_ms, reason, patient, ..Default::default() },
+        )
+        .await
     }
 
     /// Gives each lease one more `ackDeadline`, and gives the receipts of those that have ended.

@@ -108,7 +108,7 @@ impl Leases {
                     let (subscription, verdict, receipts) =
                         (self.subscription.clone(), verdict.clone(), receipts.to_vec());
                     calls.push(async move {
-                        let stale = subscription.settle(&receipts, &verdict).await;
+                        let stale = subscription.send_verdict(&receipts, &verdict, true).await;
                         (verdict, receipts, stale)
                     });
                 }

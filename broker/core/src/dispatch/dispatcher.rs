@@ -83,6 +83,8 @@ pub(super) enum Whereabouts {
     Ready,
     /// With which pod, and since when, unless an earlier leader handed it out.
     Out(Option<(MemberId, Instant)>),
+    /// It is out, but its ack has come and waits for a commit.
+    Acked,
     BackingOff(Time),
     AtGate(Hold),
     /// It is unfit for the workers, and the command that says so is being committed.
@@ -220,17 +222,16 @@ impl Dispatcher {
         self.obstruct(offset, obstacle);
         let Entry::Occupied(entry) = self.followed.entry(offset) else { return };
         // The commit of its lease changes nothing.
-        if obstacle.is_some() && matches!(entry.get(), (_, Whereabouts::Out(_))) {
+        if obstacle.is_some() && matches!(entry.get(), (_, Whereabouts::Out(_) | Whereabouts::Acked)) {
             return;
         }
         let (item, whereabouts) = entry.remove();
         match whereabouts {
             Whereabouts::Ready => self.turns.remove(&item),
-
-            Whereabouts::Out(holding) => {
-                holding.inspect(|(_, since)| {
-                    self.meter(item.tenant).finish(now.steady.saturating_duration_since(*since))
-                });
+            Whereabouts::Out(_) | Whereabouts::Acked => {
+                if let Whereabouts::Out(Some((_, since))) = whereabouts {
+                    self.meter(item.tenant).finish(now.steady.saturating_duration_since(since));
+                }
                 self.backlog.tenants.count_out(item.tenant, -1);
                 self.turns.unpark(item.lane.0);
             }

@@ -51,7 +51,7 @@ impl Dispatcher {
     pub fn load(&self, tier: &str, now: Now) -> Option<Load> {
         let Some(class) = self.classes.served_by(tier) else { return Some(Load::default()) };
         let served = |tenant: TenantId| self.class_of(tenant) == class;
-        let (mut load, mut tenants, mut backing_off) = (Load::default(), HashSet::new(), 0);
+        let (mut load, mut tenants, mut no_work) = (Load::default(), HashSet::new(), 0);
         for (item, whereabouts) in self.followed.values().filter(|(item, _)| served(item.tenant)) {
             match whereabouts {
                 Whereabouts::Out(holding) => {
@@ -62,7 +62,7 @@ impl Dispatcher {
                         *load.holders.entry(holder.0).or_default() += 1;
                     }
                 }
-                Whereabouts::BackingOff(_) | Whereabouts::Judged => backing_off += 1,
+                Whereabouts::BackingOff(_) | Whereabouts::Judged | Whereabouts::Acked => no_work += 1,
                 Whereabouts::Ready | Whereabouts::AtGate(_) => {}
             }
         }
@@ -70,7 +70,7 @@ impl Dispatcher {
         (load.backlog, load.runnable) = (load.in_flight, load.in_flight);
         if self.delivers {
             let backlogs = self.backlog.tenants.backlogs().filter(|(tenant, _)| served(*tenant));
-            load.backlog = backlogs.map(|(_, backlog)| backlog).sum::<u64>().saturating_sub(backing_off);
+            load.backlog = backlogs.map(|(_, backlog)| backlog).sum::<u64>().saturating_sub(no_work);
             let open = self.head.as_ref().map(|head| head.first_backing_off());
             for item in self
                 .turns

@@ -13,7 +13,7 @@ use super::{
     dispatcher::Whereabouts,
     scan::{Purpose, Sighting, Sightings},
 };
-use crate::partition::{Progress, Revision};
+use crate::partition::{Lease, Progress, Revision};
 
 /// The last batch that was reserved. It is forgotten if another is stored in its place.
 #[derive(Debug)]
@@ -64,6 +64,26 @@ impl Dispatcher {
         }
         self.reserved = Some(Reserved { first, sightings, holder: worker.holder });
         Some(self.rules.revision)
+    }
+
+    /// Says whether the ack of `leases` may be committed a moment later, as no message before `end` waits for it. If
+    /// so, their handling time ends now, or the wait would ask for more workers.
+    pub fn defer_ack(&mut self, leases: &[Lease], end: Offset, now: Instant) -> bool {
+        let may_wait = self.scanned == end
+            && self.backlog.tenants.total() == self.deadlines.len() as u64
+            && !self.follows_log()
+            && !self.throttle.limits_flight()
+            && leases.iter().all(|lease| self.extend(*lease, now));
+        for lease in leases.iter().filter(|_| may_wait) {
+            if let Some((item, whereabouts)) = self.followed.get_mut(&lease.offset)
+                && let Whereabouts::Out(Some((_, since))) = *whereabouts
+            {
+                *whereabouts = Whereabouts::Acked;
+                let tenant = item.tenant;
+                self.meter(tenant).finish(now.saturating_duration_since(since));
+            }
+        }
+        may_wait
     }
 
     /// If the command that has `touched` these offsets has appended and leased the reserved batch, takes that in

@@ -8,6 +8,7 @@
 //! | `reconciler.rs`, `retention.rs`, `kept.rs`, `ahead.rs`, `cleanup.rs`, `release.rs`, `key_store.rs` | Those duties |
 //! | `rounds.rs` | The pauses between their rounds |
 //! | `waiting.rs` | The calls that wait for messages, and appending a batch together with their leases |
+//! | `held_acks.rs` | The acks that wait for such a batch |
 //! | The others | One kind of call each |
 
 mod ahead;
@@ -15,6 +16,7 @@ mod chunk_cache;
 mod cleanup;
 mod delayed;
 mod failures;
+mod held_acks;
 mod kept;
 pub mod key_store;
 mod leader;

@@ -25,6 +25,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
     Waiters, chunk_cache,
+    held_acks::HeldAcks,
     rounds::{Round, Stretch},
 };
 use crate::{
@@ -43,6 +44,8 @@ pub struct PartitionReplica {
     pub(super) early_reads: Arc<Semaphore>,
     /// How many producers' batches are proposed and not yet applied.
     pub(super) appending: AtomicUsize,
+    /// Locked before the machine's state, where both are.
+    pub(super) held_acks: Mutex<HeldAcks>,
     pub(super) stretch: Stretch,
 }
 
@@ -109,6 +112,7 @@ impl PartitionReplica {
             copying,
             early_reads,
             appending: 0.into(),
+            held_acks: Mutex::default(),
             stretch,
         }))
     }

@@ -119,6 +119,16 @@ impl PartitionReplica {
         let is_alone = self.appending.fetch_add(1, Relaxed) == 0;
         let _appending = Appending(self);
         let reservation = if is_alone { self.reserve(&append)? } else { None };
+        let acks = self.held_acks.lock().handle_append(reservation.is_some(), tokio::time::Instant::now());
+        // Raft puts proposals that reach it together into one write.
+        tokio::join!(biased; self.commit_acks(acks), self.commit_batch(append, reservation)).1
+    }
+
+    async fn commit_batch(
+        self: &Arc<Self>,
+        append: Append,
+        reservation: Option<Reservation>,
+    ) -> Result<Outcome> {
         let Some(Reservation { first, subscriptions, calls }) = reservation else {
             return self.propose(Command::Append(append)).await;
         };

@@ -196,7 +196,10 @@ impl Broker for BrokerService {
                 );
             }
         };
-        let stale = replica.settle(subscription, verdict, leases).await?;
+        let stale = match verdict {
+            Verdict::Ack if request.patient => replica.ack_patiently(subscription, leases).await?,
+            verdict => replica.settle(subscription, verdict, leases).await?,
+        };
         self.partitions.counters.count_settled(
             subscription,
             request.action(),
