@@ -107,6 +107,11 @@ impl Topic {
         self.view.invalidate();
         let outcome = self.view.run(self.view.cluster.retry().of_write(), cancel).await;
         let count = progress.lock().values().map(|(count, _)| count).sum();
+        let is_unfinished = progress.lock().values().any(|(_, next)| next.is_some());
+        if outcome.is_ok() && is_unfinished {
+            let cause = "a partition was removed during the call, and what it had cancelled is not counted";
+            return Err(ErrorKind::UnknownOutcome.because(format!("{count} or more were cancelled: {cause}")));
+        }
         outcome.map(|()| count).map_err(|error| match count {
             0 => error,
             _ => {
@@ -122,7 +127,7 @@ impl Topic {
         request: &CancelDelayedRequest,
         progress: &Mutex<BTreeMap<u32, (u64, Option<Bytes>)>>,
     ) -> Result<()> {
-        let mut next = progress.lock().get(&partition).map_or(Some(Bytes::new()), |(_, next)| next.clone());
+        let mut next = progress.lock().entry(partition).or_insert((0, Some(Bytes::new()))).1.clone();
         while let Some(from) = next {
             let request = CancelDelayedRequest {
                 topic: view.id,

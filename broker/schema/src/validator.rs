@@ -33,8 +33,11 @@ pub fn refusal(start: &str, error: &ValidationError<'_>) -> Error {
     let cause = match error.kind() {
         ValidationErrorKind::Format { format } if format == "regex" => {
             "the pattern is malformed, is too large once compiled, or needs backtracking: \
-             write it without look-around, back-references and large counts"
+             write it without look-around, back-references and large counts, and escape a literal - in a class"
                 .to_owned()
+        }
+        ValidationErrorKind::AnyOf { .. } if place.ends_with("/type") => {
+            r#"give one or a list of object, array, string, number, integer, boolean and "null", which needs its quotes"#.to_owned()
         }
         _ => shorten(&error.to_string(), limits::DETAIL_BYTES),
     };

@@ -232,3 +232,12 @@ async fn grpc_and_the_command_line_delay_list_and_cancel() {
     let all = CancelDelayedRequest { topic: "t".into(), all: true, ..Default::default() };
     assert_eq!(topics.cancel_delayed(all).await.unwrap().into_inner().count, 1);
 }
+
+#[tokio::test]
+async fn a_filter_in_the_query_of_a_cancel_is_refused_and_not_passed_over() {
+    let broker = Broker::start(&millrace_tests::manifest::topic("t", "")).await;
+    broker.cli("publish t x --delay 1h --tenant globex", "").await.ok();
+    let cancel = broker.post("/v1/topics/t/delayed/cancel?tenant=acme").body(r#"{"all": true}"#);
+    Reply::to(cancel).await.is_problem(400, "no `tenant` in its query");
+    assert_eq!(broker.topic("t").await["delayed"], 1);
+}

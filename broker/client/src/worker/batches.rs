@@ -169,9 +169,16 @@ impl<H: BatchHandler> Runner for Batching<H> {
     }
 
     fn accept(&mut self, taken: Vec<Leased>, concurrent: bool, _: &mut JoinSet<Self::Finished>) {
+        let expiry = taken.iter().filter_map(|leased| leased.message.attributes().times().expires_at).min();
         let sized = taken.into_iter().map(|leased| (self.handler.size(&leased), leased)).collect();
         if concurrent {
             self.planner.handle_leased(sized, Instant::now());
+            // A message waits for at most half of the time that it has left. A wrong clock here changes only that.
+            if let Some(expiry) = expiry {
+                self.planner.hurry(
+                    Instant::now() + expiry.since(millrace_api::Time::now()).min(2 * LONGEST_WAIT) / 2,
+                );
+            }
         } else {
             self.planner.handle_leased_in_order(sized);
         }

@@ -67,6 +67,8 @@ pub struct Dispatcher {
     pub(super) head: Option<Head>,
     /// The messages that a command may touch.
     pub(super) followed: HashMap<Offset, (Item, Whereabouts)>,
+    /// Who had which message since when, before the scan began again. The scan has yet to find these.
+    holdings: HashMap<Offset, (MemberId, Instant)>,
     backing_off: BTreeSet<(Time, Offset)>,
     pub(super) deadlines: Deadlines,
     pub(super) faults: Faults,
@@ -138,8 +140,14 @@ impl Dispatcher {
         let tangled = |earlier: &Self| earlier.backlog.tenants.overflows() && earlier.classes != classes;
         let mut dispatcher = match earlier {
             Some(earlier) if earlier.rules.revision == progress.revision() && !tangled(&earlier) => earlier,
-            Some(Self { deadlines, throttle, meters, misdated, .. }) => {
+            Some(Self { deadlines, throttle, meters, misdated, followed, mut holdings, .. }) => {
+                for (offset, (_, whereabouts)) in followed {
+                    if let Whereabouts::Out(Some(holding)) = whereabouts {
+                        holdings.insert(offset, holding);
+                    }
+                }
                 let mut next = Self {
+                    holdings,
                     deadlines,
                     throttle,
                     meters,
@@ -196,6 +204,7 @@ impl Dispatcher {
             throttle: Throttle::default(),
             head: follows_log.then(Head::default),
             followed: HashMap::default(),
+            holdings: HashMap::default(),
             backing_off: BTreeSet::new(),
             deadlines: Deadlines::default(),
             faults: Faults::default(),
@@ -216,6 +225,9 @@ impl Dispatcher {
             }
             DeliveryState::Settled | DeliveryState::Due(_) => {
                 self.deadlines.end(offset);
+                if !self.holdings.is_empty() {
+                    self.holdings.remove(&offset);
+                }
                 None
             }
         };
@@ -305,7 +317,10 @@ impl Dispatcher {
         let due = loop {
             match progress.delivery_state(item.offset) {
                 DeliveryState::Due(due) => break due,
-                DeliveryState::Leased { .. } => return self.set_out(item, None),
+                DeliveryState::Leased { .. } => {
+                    let holding = self.holdings.remove(&item.offset);
+                    return self.set_out(item, holding);
+                }
                 DeliveryState::Settled => {
                     self.backlog.finish(item);
                     match item.key.and_then(|key| self.backlog.next_of_key(item.lane, key)) {

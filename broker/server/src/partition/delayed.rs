@@ -61,9 +61,6 @@ impl PartitionReplica {
         }
         self.raft.confirm_leadership().await?;
         self.check_epoch(epoch)?;
-        if self.with_partition(|partition| partition.delayed().count()) == 0 {
-            return Ok(Found::default());
-        }
         let (selection, config) = (Selection { tenant, key, ids: ids.into_iter().collect() }, self.config()?);
         Ok(self.tables.store.read(|| selection.find(page, size, &config.topic, Log(&self.tables))).await?)
     }

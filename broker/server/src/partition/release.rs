@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use millrace_api::{Batch, Epoch, ErrorKind, PartitionId, Result, TenantHash, Time};
+use millrace_api::{Batch, Epoch, Error, ErrorKind, PartitionId, Result, TenantHash, Time};
 use millrace_core::partition::{
     Command, Config, DelayedChange, Due, Handover, Heads, Log, Outcome, Place, Questions, formers, is_first,
 };
@@ -11,7 +11,7 @@ use millrace_format::GroupId;
 use millrace_probes::RarePath;
 use millrace_transport::unexpected_answer;
 use tokio::{
-    sync::SemaphorePermit,
+    sync::{Semaphore, SemaphorePermit},
     time::{sleep, timeout},
 };
 
@@ -28,7 +28,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(25);
 const ANSWER_WITHIN: Duration = Duration::from_millis(250);
 const PARCELS_AT_ONCE: usize = 8;
 const PARCEL_WITHIN: Duration = Duration::from_secs(30);
-/// More than this waits for a `copying` permit, and goes to another node on a connection of its own.
+/// More than this waits for a permit, and goes to another node on a connection of its own.
 const LIGHT_BYTES: u64 = 256 << 10;
 
 /// Releases the messages that are due, in passes over all lanes. Never returns.
@@ -39,7 +39,11 @@ pub async fn when_due(replica: &PartitionReplica, peers: &Peers) {
             changed.await;
             continue;
         };
-        let wait = replica.clock().sure_time().map_or(10 * RETRY_AFTER, |now| first_due.since(now));
+        let wait = match replica.clock().sure_time() {
+            _ if replica.config().is_ok_and(|config| config.retained) => Duration::MAX,
+            Some(now) => first_due.since(now),
+            None => 10 * RETRY_AFTER,
+        };
         if !wait.is_zero() {
             let _ = timeout(wait.min(LOOK_EVERY * replica.stretch.get()), changed).await;
         } else if Box::pin(pass(replica, peers)).await.unwrap_or(false) {
@@ -61,7 +65,7 @@ async fn pass(replica: &PartitionReplica, peers: &Peers) -> Result<bool> {
             store.work(|| delayed.round((from, now), &config, &lineage, Log(&replica.tables))).await?;
         let heads = ask_formers(replica.group(), Epoch(config.routes.epoch), round.questions(), peers).await;
         if let Some(release) = round.release(&heads).filter(|_| !config.retained) {
-            let _turn = turn_for(replica, round.bytes).await;
+            let _turn = turn_for(&replica.copying, round.bytes).await;
             released |= replica.change_delayed(DelayedChange::Release(release)).await? == Outcome::Done;
         }
         // Releasing frees as much as it takes, but only once a sweep has run.
@@ -120,7 +124,7 @@ async fn offer(replica: &PartitionReplica, target: PartitionId, peers: &Arc<Peer
     let parcel = replica.as_leader(|partition, _, _| partition.delayed().parcels().get(&target).cloned())?;
     let Some(parcel) = parcel else { return Ok(()) };
     let own = replica.group();
-    let turn = turn_for(replica, parcel.bytes).await;
+    let turn = turn_for(&replica.parcels, parcel.bytes).await;
     let handover = replica.tables.store.work(|| parcel.open(own.partition, Log(&replica.tables))).await?;
     let handover = handover.ok_or_else(|| ErrorKind::Unavailable.because("the parcel has been closed"))?;
     let taken = send(handover, GroupId { partition: target, ..own }, peers).await?;
@@ -146,24 +150,25 @@ async fn send(handover: Handover, group: GroupId, peers: &Arc<Peers>) -> Result<
     if let DelayedAnswer::Taken(taken) = answer { Ok(taken) } else { Err(unexpected_answer()) }
 }
 
-async fn turn_for(replica: &PartitionReplica, bytes: u64) -> Option<SemaphorePermit<'_>> {
-    if bytes > LIGHT_BYTES { replica.copying.acquire().await.ok() } else { None }
+async fn turn_for(permits: &Semaphore, bytes: u64) -> Option<SemaphorePermit<'_>> {
+    if bytes > LIGHT_BYTES { permits.acquire().await.ok() } else { None }
 }
 
 impl PartitionReplica {
     /// Decides which of the messages of `batch` that are `due` at some time must wait. Those are named by their index.
+    /// Also gives those that are refused for now: they are due, and a former partition of their key does not answer.
     pub async fn decide_waits(
         &self,
         batch: &Batch,
         due: &[(u32, Time)],
         config: &Config,
         peers: &Peers,
-    ) -> Result<Vec<Due>> {
+    ) -> Result<(Vec<Due>, Vec<(u32, Error)>)> {
         let (now, epoch) = (self.now().wall, Epoch(config.routes.epoch));
         let mut decided =
             Vec::from_iter(due.iter().map(|&(index, time)| Due { index, time, must_wait: time > now }));
         if config.history.is_empty() || decided.iter().all(|due| due.must_wait) {
-            return Ok(decided);
+            return Ok((decided, Vec::new()));
         }
         let lineage = self.as_leader(|_, leader, _| leader.schedule.lineage())?;
         let rows = Vec::from_iter(Batch::rows(&batch.attributes));
@@ -175,10 +180,18 @@ impl PartitionReplica {
             past.push((due, tenant, formers));
         }
         let heads = ask_formers(self.group(), epoch, questions, peers).await;
+        let mut refused = Vec::new();
         for (due, tenant, formers) in past {
+            // If it waited instead, its key's next message could overtake it.
+            if formers.iter().any(|former| !heads.contains_key(former)) {
+                refused.push((
+                    due.index,
+                    ErrorKind::Unavailable.because("a former partition of its key has no leader"),
+                ));
+            }
             due.must_wait = !is_first(tenant, (due.time, epoch), &formers, &heads);
         }
-        Ok(decided)
+        Ok((decided, refused))
     }
 
     pub async fn answer_on_delayed(&self, request: DelayedRequest, peers: &Peers) -> Result<DelayedAnswer> {

@@ -40,6 +40,8 @@ pub struct PartitionReplica {
     pub(super) placement: watch::Sender<Placement>,
     /// Node-wide permits for proposing entries that copy many bytes to the dead letters.
     pub(super) copying: Arc<Semaphore>,
+    /// Node-wide permits for sending large parcels, which may wait long for their partition.
+    pub(super) parcels: Arc<Semaphore>,
     /// Node-wide permits for reading messages while their leases are being committed.
     pub(super) early_reads: Arc<Semaphore>,
     /// How many producers' batches are proposed and not yet applied.
@@ -54,6 +56,7 @@ pub(super) struct Shared {
     pub clock: Arc<NodeClock>,
     pub waiters: Arc<Waiters>,
     pub copying: Arc<Semaphore>,
+    pub parcels: Arc<Semaphore>,
     pub early_reads: Arc<Semaphore>,
     pub stretch: Stretch,
 }
@@ -96,7 +99,7 @@ impl PartitionReplica {
         host: Host,
         (group, id): (GroupId, ReplicaId),
         placement: &Placement,
-        Shared { clock, waiters, copying, early_reads, stretch }: Shared,
+        Shared { clock, waiters, copying, parcels, early_reads, stretch }: Shared,
     ) -> Result<Arc<Self>, StorageError> {
         let (state, work, tidying, releasing, written) = Default::default();
         let machine = Arc::new(PartitionMachine { state, work, tidying, releasing, written, clock, waiters });
@@ -110,6 +113,7 @@ impl PartitionReplica {
             machine,
             placement,
             copying,
+            parcels,
             early_reads,
             appending: 0.into(),
             held_acks: Mutex::default(),

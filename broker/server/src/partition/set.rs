@@ -48,6 +48,7 @@ pub struct Partitions {
     pub(super) budget: Budget,
     pub(super) cache: Arc<ChunkCache>,
     copying: Arc<Semaphore>,
+    parcels: Arc<Semaphore>,
     early_reads: Arc<Semaphore>,
     replicas: RwLock<BTreeMap<GroupId, Arc<PartitionReplica>>>,
 }
@@ -55,6 +56,7 @@ pub struct Partitions {
 impl Partitions {
     /// `memory` is that of the whole process, in bytes.
     pub fn new(catalog: Arc<CatalogReplica>, memory: u64) -> Arc<Self> {
+        let permits = || Arc::new(Semaphore::new((memory >> 27).clamp(1, 8) as usize));
         Arc::new(Self {
             memory: Memory(memory),
             memory_left: memory.into(),
@@ -68,8 +70,9 @@ impl Partitions {
             stretch: Stretch::default(),
             budget: Budget::new(schedule_bytes(memory)),
             cache: ChunkCache::new(chunk_bytes(memory)),
-            copying: Arc::new(Semaphore::new((memory >> 27).clamp(1, 8) as usize)),
-            early_reads: Arc::new(Semaphore::new((memory >> 27).clamp(1, 8) as usize)),
+            copying: permits(),
+            parcels: permits(),
+            early_reads: permits(),
             replicas: RwLock::default(),
         })
     }
@@ -127,6 +130,7 @@ impl Partitions {
             clock: self.clock.clone(),
             waiters,
             copying: self.copying.clone(),
+            parcels: self.parcels.clone(),
             early_reads: self.early_reads.clone(),
             stretch: self.stretch.clone(),
         };

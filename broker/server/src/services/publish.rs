@@ -65,8 +65,10 @@ impl Publisher {
             append.conditions.elsewhere =
                 replica.stored_elsewhere(&self.partitions.peers, &config, &append.batch).await?;
             findings = self.examine(&replica, &config, &append, &timed).await?;
-            append.conditions.due =
-                replica.decide_waits(&append.batch, &timed.due, &config, &self.partitions.peers).await?;
+            if findings.refused.is_empty() {
+                (append.conditions.due, findings.refused) =
+                    replica.decide_waits(&append.batch, &timed.due, &config, &self.partitions.peers).await?;
+            }
             match findings.refused.first() {
                 None => self.prepare(&replica, &config, &mut append).await?,
                 // The refusal is stored, or a copy of the batch that arrives later could meet other schemas.

@@ -17,6 +17,7 @@ use super::{Problem, body::Payload, lists};
 use crate::session::{Permitted, Session, Sessions};
 
 const CAUSE_BYTES: usize = 300;
+const FILTERS: [&str; 4] = ["tenant", "key", "id", "ids"];
 
 /// The resource that the path names.
 pub struct Target {
@@ -70,6 +71,15 @@ impl<T: DeserializeOwned> FromRequest<Sessions> for Json<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, sessions: &Sessions) -> Result<Self, Problem> {
+        // A filter that was passed over would have a cancel or a purge reach more than was meant.
+        let mut names =
+            request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
+        if let Some(name) = names.find(|name| FILTERS.contains(name)) {
+            let error = Error::invalid(format!(
+                "this route takes no `{name}` in its query: say in the JSON body what it is for"
+            ));
+            return Err(Problem::from(error).after_reading(request).await);
+        }
         let payload = Payload::from_request(request, sessions).await?;
         let text = payload.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&payload.body).trim_ascii();
         if text.first().is_some_and(|first| *first != b'{') {

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, future::OptionFuture};
 use millrace_api::proto::admin::{Delivery, SubscriptionConfig, TopicType, resource::Config};
 use millrace_client::{
     BatchHandler, BatchOptions, BatchVerdict, Client, Failure, LeasedBatch, ListOptions, Verdict, WorkOptions,
@@ -31,10 +32,12 @@ struct Record {
 
 /// Every message must be handled, in its key's order, or be a dead letter. A fault may expire a good message's
 /// leases until it has no attempts left, but no failure of the handler may be charged to it.
-pub async fn run(mut context: Context) -> Report {
+///
+/// A flow that `is_steady` is of single messages in quick succession, so that acks wait for the next append.
+pub async fn run(mut context: Context, is_steady: bool) -> Report {
     let (client, record) = (context.client().await, Arc::<Mutex<Record>>::default());
-    let delivery =
-        context.random.choice([Delivery::Keyed, Delivery::Partitioned, Delivery::Exclusive]).unwrap();
+    let deliveries = [Delivery::Keyed, Delivery::Partitioned, Delivery::Exclusive];
+    let delivery = if is_steady { Delivery::Keyed } else { context.random.choice(deliveries).unwrap() };
     let config = SubscriptionConfig {
         delivery: delivery.into(),
         max_attempts: MAX_ATTEMPTS,
@@ -51,7 +54,8 @@ pub async fn run(mut context: Context) -> Report {
             let numbers: Vec<u64> = (0..context.random.u64(1..=KEYS)).map(|key| round * KEYS + key).collect();
             let topic = client.topic(NAME);
             let sends = numbers.iter().map(|&number| topic.publish(message((number % KEYS) as u32, number)));
-            let outcomes = futures::future::join_all(sends).await;
+            let at_once = if is_steady { 1 } else { numbers.len() };
+            let outcomes: Vec<_> = futures::stream::iter(sends).buffered(at_once).collect().await;
             confirmed.extend(
                 numbers.iter().zip(outcomes).filter(|(_, sent)| sent.is_ok()).map(|(number, _)| *number),
             );
@@ -61,7 +65,9 @@ pub async fn run(mut context: Context) -> Report {
         }
     };
     let finish = async {
-        tokio::join!(publish, rerouter.keep_rerouting(client.clone(), NAME, 3000));
+        let reroute =
+            OptionFuture::from((!is_steady).then(|| rerouter.keep_rerouting(client.clone(), NAME, 3000)));
+        tokio::join!(publish, reroute);
         drain(&client, NAME).await
     };
     let stuck: Option<Finding> = tokio::select! {
@@ -119,7 +125,7 @@ async fn work<T>(mut context: Context, member: &str, record: &Arc<Mutex<Record>>
             WorkOptions::default().concurrency(random.usize(1..4)).member(member).until(stop.clone());
         let batches = BatchOptions::default()
             .max_messages(random.usize(2..20))
-            .max_wait(Duration::from_millis(random.u64(..100)));
+            .max_wait(Duration::from_millis(random.u64(..100).saturating_sub(40)));
         let handler = Handler {
             record: record.clone(),
             names_failures: random.bool(),

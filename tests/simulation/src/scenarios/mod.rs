@@ -46,6 +46,7 @@ pub enum Scenario {
     Expiry,
     Schemas,
     Batches,
+    Steady,
 }
 
 #[derive(Default)]
@@ -67,7 +68,7 @@ pub struct Context {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Stream,
         Self::Queue,
         Self::Limits,
@@ -87,6 +88,7 @@ impl Scenario {
         Self::Expiry,
         Self::Schemas,
         Self::Batches,
+        Self::Steady,
     ];
 
     pub fn needs_newest_format(self) -> bool {
@@ -113,7 +115,7 @@ impl Scenario {
             Self::Delays => time::delays(context).await,
             Self::Expiry => time::expiry(context).await,
             Self::Schemas => schemas::run(context).await,
-            Self::Batches => batches::run(context).await,
+            Self::Batches | Self::Steady => batches::run(context, self == Self::Steady).await,
         }
     }
 }

@@ -119,6 +119,11 @@ impl Planner {
         self.is_retrying = failed > free || (self.is_retrying && failed > 0);
     }
 
+    /// Has the batch that is forming go by `latest`.
+    pub fn hurry(&mut self, latest: Instant) {
+        self.due = self.due.map(|due| due.min(latest));
+    }
+
     /// Takes messages that must keep their partition's order, each with its size.
     pub fn handle_leased_in_order(&mut self, taken: Vec<(usize, Leased)>) {
         let mut runs = BTreeMap::<PartitionId, Vec<(usize, Leased)>>::new();

@@ -163,7 +163,8 @@ pub fn formers(owner: Owner<'_>, epoch: Epoch, lineage: &Lineage) -> Vec<Partiti
 
 /// Whether none of `formers` has a message of the tenant that goes before `turn`. One that has not answered may have.
 pub fn is_first(tenant: TenantHash, turn: Turn, formers: &[PartitionId], heads: &Heads) -> bool {
-    let is_later = |turns: &BTreeMap<_, Turn>| turns.get(&tenant).is_none_or(|theirs| *theirs > turn);
+    // Equal turns are of different keys. Two partitions can be each other's formers, and must not both wait.
+    let is_later = |turns: &BTreeMap<_, Turn>| turns.get(&tenant).is_none_or(|theirs| *theirs >= turn);
     let is_first = formers.iter().all(|former| heads.get(former).is_some_and(is_later));
     if !is_first {
         RarePath::DelayedBehindFormer.reached();
@@ -182,5 +183,18 @@ impl Log<'_> {
             }
         }
         Ok(turns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_waits_only_for_a_strictly_earlier_turn_or_a_silent_former() {
+        let (tenant, former, own) = (TenantHash(1), PartitionId(3), (Time(10), Epoch(2)));
+        let beside = |theirs| is_first(tenant, own, &[former], &[(former, [(tenant, theirs)].into())].into());
+        assert_eq!([(Time(9), Epoch(2)), (Time(10), Epoch(1)), own].map(beside), [false, false, true]);
+        assert!(!is_first(tenant, own, &[former], &Heads::new()));
     }
 }
