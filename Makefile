@@ -11,6 +11,8 @@ MEASURED := --workspace --exclude millrace-simulation
 SCRIPTS := .ci/run $(wildcard scripts/*) tests/cluster tests/kube-sandbox $(wildcard examples/*/demo* examples/*/*.sh)
 EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPolicy.enabled=true' \
 	--set logs.format=json,tracing.endpoint=http://collector:4317,tracing.protocol=grpc \
+	--set 'expose.type=LoadBalancer,expose.hosts={mq.example.com},rbac.connectGroups={staff},rbac.tenantLists={customers}' \
+	--set operator.priorityClassName=high,operator.podAnnotations.team=platform,assignedUserIds=true \
 	--set metrics.sidecarPort=9464,metrics.dashboard.enabled=true \
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
@@ -20,12 +22,13 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
-build: ## Build millrace and millrace-operator into target/release
+build: ## Build millrace, millrace-operator and kubectl-millrace into target/release
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p shop
+	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p millrace-plugin -p shop
 	@mkdir -p target/release
 	@[ "$$CARGO_TARGET_DIR/release" -ef target/release ] || \
-		install "$$CARGO_TARGET_DIR/release/millrace" "$$CARGO_TARGET_DIR/release/millrace-operator" target/release
+		install "$$CARGO_TARGET_DIR/release/millrace" "$$CARGO_TARGET_DIR/release/millrace-operator" \
+			"$$CARGO_TARGET_DIR/release/kubectl-millrace" target/release
 
 dist: ## Write the binary archive and the packaged chart to target/dist
 	@scripts/setup dist

@@ -220,6 +220,23 @@ spec:
                 x-kubernetes-validations:
                 - message: is fixed once created
                   rule: self == oldSelf
+              tenantQuota:
+                description: >-
+                  How fast each tenant may publish, unless its tier has a quota of its own. If
+                  omitted, there is no limit.
+                properties:
+                  bytesPerSecond:
+                    description: Their attributes and data.
+                    maxLength: 32
+                    minimum: 0
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  perSecond:
+                    description: Messages a second, over all partitions.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                type: object
               tiers:
                 description: A tenant belongs to the first tier that names it.
                 items:
@@ -247,13 +264,32 @@ spec:
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
+                    tenantQuota:
+                      description: >-
+                        How fast each of its tenants may publish, in place of the topic's quota. `{}`
+                        is no limit.
+                      properties:
+                        bytesPerSecond:
+                          description: Their attributes and data.
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        perSecond:
+                          description: Messages a second, over all partitions.
+                          format: int32
+                          minimum: 1
+                          type: integer
+                      type: object
                     tenants:
                       description: The values of the topic's tenantAttribute that are in it.
                       items:
                         type: string
                       type: array
                     tenantsFrom:
-                      description: A list of further tenants, one name to a line.
+                      description: >-
+                        A list of further tenants, one name to a line. A line that begins with `#` is a
+                        comment.
                       properties:
                         configMap:
                           description: Its name, in the Topic's namespace.

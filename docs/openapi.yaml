@@ -805,7 +805,7 @@ components:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
     Busy:
-      description: Overloaded. Nothing was done.
+      description: Overloaded, or over a quota. Nothing was done.
       headers:
         Retry-After: {$ref: "#/components/headers/RetryAfter"}
       content:
@@ -1038,6 +1038,7 @@ components:
         unmatched: {$ref: "#/components/schemas/Uint64", description: Kept by a Queue although no subscription matches them.}
         unmatchedDropped: {$ref: "#/components/schemas/Uint64", description: Such messages that it has given up.}
         delayed: {$ref: "#/components/schemas/Uint64", description: Those that wait for their time. They are not among `messages`.}
+        full: {type: string, description: "If the last publish to one of its partitions, within a minute, found no room: the cause and the cure."}
         delayedBytes: {$ref: "#/components/schemas/Uint64"}
         heldBy: {type: array, items: {$ref: "#/components/schemas/Holder"}}
     Holder:

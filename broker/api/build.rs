@@ -36,7 +36,8 @@ const GROWING: [&str; 9] = [
 ];
 
 /// The fields that JSON leaves out while they are not set.
-const OPTIONAL: [&str; 5] = [
+const OPTIONAL: [&str; 6] = [
+    "TopicStatus.full",
     "TopicStatus.change",
     "SubscriptionStatus.starts_at",
     "TierStatus.pool",

@@ -3,12 +3,15 @@ image:
   repository: localhost/millrace
   # Quote a tag that looks like a number, or use --set-string: YAML would read 1.10 as 1.1.
   tag: dev
+  # As sha256:HEX. With it, the tag is only a label.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets, which must be in this namespace and in each that has sidecars.
   pullSecrets: []
 
 # The spec of the BrokerPool `default`. The operator creates that pool for the first Topic, unless
-# you have declared it. From then on, change the BrokerPool itself.
+# you have declared it. A value that an upgrade changes here is changed in that pool too.
+# `resources` also stands for every pool that has none.
 defaultPool:
   replicas: 3
   storage:
@@ -38,12 +41,48 @@ operator:
   replicas: 2
   nodeSelector: {}
   tolerations: []
+  # Empty: its pods prefer different nodes.
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  # Of its pods, over the chart's own.
+  securityContext: {}
+  # The pods' port for the API server's calls. A private GKE cluster lets only 443 and 10250 through.
+  webhookPort: 9443
+  # Whether it runs, scales and injects workloads in kube-system too.
+  actInKubeSystem: false
   resources:
     requests:
       cpu: 10m
       memory: 64Mi
     limits:
       memory: 256Mi
+
+# Whether the platform gives pods their user ids, so that they ask for none. null: if it is OpenShift.
+assignedUserIds: null
+
+rbac:
+  # Have Kubernetes' roles view, edit and admin include Millrace's resources.
+  aggregate: true
+  # The groups that may reach the brokers with `kubectl millrace`. That lets nobody in: they also need a
+  # role. system:authenticated stands for everyone.
+  connectGroups: []
+  # The names of the ConfigMaps that a Topic's tenantsFrom may use. The operator can read no others.
+  # null: any.
+  tenantLists: null
+
+tokens:
+  # A JSON Web Key Set that verifies the cluster's ServiceAccount tokens. Empty: the operator takes the
+  # API server's keys, and the issuer's where those do not suffice.
+  keys: ""
+
+# One address for programs outside the cluster: the Service millrace-external.
+expose:
+  # LoadBalancer, NodePort, or ClusterIP for a proxy that passes TLS through. Empty: none.
+  type: ""
+  # The DNS names and IP addresses that they call. The brokers' certificate gets them.
+  hosts: []
+  annotations: {}
 
 tls:
   # A Secret of your own in the release's namespace, with tls.crt, tls.key and ca.crt. The certificate

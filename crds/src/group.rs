@@ -41,9 +41,8 @@ pub struct ConsumerGroupSpec {
     pub handler: Option<Handler>,
     /// A pod template. The operator owns a Deployment of it, named like the group, with the sidecar added.
     pub template: Option<Opaque>,
-    /// The pods of `template` or `scaleTargetRef`, where there is no `scaling`.
-    #[serde(default = "one")]
-    pub replicas: u32,
+    /// The pods of `template` or `scaleTargetRef`, where there is no `scaling`. If omitted, a template has 1, and a target is left alone.
+    pub replicas: Option<u32>,
     /// A workload of your own, in place of `template`.
     pub scale_target_ref: Option<ScaleTargetRef>,
     /// Makes the pods follow the work.
@@ -192,7 +191,7 @@ impl ConsumerGroupSpec {
     pub fn needing_kubernetes(&self) -> Vec<&'static str> {
         set_among([
             ("template", self.template.is_some()),
-            ("replicas", self.replicas != 1),
+            ("replicas", self.replicas.is_some_and(|replicas| replicas != 1)),
             ("scaleTargetRef", self.scale_target_ref.is_some()),
             ("scaling", self.scaling.is_some()),
         ])

@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
+use millrace_api::{
+    Fault,
+    proto::admin::{self, PoolConfig},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +19,7 @@ use crate::{BrokerPoolStatus, Opaque, Quantity};
     category = "millrace",
     doc = "A StatefulSet of brokers, in the installation's namespace."
 )]
+#[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
 #[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"))]
 #[kube(printcolumn(name = "Storage", type_ = "string", json_path = ".spec.storage.size"))]
 #[kube(printcolumn(name = "Releases", type_ = "string", json_path = ".status.releases"))]
@@ -29,7 +34,11 @@ pub struct BrokerPoolSpec {
     /// The namespaces whose topics may use the pool. All, if omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_namespaces: Option<Vec<String>>,
-    /// A broker budgets for its memory limit, or for 1Gi if it has none.
+    /// What the topics of each namespace may take of this pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
+    pub namespace_quotas: Option<Vec<NamespaceQuota>>,
+    /// A broker budgets for its memory limit, or for 1Gi if it has none. Omitted: the chart's `defaultPool.resources`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
     /// As in a pod's spec.
@@ -47,6 +56,9 @@ pub struct BrokerPoolSpec {
     /// As in a pod's spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+    /// As in a pod's spec, in place of the operator's choice of user and group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<Opaque>,
     /// Added to the brokers' pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_labels: Option<BTreeMap<String, String>>,
@@ -61,16 +73,58 @@ impl Default for BrokerPoolSpec {
             replicas: 3,
             storage: Storage::default(),
             allowed_namespaces: None,
+            namespace_quotas: None,
             resources: None,
             node_selector: None,
             tolerations: None,
             affinity: None,
             topology_spread_constraints: None,
             priority_class_name: None,
+            security_context: None,
             pod_labels: None,
             pod_annotations: None,
         }
     }
+}
+
+impl BrokerPoolSpec {
+    /// What the brokers need to know of it.
+    pub fn config(&self) -> Result<PoolConfig, Fault> {
+        let quota = |quota: &NamespaceQuota| {
+            let bytes =
+                |size: &Option<Quantity>, field| size.as_ref().map(|size| size.bytes(field)).transpose();
+            Ok(admin::NamespaceQuota {
+                namespace: quota.namespace.clone(),
+                max_bytes: bytes(&quota.max_bytes, "namespaceQuotas.maxBytes")?,
+                partitions: quota.partitions,
+                bytes_per_second: bytes(&quota.bytes_per_second, "namespaceQuotas.bytesPerSecond")?,
+            })
+        };
+        let config = PoolConfig {
+            size: self.replicas,
+            restricted: self.allowed_namespaces.is_some(),
+            allowed_namespaces: self.allowed_namespaces.clone().unwrap_or_default(),
+            namespace_quotas: self.namespace_quotas.iter().flatten().map(quota).collect::<Result<_, _>>()?,
+        };
+        config.check().map(|()| config)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NamespaceQuota {
+    /// `*` stands for each namespace that no other entry names.
+    #[schemars(length(max = 63), regex(pattern = r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$"))]
+    pub namespace: String,
+    /// What its topics may hold on one replica, with delayed messages, dead letters and retained topics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_bytes: Option<Quantity>,
+    /// The open partitions of its topics, with those of tiers and of retained topics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<u32>,
+    /// How fast its topics may be published to, together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_second: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

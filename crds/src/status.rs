@@ -102,6 +102,8 @@ pub struct BrokerPoolStatus {
     pub ready_replicas: Option<u32>,
     /// The releases that its brokers run: more than one during an upgrade.
     pub releases: Option<Vec<String>>,
+    /// The image that all of its brokers run, once all are ready. Wait for this after an upgrade.
+    pub image: Option<String>,
     /// The cluster's format. It rises when an upgrade is finalized.
     pub format: Option<u32>,
 }

@@ -75,6 +75,8 @@ pub struct TopicSpec {
     pub erasure: Option<Erasure>,
     /// What becomes of an event whose type has no Schema. Allow if omitted.
     pub unknown_types: Option<UnknownTypes>,
+    /// How fast each tenant may publish, unless its tier has a quota of its own. If omitted, there is no limit.
+    pub tenant_quota: Option<TenantQuota>,
     /// A list that is omitted means the topic's own namespace.
     pub access: Option<Access>,
     /// Whether the messages outlive this resource.
@@ -98,6 +100,7 @@ impl Default for TopicSpec {
             entity_streams: false,
             erasure: None,
             unknown_types: None,
+            tenant_quota: None,
             access: None,
             deletion_policy: DeletionPolicy::Retain,
         }
@@ -142,7 +145,7 @@ pub struct Tier {
     pub name: String,
     /// The values of the topic's tenantAttribute that are in it.
     pub tenants: Option<Vec<String>>,
-    /// A list of further tenants, one name to a line.
+    /// A list of further tenants, one name to a line. A line that begins with `#` is a comment.
     pub tenants_from: Option<TenantsFrom>,
     /// Each tenant's share of the workers that it has in common with others. 1 if omitted.
     #[schemars(range(min = 1, max = 10000))]
@@ -156,6 +159,27 @@ pub struct Tier {
     /// Where those partitions live. The topic's pool if omitted.
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub pool: Option<String>,
+    /// How fast each of its tenants may publish, in place of the topic's quota. `{}` is no limit.
+    pub tenant_quota: Option<TenantQuota>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantQuota {
+    /// Messages a second, over all partitions.
+    #[schemars(range(min = 1))]
+    pub per_second: Option<u32>,
+    /// Their attributes and data.
+    pub bytes_per_second: Option<Quantity>,
+}
+
+impl TenantQuota {
+    fn config(&self, field: &'static str) -> Result<admin::TenantQuota, Fault> {
+        Ok(admin::TenantQuota {
+            per_second: self.per_second.map(Into::into),
+            bytes_per_second: self.bytes_per_second.as_ref().map(|rate| rate.bytes(field)).transpose()?,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -218,17 +242,30 @@ impl Tier {
             partitions_per_tenant: self.partitions_per_tenant.unwrap_or(0),
             partitions: self.partitions.unwrap_or(0),
             pool: self.pool.clone().unwrap_or_default(),
+            tenant_quota: self
+                .tenant_quota
+                .as_ref()
+                .map(|quota| quota.config("tiers.tenantQuota.bytesPerSecond"))
+                .transpose()?,
         })
     }
 
-    /// Adds the names in the text that `tenantsFrom` refers to.
-    pub fn add_tenants(&mut self, list: &str) {
-        let names = list
-            .trim_start_matches('\u{feff}')
-            .split(['\n', '\r'])
-            .map(str::trim)
-            .filter(|name| !name.is_empty());
-        self.tenants.get_or_insert_default().extend(names.map(Into::into));
+    /// Adds the names in the text that `tenantsFrom` refers to. Returns a warning if a line looks like more than a name.
+    pub fn add_tenants(&mut self, list: &str) -> Option<String> {
+        let lines = list.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
+        let mut names = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+        self.tenants.get_or_insert_default().extend(names.clone().map(Into::into));
+        let is_doubtful = |name: &&str| {
+            name.contains([',', ';', '\t'])
+                || name.contains(" #")
+                || name.starts_with(['"', '\'', '['])
+                || name.starts_with("- ")
+        };
+        let doubtful = millrace_api::excerpt(names.find(is_doubtful)?);
+        Some(format!(
+            "the list of the tier {} has the line {doubtful:?}, which is taken as one tenant: write one bare name to a line",
+            self.name
+        ))
     }
 }
 
@@ -281,6 +318,11 @@ impl Declaration for TopicSpec {
             compaction: self.compaction,
             entity_streams: self.entity_streams,
             refuse_unknown_types: self.unknown_types == Some(UnknownTypes::Refuse),
+            tenant_quota: self
+                .tenant_quota
+                .as_ref()
+                .map(|quota| quota.config("tenantQuota.bytesPerSecond"))
+                .transpose()?,
             subject_attribute: self
                 .erasure
                 .as_ref()

@@ -25,6 +25,8 @@ use crate::{
 /// The authority that has signed the certificate, and when the Secret was last written.
 const ISSUER: &str = "issuer.crt";
 const WRITTEN: &str = "written";
+/// The external hosts that the certificate is for, with commas between them.
+const HOSTS: &str = "hosts";
 
 /// Longer than a kubelet takes to bring a changed Secret or ConfigMap into its pods.
 const SPREADS_WITHIN: Duration = Duration::from_secs(300);
@@ -36,6 +38,7 @@ struct Issued {
     issuer: String,
     certificate: String,
     key: String,
+    hosts: String,
     written: Time,
 }
 
@@ -120,13 +123,20 @@ async fn renew_own(context: &Context, authority: &Authority) -> anyhow::Result<S
     let secrets = context.api::<Secret>(&settings.namespace);
     let found = secrets.get_opt(names::TLS).await?;
     let issued = found.as_ref().and_then(Issued::read);
+    let hosts = settings.external_hosts.join(",");
     let step = next_step(issued.as_ref(), &authority.certificate, settings.tls_lifetime, now);
+    // While the authority is being replaced, the next certificate comes within minutes anyway.
+    let renamed =
+        issued.as_ref().filter(|issued| issued.hosts != hosts && issued.issuer == authority.certificate);
+    let step = step.or(renamed.map(|issued| Step::Issue(issued.authorities.clone())));
     let next = match (step, issued, found.clone()) {
         (None, _, Some(found)) => return Ok(found),
         (Some(Step::Trust(authorities)), Some(issued), _) => Issued { authorities, written: now, ..issued },
         (step, ..) => {
-            let (certificate, key) =
-                authority.issue(names::broker_hosts(&settings.namespace), Some(settings.tls_lifetime))?;
+            let (certificate, key) = authority.issue(
+                names::broker_hosts(&settings.namespace, &settings.external_hosts),
+                Some(settings.tls_lifetime),
+            )?;
             let issuer = authority.certificate.clone();
             let authorities =
                 if let Some(Step::Issue(authorities)) = step { authorities } else { issuer.clone() };
@@ -135,15 +145,16 @@ async fn renew_own(context: &Context, authority: &Authority) -> anyhow::Result<S
                 issuer,
                 certificate: certificate.pem(),
                 key: key.serialize_pem(),
+                hosts,
                 written: now,
             }
         }
     };
-    let Issued { authorities, issuer, certificate, key, written } = next;
+    let Issued { authorities, issuer, certificate, key, hosts, written } = next;
     let version = found.and_then(|found| found.resource_version());
     let secret = json!({
         "metadata": {"name": names::TLS, "labels": {names::MANAGED_BY_LABEL: names::OPERATOR}, "resourceVersion": version},
-        "stringData": {AUTHORITIES: authorities, ISSUER: issuer, CERTIFICATE: certificate, KEY: key, WRITTEN: written.to_string()},
+        "stringData": {AUTHORITIES: authorities, ISSUER: issuer, CERTIFICATE: certificate, KEY: key, HOSTS: hosts, WRITTEN: written.to_string()},
     });
     let written = match version {
         Some(_) => secrets.patch(names::TLS, &crate::context::patch_params(), &Patch::Merge(secret)).await,
@@ -183,6 +194,7 @@ impl Issued {
             issuer: text(ISSUER)?,
             certificate: text(CERTIFICATE)?,
             key: text(KEY)?,
+            hosts: text(HOSTS).unwrap_or_default(),
             written: Time(text(WRITTEN)?.parse().ok()?),
         })
     }
@@ -195,10 +207,17 @@ mod tests {
     const DAY: Duration = Duration::from_secs(86_400);
 
     fn issued(authority: &Authority) -> Issued {
-        let (certificate, key) = authority.issue(names::broker_hosts("system"), Some(90 * DAY)).unwrap();
+        let (certificate, key) = authority.issue(names::broker_hosts("system", &[]), Some(90 * DAY)).unwrap();
         let (issuer, certificate, key) =
             (authority.certificate.clone(), certificate.pem(), key.serialize_pem());
-        Issued { authorities: issuer.clone(), issuer, certificate, key, written: Time::now() }
+        Issued {
+            authorities: issuer.clone(),
+            issuer,
+            certificate,
+            key,
+            hosts: String::new(),
+            written: Time::now(),
+        }
     }
 
     #[test]

@@ -1,8 +1,12 @@
 //! What every controller works with: Kubernetes and the brokers.
 
-use std::{collections::HashMap, fmt::Debug, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    time::Duration,
+};
 
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::ServiceAccount};
 use kube::{
     Api, Resource,
     api::{ObjectMeta, Patch, PatchParams},
@@ -15,7 +19,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{desired::Owner, names, outlook::Outlook, pacing::Pacing, settings::Settings};
+use crate::{
+    desired::Owner, names, outlook::Outlook, pacing::Pacing, settings::Settings, state::State, vitals::Vitals,
+};
 
 /// Shorter than the client's own patience: a status must tell of an outage while it lasts.
 const BROKERS_ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -28,6 +34,11 @@ pub struct Context {
     pub pacing: Mutex<Pacing>,
     /// By group, from the autoscaler.
     pub outlooks: Mutex<HashMap<Name, Outlook>>,
+    pub vitals: Mutex<HashMap<Name, Vitals>>,
+    /// The groups whose `/scale` a HorizontalPodAutoscaler uses, from the autoscaler.
+    pub scaled_by_others: Mutex<HashSet<Name>>,
+    /// Whether the brokers have keys that verify the cluster's tokens.
+    pub token_keys: Mutex<Result<(), State>>,
     pub metrics: crate::metrics::Metrics,
     /// What the operator shows the brokers.
     pub tls: Tls,
@@ -46,7 +57,26 @@ impl Context {
             millrace_client::Client::administering(&names::broker_url(&settings.namespace), tls.clone())?;
         let (events, (pacing, outlooks, metrics, applied)) =
             (Recorder::new(kube.clone(), names::OPERATOR.into()), Default::default());
-        Ok(Self { kube, settings, pacing, outlooks, metrics, tls, authorities, events, brokers, applied })
+        let (vitals, scaled_by_others) = Default::default();
+        let token_keys = Mutex::new(Err(State::waiting(
+            "WaitingForTokenKeys",
+            "the brokers are being given the keys of tokens",
+        )));
+        Ok(Self {
+            kube,
+            settings,
+            pacing,
+            outlooks,
+            vitals,
+            scaled_by_others,
+            token_keys,
+            metrics,
+            tls,
+            authorities,
+            events,
+            brokers,
+            applied,
+        })
     }
 
     /// Makes a call to the brokers, about the resources of `namespace`.
@@ -100,12 +130,36 @@ impl Context {
             .api(namespace)
             .patch(name, &PatchParams::apply(names::OPERATOR).force(), &Patch::Apply(&object))
             .await?;
+        live.meta().uid.clone().into_iter().for_each(|uid| self.remember(uid, fingerprint(live.meta())));
+        Ok(live)
+    }
+
+    /// Whether `desired` is not what was last noted for the object of this `uid`.
+    pub fn is_new(&self, uid: &str, desired: &[u8]) -> bool {
+        self.applied.lock().get(uid) != Some(&xxh3_64(desired))
+    }
+
+    pub fn note_applied(&self, uid: &str, desired: &[u8]) {
+        self.remember(uid.to_owned(), xxh3_64(desired));
+    }
+
+    fn remember(&self, uid: String, hash: u64) {
         let mut applied = self.applied.lock();
         if applied.len() >= APPLIES_REMEMBERED {
             applied.clear();
         }
-        applied.extend(live.meta().uid.clone().map(|uid| (uid, fingerprint(live.meta()))));
-        Ok(live)
+        applied.insert(uid, hash);
+    }
+
+    /// The pull secrets that a pod of `account` must name to keep those of its ServiceAccount beside the chart's.
+    /// Kubernetes adds an account's only to a pod that names none.
+    pub async fn inherited_pull_secrets(&self, namespace: &str, account: &str) -> kube::Result<Vec<Value>> {
+        if self.settings.image_pull_secrets.is_empty() || Name::check(account).is_err() {
+            return Ok(Vec::new());
+        }
+        let account = self.api::<ServiceAccount>(namespace).get_opt(account).await?;
+        let secrets = account.and_then(|account| account.image_pull_secrets).unwrap_or_default();
+        Ok(secrets.into_iter().map(|secret| serde_json::json!(secret)).collect())
     }
 
     pub async fn record(&self, owner: &Owner, type_: EventType, reason: &str, mut note: String) {

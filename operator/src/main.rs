@@ -18,14 +18,21 @@ mod certificates;
 mod context;
 mod controllers;
 mod desired;
+mod diagnosis;
+mod lease;
 mod metrics;
+mod monitor;
 mod names;
 mod outlook;
 mod pacing;
+mod pods;
+mod roles;
 mod rollout;
 mod secret;
 mod settings;
 mod state;
+mod token_keys;
+mod vitals;
 mod webhook;
 
 use std::{
@@ -38,7 +45,7 @@ use anyhow::Context as _;
 use axum::{Router, routing::get};
 use clap::Parser;
 use context::Context;
-use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
+use kube_lease_manager::LeaseManager;
 use settings::Settings;
 use tokio::{
     net::TcpListener,
@@ -47,11 +54,8 @@ use tokio::{
 };
 use tracing_subscriber::EnvFilter;
 
-const LEASE_SECONDS: u64 = 15;
-const RENEW_SECONDS_EARLY: u64 = 10;
 /// Longer than a watch stays silent.
 const API_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 const LAST_WORDS_WITHIN: Duration = Duration::from_secs(5);
 /// For the Service to stop sending the API server here.
 const LINGER: Duration = Duration::from_secs(2);
@@ -75,10 +79,12 @@ async fn main() -> anyhow::Result<()> {
         .context("cannot list Millrace's resources; are the CRDs installed?")?;
     let identity = webhook::Identity::default();
     renew_certificates(&identity, &context).await.context("cannot set up the webhook's certificate")?;
-    let lease = lease(&context).await.context("cannot create the Lease")?;
+    let lease = lease::manager(&context).await.context("cannot create the Lease")?;
 
-    let (admissions, probes) =
-        (bind(&context.settings.webhook_listen).await?, bind(&context.settings.listen).await?);
+    let (admissions, probes) = (
+        bind(&context.settings.webhook_listen, &context.settings).await?,
+        bind(&context.settings.listen, &context.settings).await?,
+    );
     let ok = || get(|| async { "ok\n" });
     let scraped = context.clone();
     let scrape = get(async move || {
@@ -107,36 +113,23 @@ async fn main() -> anyhow::Result<()> {
     }
 }
 
-async fn bind(address: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-}
-
-async fn lease(context: &Context) -> anyhow::Result<LeaseManager> {
-    let builder = LeaseManagerBuilder::new(context.kube.clone(), names::OPERATOR)
-        .with_namespace(&context.settings.namespace);
-    Ok(builder
-        .with_identity(&context.settings.pod)
-        .with_duration(LEASE_SECONDS)
-        .with_grace(RENEW_SECONDS_EARLY)
-        .build()
-        .await?)
+async fn bind(address: &str, settings: &Settings) -> anyhow::Result<TcpListener> {
+    let address = address
+        .strip_prefix("0.0.0.0")
+        .map_or(address.into(), |port| format!("{}{port}", settings.any_address()));
+    TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// Waits for the Lease, and ends with an error once it is no longer sure to hold it.
 async fn lead(lease: &LeaseManager, context: &Arc<Context>) -> anyhow::Result<()> {
-    while !lease
-        .changed()
-        .await
-        .inspect_err(|error| tracing::warn!(%error, "cannot read the Lease"))
-        .unwrap_or(false)
-    {
-        sleep(ASK_AGAIN_AFTER).await;
-    }
+    lease::acquire(lease).await;
     tracing::info!(namespace = context.settings.namespace, "leading");
     context.metrics.leading.store(true, std::sync::atomic::Ordering::Relaxed);
     tokio::select! {
         () = controllers::run(context) => anyhow::bail!("the watches have ended"),
-        lost = lease.changed() => Err(lost.map_or_else(Into::into, |_| anyhow::anyhow!("another operator has it"))).context("the Lease is lost"),
+        lost = lease::hold(lease, context) => lost,
+        never = token_keys::keep_handed_in(context) => never,
+        never = monitor::follow(context) => never,
     }
 }
 

@@ -20,6 +20,8 @@ pub const SIDECAR: &str = "millrace";
 
 pub const PORT: u16 = 7070;
 pub const PEER_PORT: u16 = 7071;
+/// By these a client calls the brokers through a port-forward.
+pub const FORWARDED_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -30,6 +32,12 @@ pub const SUBSCRIPTION_LABEL: &str = "millrace.dev/subscription";
 
 pub const INJECT_LABEL: &str = "millrace.dev/inject";
 pub const GROUPS_ANNOTATION: &str = "millrace.dev/consumer-groups";
+pub const RESOURCES_ANNOTATION: &str = "millrace.dev/sidecar-resources";
+/// On a broker's pod: the image that was asked for, which an admission webhook may have rewritten since.
+pub const IMAGE_ANNOTATION: &str = "millrace.dev/image";
+/// On the default pool: the chart's `defaultPool`, as the pool last took it.
+pub const CHART_SPEC_ANNOTATION: &str = "millrace.dev/chart-spec";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 const LABEL_LENGTH: usize = 63;
@@ -45,16 +53,11 @@ pub fn broker_host(namespace: &str) -> String {
     format!("{SERVICE}.{namespace}.svc")
 }
 
-/// That first, and then the others at which a client may find one. The last two are a port-forward's.
-pub fn broker_hosts(namespace: &str) -> Vec<String> {
+/// That first, and then the others at which a client may find one.
+pub fn broker_hosts(namespace: &str, external: &[String]) -> Vec<String> {
     let host = broker_host(namespace);
-    vec![
-        host.clone(),
-        host + ".cluster.local",
-        format!("{SERVICE}.{namespace}"),
-        "localhost".into(),
-        "127.0.0.1".into(),
-    ]
+    let inside = [host.clone(), host + ".cluster.local", format!("{SERVICE}.{namespace}")];
+    [&inside[..], &FORWARDED_HOSTS.map(Into::into), external].concat()
 }
 
 /// The name of a pool's StatefulSet and of its headless Service.

@@ -33,6 +33,8 @@ pub struct Pool<'a> {
     pub pods: &'a [Pod],
     /// `None` if the brokers do not answer.
     pub cluster: Option<&'a ClusterStatus>,
+    /// Another pool that must finish an upgrade first.
+    pub ahead: Option<&'a str>,
 }
 
 impl Pool<'_> {
@@ -75,6 +77,9 @@ impl Pool<'_> {
     fn roll(&self) -> Option<Step> {
         let next = self.pods.iter().filter(|pod| pod.outdated).max_by_key(|pod| (!pod.ready, pod.ordinal))?;
         let wait = |what: String| Some(Step::Wait(format!("{what}, before the next broker is restarted")));
+        if let Some(pool) = self.ahead {
+            return wait(format!("the pool {pool} to run the new image"));
+        }
         let is_up = |ordinal| {
             self.pods.iter().any(|pod| {
                 pod.ordinal == ordinal && !pod.terminating && (pod.ready || ordinal == next.ordinal)
@@ -112,7 +117,7 @@ pub fn ordinal(pod: &str) -> Option<u32> {
     pod.rsplit_once('-')?.1.parse().ok()
 }
 
-fn pod_name(node: &NodeStatus) -> &str {
+pub fn pod_name(node: &NodeStatus) -> &str {
     node.address.split('.').next().unwrap_or_default()
 }
 
@@ -122,6 +127,10 @@ mod tests {
 
     /// Each broker is its state, and `+` if its pod is outdated, `!` if that is not ready, `~` if it is behind.
     fn step(wanted: u32, brokers: &str) -> Option<Step> {
+        step_behind(None, wanted, brokers)
+    }
+
+    fn step_behind(ahead: Option<&str>, wanted: u32, brokers: &str) -> Option<Step> {
         let (mut pods, mut cluster) = (Vec::new(), ClusterStatus::default());
         for (ordinal, broker) in (0..).zip(brokers.split(' ')) {
             pods.push(Pod {
@@ -139,7 +148,7 @@ mod tests {
                 ..NodeStatus::default()
             });
         }
-        Pool { name: "gold", wanted, size: pods.len() as u32, pods: &pods, cluster: Some(&cluster) }
+        Pool { name: "gold", wanted, size: pods.len() as u32, pods: &pods, cluster: Some(&cluster), ahead }
             .next_step()
     }
 
@@ -162,6 +171,12 @@ mod tests {
         assert!(waits(step(3, "up+ up+ down!"), "broker 2 to be ready"));
         assert_eq!(step(3, "up up down+!"), Some(Step::Restart(2)));
         assert_eq!(step(3, "down+! down+! down+!"), Some(Step::Restart(0)));
+    }
+
+    #[test]
+    fn a_pool_waits_for_its_turn_but_replaces_a_broken_pod() {
+        assert!(waits(step_behind(Some("bronze"), 3, "up+ up+ up+"), "the pool bronze"));
+        assert_eq!(step_behind(Some("bronze"), 3, "up up down+!"), Some(Step::Restart(2)));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What the chart tells the operator.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use millrace_crds::{BrokerPoolSpec, Resources};
 use serde::de::DeserializeOwned;
@@ -49,6 +49,21 @@ pub struct Settings {
     /// Secrets for pulling the image, which must be in each namespace that has brokers or sidecars
     #[arg(long, env = "MILLRACE_IMAGE_PULL_SECRETS", value_name = "A,B", value_delimiter = ',')]
     pub image_pull_secrets: Vec<String>,
+    /// The platform gives pods their user ids, as OpenShift does, so ask for none
+    #[arg(long, env = "MILLRACE_ASSIGNED_USER_IDS")]
+    pub assigned_user_ids: bool,
+    /// Also run, scale and inject workloads in kube-system
+    #[arg(long, env = "MILLRACE_ACT_IN_KUBE_SYSTEM")]
+    act_in_kube_system: bool,
+    /// The names and addresses by which programs outside the cluster call the brokers
+    #[arg(long, env = "MILLRACE_EXTERNAL_HOSTS", value_name = "A,B", value_delimiter = ',')]
+    pub external_hosts: Vec<String>,
+    /// The JSON Web Key Set that verifies ServiceAccount tokens [default: the API server's or the issuer's]
+    #[arg(long, env = "MILLRACE_TOKEN_KEYS", value_name = "JSON")]
+    pub token_keys: Option<String>,
+    /// This pod's address, which tells whether the cluster's pods have IPv4 or IPv6
+    #[arg(long, env = "MILLRACE_POD_IP", value_name = "IP")]
+    pod_ip: Option<IpAddr>,
     /// The name under which this replica holds the Lease
     #[arg(long, env = "MILLRACE_POD")]
     pub pod: String,
@@ -63,6 +78,22 @@ pub struct Settings {
 impl Settings {
     pub fn tls_secret(&self) -> &str {
         self.tls_secret.as_deref().unwrap_or(crate::names::TLS)
+    }
+
+    /// The host at which a pod listens on all of its addresses.
+    pub fn any_address(&self) -> &'static str {
+        if self.pod_ip.is_some_and(|ip| ip.is_ipv6()) { "[::]" } else { "0.0.0.0" }
+    }
+
+    /// Fails, with the cure, where the operator must leave workloads alone.
+    pub fn may_act_in(&self, namespace: &str) -> Result<(), &'static str> {
+        let is_named = self.watch_namespaces.iter().chain([&self.namespace]).any(|named| named == namespace);
+        if namespace != "kube-system" || self.act_in_kube_system || is_named {
+            return Ok(());
+        }
+        Err(
+            "the operator leaves the workloads of kube-system alone: use another namespace, or set the chart's operator.actInKubeSystem",
+        )
     }
 
     /// For the containers of brokers and sidecars.

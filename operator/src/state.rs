@@ -38,8 +38,15 @@ impl State {
         Self { phase: Phase::Stalled, reason, message: message.into() }
     }
 
+    pub fn with_warnings(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
+        self.message.extend(warnings.into_iter().map(|warning| format!("; warning: {warning}")));
+        self
+    }
+
     /// A condition keeps its time for as long as it keeps its status.
     pub fn observed(&self, generation: i64, earlier: &Observed, now: Timestamp) -> Observed {
+        // The brokers' advice names their own command, which a user of Kubernetes runs through the plugin.
+        let message = self.message.replace("`millrace ", "`kubectl millrace ");
         let condition = |phase: Phase| {
             let (type_, status) = (format!("{phase:?}"), if phase == self.phase { "True" } else { "False" });
             let same = earlier.conditions.iter().find(|old| old.type_ == type_ && old.status == status);
@@ -50,7 +57,7 @@ impl State {
                 status: status.into(),
                 reason: self.reason.into(),
                 message: if explained {
-                    self.message[..self.message.floor_char_boundary(MESSAGE_BYTES)].into()
+                    message[..message.floor_char_boundary(MESSAGE_BYTES)].into()
                 } else {
                     String::new()
                 },

@@ -134,7 +134,15 @@ async fn inject(
         );
     }
     let (before, mut after) = (json!({"spec": pod.data["spec"]}), json!({"spec": pod.data["spec"]}));
-    sidecar::add(&mut after["spec"], namespace, &groups, longest, &context.settings)?;
+    let resources = pod.annotations().get(names::RESOURCES_ANNOTATION).map(String::as_str);
+    let needs = sidecar::Needs {
+        namespace,
+        groups: &groups,
+        timeout: longest,
+        resources,
+        inherited_pull_secrets: &[],
+    };
+    sidecar::add(&mut after["spec"], &needs, &context.settings)?;
     if !request.dry_run {
         let shared = crate::certificates::share(context, namespace).await;
         shared.map_err(|error| format!("cannot write the ConfigMap {}: {error}", names::AUTHORITY))?;

@@ -22,13 +22,22 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// `None`, with the reason on standard error, where there can be no cluster.
     pub async fn start() -> Option<Self> {
+        Self::start_with(&[]).await
+    }
+
+    /// Like [`Self::start`]. A sandbox then has IPv6 and no IPv4.
+    pub async fn start_on_ipv6() -> Option<Self> {
+        Self::start_with(&[("KUBE_SANDBOX_IPV6", "1")]).await
+    }
+
+    async fn start_with(environment: &[(&str, &str)]) -> Option<Self> {
         let check = run(cluster().arg("check"), "").await;
         if !check.success {
             skip(&format!("no Kubernetes: {}", check.stderr.trim()));
             return None;
         }
         let this = Self { _turn: TURN.lock().await, previous_image: OnceCell::new() };
-        run(cluster().arg("up"), "").await.ok();
+        run(cluster().arg("up").envs(environment.iter().copied()), "").await.ok();
         run(cluster().arg("images").arg(binaries()), "").await.ok();
         Some(this)
     }
@@ -89,6 +98,21 @@ impl Kubernetes {
 
     pub async fn kubectl(&self, arguments: &str, input: &str) -> Output {
         run(&mut self.command(&format!("kubectl {arguments}")), input).await
+    }
+
+    /// Runs `kubectl millrace`, with the plugin that was built beside the test.
+    pub async fn plugin(&self, arguments: &str, input: &str) -> Output {
+        let path = format!("{}:{}", binaries().display(), std::env::var("PATH").unwrap());
+        run(self.command(&format!("kubectl millrace {arguments}")).env("PATH", path), input).await
+    }
+
+    /// Waits for an Event about something in `shop`, and gives its note.
+    pub async fn await_event(&self, kind: &str, name: &str, reason: &str) -> String {
+        let events = format!(
+            "-n shop events --field-selector reason={reason},involvedObject.kind={kind},involvedObject.name={name}"
+        );
+        let found = self.await_object(&events, "has an entry", |events| events["items"][0].is_object()).await;
+        found["items"][0]["message"].as_str().unwrap().to_owned()
     }
 
     /// Applies manifests in the namespace `shop`.

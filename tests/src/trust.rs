@@ -93,8 +93,9 @@ impl Trust {
     }
 
     pub fn token_with(&self, account: &str, other_claims: Value) -> String {
-        let subject = format!("system:serviceaccount:{account}");
-        let mut claims = json!({"iss": ISSUER, "aud": ["millrace"], "sub": subject, "exp": now() + 3600});
+        let (subject, issued) = (format!("system:serviceaccount:{account}"), now());
+        let mut claims =
+            json!({"iss": ISSUER, "aud": ["millrace"], "sub": subject, "iat": issued, "exp": issued + 3600});
         claims.as_object_mut().unwrap().extend(other_claims.as_object().unwrap().clone());
         jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &self.signer).unwrap()
     }

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Name, Time,
+    Error, ErrorKind, Name, Time,
     proto::admin::{Grants, TopicConfig},
 };
 
@@ -26,6 +26,49 @@ pub struct Account {
     pub signer: u64,
 }
 
+/// What a person may do. Each role has a ServiceAccount of a reserved name, which has the role's rights in its
+/// namespace and matches no entry of an access list. Kubernetes' RBAC decides who gets tokens for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Viewer,
+    OnCall,
+    /// It has every right, in every namespace. Its account counts only in the installation's namespace.
+    Admin,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Viewer, Self::OnCall, Self::Admin];
+
+    /// That of its ClusterRole.
+    pub fn name(self) -> &'static str {
+        ["millrace-viewer", "millrace-on-call", "millrace-admin"][self as usize]
+    }
+
+    pub fn account(self) -> &'static str {
+        ["millrace-role-viewer", "millrace-role-on-call", "millrace-role-admin"][self as usize]
+    }
+
+    /// The least role that has the right.
+    pub fn with(right: Right) -> Self {
+        match right {
+            Right::DescribeTopic | Right::DescribeSubscription | Right::Locate => Self::Viewer,
+            Right::Read | Right::Operate => Self::OnCall,
+            Right::Publish | Right::Forget | Right::Consume | Right::Settle => Self::Admin,
+        }
+    }
+}
+
+impl Account {
+    pub fn role(&self) -> Option<Role> {
+        Role::ALL.into_iter().find(|role| role.account() == self.name.name)
+    }
+
+    /// The refusal of a role that may not do `what`.
+    pub fn lacks(&self, role: Role, what: &str) -> Error {
+        ErrorKind::Forbidden.because(format!("{self} may not {what}: that takes the role {}", role.name()))
+    }
+}
+
 /// What a caller asks to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -34,8 +77,11 @@ pub enum Right {
     Read,
     Forget,
     DescribeSubscription,
-    /// Whatever shows a subscription's messages, or moves its position.
+    /// Looking up where a subscription's partitions are, which every other right on it needs.
+    Locate,
     Consume,
+    /// Whatever shows or changes a subscription's failures, or moves its position.
+    Operate,
     /// Ending or extending a lease, which stays possible once the subscription has lost its grant.
     Settle,
 }
@@ -44,9 +90,29 @@ impl Right {
     pub fn is_on_topic(self) -> bool {
         matches!(self, Self::DescribeTopic | Self::Publish | Self::Read | Self::Forget)
     }
+
+    /// In words that follow "may not".
+    pub fn action(self) -> &'static str {
+        match self {
+            Self::DescribeTopic | Self::DescribeSubscription | Self::Locate => "see that",
+            Self::Publish => "publish or cancel messages",
+            Self::Read => "read messages",
+            Self::Forget => "erase a subject",
+            Self::Consume | Self::Settle => "consume messages",
+            Self::Operate => "see or change failed messages, or seek",
+        }
+    }
 }
 
 impl Caller {
+    /// Its account, unless it has every right.
+    pub fn limited(&self) -> Option<&Arc<Account>> {
+        match self {
+            Self::Account(account) if account.role() != Some(Role::Admin) => Some(account),
+            _ => None,
+        }
+    }
+
     /// What a route that names none means.
     pub fn namespace(&self) -> &str {
         match self {
@@ -58,7 +124,10 @@ impl Caller {
 
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the ServiceAccount {}", self.name)
+        match self.role() {
+            Some(role) => write!(f, "the role {} of the namespace {}", role.name(), self.name.namespace),
+            None => write!(f, "the ServiceAccount {}", self.name),
+        }
     }
 }
 

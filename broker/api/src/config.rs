@@ -89,6 +89,7 @@ fn check_topic(config: &TopicConfig) -> Result<(), Fault> {
     }
     Name::check(&config.pool).map_err(|error| Fault::new("pool", error))?;
     config.check_access()?;
+    config.check_tenant_quotas()?;
     config.check_tiers().map_err(|cause| Fault::new("tiers", cause))
 }
 

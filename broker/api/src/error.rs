@@ -1,6 +1,6 @@
 //! One error type for HTTP, gRPC and the client, sorted by what the caller can do about it.
 
-use std::{borrow::Cow, error::Error as _};
+use std::{borrow::Cow, error::Error as _, time::Duration};
 
 use prost::Message;
 use tonic::{Code, Status, metadata::MetadataValue};
@@ -22,6 +22,8 @@ pub struct Error {
     pub current_version: Option<u64>,
     /// The places where an event's data breaks its schema.
     pub errors: Vec<Violation>,
+    /// How long a quota stays in debt.
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,8 @@ pub enum ErrorKind {
     NotFinalized,
     /// The topic's schemas do not allow the event.
     SchemaViolation,
+    /// Nothing was stored, because a quota on a rate is in debt. Try again after `retry_after`.
+    OverQuota,
 }
 
 /// Carries the kind in a gRPC status, which tells Millrace's own answers from a broken transport.
@@ -65,12 +69,14 @@ const KIND_HEADER: &str = "millrace-error";
 
 const VERSION_HEADER: &str = "millrace-current-version";
 
+const RETRY_AFTER_HEADER: &str = "millrace-retry-after-ms";
+
 /// Carries an encoded [`Problem`], if that has `errors`.
 const PROBLEM_HEADER: &str = "millrace-problem-bin";
 /// gRPC's libraries take 8 KiB of metadata by default, and this is sent in base64 beside the message.
 const PROBLEM_BYTES: usize = 4096;
 
-const KINDS: [(ErrorKind, &str, Code, u16); 17] = [
+const KINDS: [(ErrorKind, &str, Code, u16); 18] = [
     (ErrorKind::Invalid, "invalid", Code::InvalidArgument, 400),
     (ErrorKind::Unauthenticated, "unauthenticated", Code::Unauthenticated, 401),
     (ErrorKind::Forbidden, "forbidden", Code::PermissionDenied, 403),
@@ -88,11 +94,18 @@ const KINDS: [(ErrorKind, &str, Code, u16); 17] = [
     (ErrorKind::Internal, "internal", Code::Internal, 500),
     (ErrorKind::NotFinalized, "not-finalized", Code::FailedPrecondition, 409),
     (ErrorKind::SchemaViolation, "schema-violation", Code::InvalidArgument, 422),
+    (ErrorKind::OverQuota, "over-quota", Code::ResourceExhausted, 429),
 ];
 
 impl ErrorKind {
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into(), current_version: None, errors: Vec::new() }
+        Error {
+            kind: self,
+            message: message.into(),
+            current_version: None,
+            errors: Vec::new(),
+            retry_after: None,
+        }
     }
 
     pub fn http_status(self) -> u16 {
@@ -145,6 +158,9 @@ impl From<Error> for Status {
         error
             .current_version
             .and_then(|version| status.metadata_mut().insert(VERSION_HEADER, version.into()));
+        error.retry_after.and_then(|wait| {
+            status.metadata_mut().insert(RETRY_AFTER_HEADER, crate::duration::millis(wait).into())
+        });
         let mut problem = Problem::from(error);
         while problem.encoded_len() > PROBLEM_BYTES && problem.errors.pop().is_some() {}
         if !problem.errors.is_empty() {
@@ -164,15 +180,17 @@ impl From<Error> for Problem {
 
 impl Refusal {
     /// Of the message at `index` in its batch.
-    pub fn new(index: u32, Error { kind, message, errors, .. }: Error) -> Self {
-        Self { index, kind: KINDS[kind as usize].1.into(), detail: message, errors }
+    pub fn new(index: u32, Error { kind, message, errors, retry_after, .. }: Error) -> Self {
+        let retry_after_ms = retry_after.map(crate::duration::millis);
+        Self { index, kind: KINDS[kind as usize].1.into(), detail: message, errors, retry_after_ms }
     }
 }
 
 impl From<Refusal> for Error {
-    fn from(Refusal { kind, detail, errors, .. }: Refusal) -> Self {
+    fn from(Refusal { kind, detail, errors, retry_after_ms, .. }: Refusal) -> Self {
         let known = KINDS.iter().find(|(_, name, ..)| *name == kind);
-        Self { errors, ..known.map_or(ErrorKind::Invalid, |(kind, ..)| *kind).because(detail) }
+        let retry_after = retry_after_ms.map(Duration::from_millis);
+        Self { errors, retry_after, ..known.map_or(ErrorKind::Invalid, |(kind, ..)| *kind).because(detail) }
     }
 }
 
@@ -183,12 +201,13 @@ impl From<Status> for Error {
         let by_name = |named| KINDS.iter().find(|(_, name, ..)| named == name);
         let by_code = || KINDS.iter().find(|(_, _, code, _)| *code == status.code());
         if let Some((kind, ..)) = named.and_then(|named| by_name(named).or_else(by_code)) {
-            let current_version =
-                status.metadata().get(VERSION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let number =
+                |header| status.metadata().get(header).and_then(|value| value.to_str().ok()?.parse().ok());
             let problem = status.metadata().get_bin(PROBLEM_HEADER);
             let problem = problem.and_then(|value| Problem::decode(value.to_bytes().ok()?).ok());
             return Self {
-                current_version,
+                current_version: number(VERSION_HEADER),
+                retry_after: number(RETRY_AFTER_HEADER).map(Duration::from_millis),
                 errors: problem.unwrap_or_default().errors,
                 ..kind.because(status.message())
             };
@@ -224,7 +243,7 @@ mod tests {
     #[test]
     fn every_kind_survives_grpc() {
         for (kind, ..) in KINDS {
-            let error = kind.because("the cause");
+            let error = Error { retry_after: Some(Duration::from_secs(3)), ..kind.because("the cause") };
             assert_eq!(Error::from(Status::from(error.clone())), error);
         }
     }
@@ -238,9 +257,9 @@ mod tests {
 
     #[test]
     fn a_later_releases_kind_goes_by_its_code() {
-        let mut status = Status::permission_denied("over the quota");
-        status.metadata_mut().insert(KIND_HEADER, MetadataValue::from_static("over-quota"));
-        assert_eq!(Error::from(status), ErrorKind::Forbidden.because("over the quota"));
+        let mut status = Status::permission_denied("not on Sundays");
+        status.metadata_mut().insert(KIND_HEADER, MetadataValue::from_static("closed"));
+        assert_eq!(Error::from(status), ErrorKind::Forbidden.because("not on Sundays"));
     }
 
     #[test]

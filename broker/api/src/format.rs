@@ -84,7 +84,8 @@ pub trait Versioned {
 impl Versioned for TopicConfig {
     fn need(&self) -> Option<Need> {
         let unmatched = self.unmatched_for_ms.map(|_| "retention.unmatchedFor");
-        unmatched.or(self.refuse_unknown_types.then_some("unknownTypes")).map(Need::format_2)
+        let quota = self.has_tenant_quota().then_some("tenantQuota");
+        unmatched.or(self.refuse_unknown_types.then_some("unknownTypes")).or(quota).map(Need::format_2)
     }
 }
 
@@ -106,7 +107,12 @@ impl Versioned for SchemaConfig {
     }
 }
 
-impl Versioned for PoolConfig {}
+impl Versioned for PoolConfig {
+    fn need(&self) -> Option<Need> {
+        (!self.namespace_quotas.is_empty()).then_some(Need::format_2("namespaceQuotas"))
+    }
+}
+
 impl Versioned for Routes {}
 /// It is only ever reported, so a field that a broker drops is merely a figure that it lacks.
 impl Versioned for Load {}

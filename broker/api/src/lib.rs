@@ -16,6 +16,7 @@ pub mod limits;
 mod message;
 mod name;
 pub mod proto;
+mod quotas;
 pub mod routes;
 mod stamps;
 mod tiers;
@@ -25,7 +26,7 @@ mod timing;
 mod tokens;
 mod varint;
 
-pub use access::{Account, Caller, Right};
+pub use access::{Account, Caller, Right, Role};
 pub use attributes::{Attributes, AttributesBuilder, Value};
 pub use batch::{Batch, BatchBuilder, Row};
 pub use broker_state::BrokerState;

@@ -6,7 +6,7 @@ pub const NAMESPACE_HEADER: &str = "millrace-namespace";
 /// The request header that names the node which a call is for. Whoever gets the call passes it on.
 pub const NODE_HEADER: &str = "millrace-node";
 
-/// The response header with which a sidecar asks that every call go through it.
+/// The response header with which a server asks that every call go through it.
 pub const RELAY_HEADER: &str = "millrace-relay";
 
 /// The descriptors of `millrace.v1`, for gRPC reflection.
@@ -118,6 +118,7 @@ impl v1::TopicStatus {
         self.unmatched += other.unmatched;
         self.unmatched_dropped += other.unmatched_dropped;
         self.partitions.extend(other.partitions);
+        self.full = self.full.take().or(other.full);
         for holder in other.held_by {
             match self.held_by.iter_mut().find(|known| known.subscription == holder.subscription) {
                 Some(known) => known.messages += holder.messages,
@@ -142,6 +143,24 @@ impl admin::TopicConfig {
 impl admin::SubscriptionConfig {
     pub fn has_filter_of(&self, other: &Self) -> bool {
         (&self.filter_types, &self.filter_expression) == (&other.filter_types, &other.filter_expression)
+    }
+}
+
+/// As in `"acme", "globex" enter the tier gold`.
+impl std::fmt::Display for admin::TierChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names: Vec<_> =
+            self.tenants.iter().map(|tenant| format!("{:?}", crate::excerpt(tenant))).collect();
+        f.write_str(&names.join(", "))?;
+        if self.count as usize > names.len() {
+            write!(f, " and {} more", self.count as usize - names.len())?;
+        }
+        let ending = if self.count == 1 { "s" } else { "" };
+        match (&*self.from, &*self.to) {
+            ("", to) => write!(f, " enter{ending} the tier {to}"),
+            (from, "") => write!(f, " leave{ending} the tier {from}"),
+            (from, to) => write!(f, " move{ending} from the tier {from} to {to}"),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::{
     Name, excerpt, limits,
-    proto::admin::{Tier, TopicConfig},
+    proto::admin::{Tier, TierChange, TopicConfig},
 };
 
 const TIERS: usize = 32;
@@ -12,6 +12,8 @@ const TIERS: usize = 32;
 const TENANTS: usize = 20_000;
 const TENANT_BYTES: usize = 1 << 20;
 const WEIGHT: u32 = 10_000;
+/// Of the tenants that change tiers in the same way.
+const TENANTS_NAMED: u32 = 5;
 
 impl TopicConfig {
     /// Every tenant that is named, with the index of its tier.
@@ -32,6 +34,38 @@ impl TopicConfig {
         Some(if tier.pool.is_empty() { &self.pool } else { &tier.pool })
     }
 
+    /// The open partitions that this asks for. A pool may be named more than once.
+    pub fn partitions_by_pool(&self) -> Vec<(&str, u32)> {
+        let mut counts: Vec<_> = self.tiers.iter().map(|tier| tier.partitions).collect();
+        self.tiered()
+            .into_values()
+            .for_each(|index| counts[index] += self.tiers[index].partitions_per_tenant);
+        let pools =
+            self.tiers.iter().map(|tier| if tier.pool.is_empty() { &*self.pool } else { &*tier.pool });
+        pools.zip(counts).chain([(&*self.pool, self.partitions)]).collect()
+    }
+
+    /// The tenants that are in another tier than under `earlier`.
+    pub fn tier_changes_since(&self, earlier: &Self) -> Vec<TierChange> {
+        let mut tiers = BTreeMap::<&str, [&str; 2]>::new();
+        for (side, config) in [earlier, self].into_iter().enumerate() {
+            for (tenant, index) in config.tiered() {
+                tiers.entry(tenant).or_default()[side] = &config.tiers[index].name;
+            }
+        }
+        let mut changes = BTreeMap::new();
+        for (tenant, [from, to]) in tiers.into_iter().filter(|(_, [from, to])| from != to) {
+            let change = changes.entry([from, to]).or_insert_with(|| TierChange {
+                from: from.into(),
+                to: to.into(),
+                ..TierChange::default()
+            });
+            change.count += 1;
+            change.tenants.extend((change.count <= TENANTS_NAMED).then(|| tenant.to_owned()));
+        }
+        changes.into_values().collect()
+    }
+
     pub(crate) fn check_tiers(&self) -> Result<(), String> {
         let names = || self.tiers.iter().flat_map(|tier| &tier.tenants);
         if self.tiers.len() > TIERS {
@@ -48,8 +82,7 @@ impl TopicConfig {
             }
             tier.check().map_err(|cause| format!("{}: {cause}", tier.name))?;
         }
-        let own = self.tiered().into_values().map(|index| self.tiers[index].partitions_per_tenant);
-        let open = own.chain(self.tiers.iter().map(|tier| tier.partitions)).sum::<u32>() + self.partitions;
+        let open: u32 = self.partitions_by_pool().into_iter().map(|(_, count)| count).sum();
         if open as usize > limits::OPEN_PARTITIONS {
             return Err(format!(
                 "the topic would have {open} open partitions, over the limit of {}: use `partitions` in place of \

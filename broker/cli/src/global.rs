@@ -21,6 +21,9 @@ pub struct Global {
     /// [default: the sidecar's or the token's own, or "default"]
     #[arg(short, long, global = true, value_parser = namespace)]
     pub namespace: Option<String>,
+    /// For `kubectl millrace`. Unlike --namespace, it does not contradict a manifest that names another
+    #[arg(long, global = true, hide = true, env = "MILLRACE_DEFAULT_NAMESPACE", value_parser = namespace)]
+    default_namespace: Option<String>,
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
     /// A ServiceAccount token with the audience millrace, for brokers that ask for one
@@ -29,6 +32,9 @@ pub struct Global {
     /// The authorities that vouch for the brokers [default: those that this machine trusts]
     #[arg(long, global = true, value_name = "FILE", env = "MILLRACE_CA_FILE")]
     ca_file: Option<PathBuf>,
+    /// The name that the brokers' certificate must have [default: the host of --server]
+    #[arg(long, global = true, value_name = "NAME", env = "MILLRACE_TLS_SERVER_NAME")]
+    tls_server_name: Option<String>,
     /// The brokers' own certificate: what `serve` shows, and what administering them takes
     #[arg(long, global = true, value_name = "FILE", env = "MILLRACE_CERT_FILE", requires_all = ["key_file", "ca_file"])]
     cert_file: Option<PathBuf>,
@@ -53,13 +59,15 @@ impl Global {
     pub fn connect_options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::default();
         (options.token_file, options.ca_file) = (self.token_file.clone(), self.ca_file.clone());
+        options.tls_server_name.clone_from(&self.tls_server_name);
         options.certificate_files = self.cert_file.clone().zip(self.key_file.clone()).map(Into::into);
         options
     }
 
     /// `client`, in the namespace that was asked for.
     pub fn scoped(&self, client: &Client) -> Client {
-        client.in_namespace(self.namespace.as_deref().unwrap_or_default())
+        client
+            .in_namespace(self.namespace.as_deref().or(self.default_namespace.as_deref()).unwrap_or_default())
     }
 }
 

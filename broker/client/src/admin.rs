@@ -8,10 +8,11 @@ use millrace_api::{
     proto::{
         admin::{
             ApplyRequest, ApplyResponse, Change, ClusterStatus, DeclarePoolRequest, DeleteRequest,
-            DeletionPolicy, Demand, DescribeClusterRequest, DrainRequest, GroupConfig, Kind, PoolConfig,
-            RecoverRequest, RecoverResponse, Resource, TrustTokenKeysRequest, WatchDemandRequest,
+            DeletionPolicy, Demand, DescribeClusterRequest, DescribeGroupsRequest, DrainRequest, GroupConfig,
+            Kind, PoolConfig, RecoverRequest, RecoverResponse, Resource, SidecarTrouble,
+            TrustTokenKeysRequest, WatchDemandRequest,
         },
-        broker::{ClusterView, ListRequest, Listed},
+        broker::{ClusterView, ListRequest, Listed, ReportTroubleRequest},
     },
 };
 
@@ -120,6 +121,24 @@ impl Client {
     pub async fn watch_demand(&self) -> Result<impl Stream<Item = Result<Demand>> + use<>> {
         let call = |to: Connection| async { to.admin().watch_demand(WatchDemandRequest {}).await };
         Ok(self.cluster.call_catalog(call).await?.map_err(Into::into))
+    }
+
+    /// The work of every group, in all namespaces, and what keeps its sidecars from it.
+    pub async fn describe_groups(&self) -> Result<Demand> {
+        let call = |to: Connection| async { to.admin().describe_groups(DescribeGroupsRequest {}).await };
+        self.cluster.call_catalog(call).await
+    }
+
+    /// Tells the operator why this pod has taken no messages for `group` for so long. Outside a pod it does nothing.
+    pub async fn report_trouble(&self, group: &str, cause: String, lasted: Duration) -> Result<()> {
+        let Some(pod) = self.cluster.pod.get().cloned() else { return Ok(()) };
+        let trouble = Some(SidecarTrouble { pod, cause, seconds: lasted.as_secs() as u32 });
+        let request =
+            ReportTroubleRequest { namespace: self.namespace.to_string(), group: group.to_owned(), trouble };
+        self.cluster
+            .call_catalog(|to: Connection| async { to.broker().report_trouble(request).await })
+            .await
+            .map(drop)
     }
 
     /// Begins to move the replicas off the broker with this address or id, and gives its id.

@@ -89,7 +89,7 @@ impl Client {
     /// messages. Only the first call counts.
     #[doc(hidden)]
     pub fn set_pod(&self, name: &str) {
-        self.cluster.holder.get_or_init(|| millrace_api::MemberId::of(name));
+        self.cluster.pod.get_or_init(|| name.to_owned());
     }
 
     /// From now on, `receive` and `read` wait for messages no longer than a second. For shutting down.

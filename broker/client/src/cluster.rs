@@ -1,7 +1,7 @@
 //! The nodes that a client knows of, and which connection leads to each.
 //!
 //! The client starts from one URL, the seed. It dials other nodes itself where it can. Where it
-//! cannot, as behind a port-forward, or where the seed is a sidecar, the seed passes its calls on.
+//! cannot, or where the seed says so, as a sidecar and a broker's external address do, the seed passes its calls on.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use std::{
 
 use http::{Request, Response};
 use millrace_api::{
-    Error, ErrorKind, MemberId, Result,
+    Error, ErrorKind, Result,
     proto::{
         NODE_HEADER, RELAY_HEADER,
         broker::{ClusterView, LookupClusterRequest},
@@ -44,8 +44,8 @@ pub struct Cluster {
     known: Mutex<Known>,
     /// Cancelled when calls are to wait for messages no longer.
     pub waits_ended: CancellationToken,
-    /// Stands for this process's pod.
-    pub holder: OnceLock<MemberId>,
+    /// The name of this process's pod.
+    pub pod: OnceLock<String>,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ struct Known {
     dialer: Dialer,
     /// `None` until the seed has answered.
     seed_node: Option<String>,
-    seed_is_sidecar: bool,
+    seed_relays: bool,
     catalog_leader: String,
     nodes: HashMap<String, Node>,
     /// Since when. The seed goes by the empty address.
@@ -74,7 +74,7 @@ impl Cluster {
             seed,
             known: Known { dialer, ..Known::default() }.into(),
             waits_ended: CancellationToken::new(),
-            holder: OnceLock::new(),
+            pod: OnceLock::new(),
         }
     }
 
@@ -116,7 +116,7 @@ impl Cluster {
                     let mut known = self.known.lock();
                     if address.is_empty() {
                         known.seed_node = Some(cluster.answered_by.clone());
-                        known.seed_is_sidecar = metadata.contains_key(RELAY_HEADER);
+                        known.seed_relays = metadata.contains_key(RELAY_HEADER);
                     }
                     if complete || !answered {
                         known.learn(cluster);
@@ -209,7 +209,7 @@ impl Cluster {
         }
         let node =
             known.nodes.get(address).ok_or_else(|| ErrorKind::Moved.because("no broker has that address"))?;
-        let detour = known.seed_is_sidecar || node.detour_until.is_some_and(|until| Instant::now() < until);
+        let detour = known.seed_relays || node.detour_until.is_some_and(|until| Instant::now() < until);
         Ok(if detour { self.seed.towards(address) } else { node.connection.clone() })
     }
 
@@ -231,7 +231,7 @@ impl Cluster {
         let others = known
             .nodes
             .iter()
-            .filter(|(address, _)| !known.seed_is_sidecar && Some(*address) != known.seed_node.as_ref());
+            .filter(|(address, _)| !known.seed_relays && Some(*address) != known.seed_node.as_ref());
         let mut all: Vec<_> = [("", &self.seed)]
             .into_iter()
             .chain(others.map(|(a, node)| (a.as_str(), &node.connection)))

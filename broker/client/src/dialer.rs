@@ -26,6 +26,8 @@ pub struct ConnectOptions {
     pub ca_file: Option<PathBuf>,
     /// A ServiceAccount token with the audience `millrace`.
     pub token_file: Option<PathBuf>,
+    /// The name that the brokers' certificate must have. Without it, the host of the URL.
+    pub tls_server_name: Option<String>,
     /// The brokers' own certificate and its key, which the admin API asks for.
     #[doc(hidden)]
     pub certificate_files: Option<[PathBuf; 2]>,
@@ -66,7 +68,8 @@ impl Dialer {
             return Ok(Self { tls: None, token, simulated: None });
         }
         let tls = options.tls()?.map_or_else(Tls::of_system, Ok)?;
-        Ok(Self { tls: Some((tls, seed.host().unwrap_or_default().into())), token, simulated: None })
+        let name = options.tls_server_name.as_deref().or(seed.host()).unwrap_or_default();
+        Ok(Self { tls: Some((tls, name.trim_matches(['[', ']']).into())), token, simulated: None })
     }
 
     /// For whoever has the brokers' own certificate, if they have one.

@@ -20,7 +20,7 @@ use crate::{
     Confirmations, Published,
     cluster::Cluster,
     connection::Connection,
-    producer::Producer,
+    producer::{Producer, Terms},
     view::{Cached, TopicView},
 };
 
@@ -89,15 +89,15 @@ impl Topic {
             }
         }
         let is_timed = |message: &Message| message.attributes().times() != Times::default();
-        if messages.len() > 1
-            && view.routes.sole_partition().is_none()
-            && (view.checks_data || messages.iter().any(is_timed))
-        {
-            self.foresee_refusals(&messages).await?;
+        let may_split = messages.len() > 1 && view.routes.sole_partition().is_none();
+        let needs_data = may_split && (view.checks_data || messages.iter().any(is_timed));
+        let is_checked = may_split && view.has_quotas;
+        if needs_data || is_checked {
+            self.foresee_refusals(&messages, !needs_data).await?;
         }
         self.producer
             .get_or_init(|| Producer::start(self.view.clone(), view.clone()))
-            .send(view, messages, bytes, expected)
+            .send(view, messages, bytes, Terms { expected, is_checked })
             .await
     }
 
@@ -181,9 +181,10 @@ impl Topic {
     }
 
     /// Has a broker check messages that may go to several partitions. Each of those could refuse only its own.
-    async fn foresee_refusals(&self, messages: &[Message]) -> Result<()> {
+    async fn foresee_refusals(&self, messages: &[Message], quotas_only: bool) -> Result<()> {
         let (cluster, Batch { attributes, data }) = (&self.view.cluster, messages.iter().collect());
-        let request = &CheckRequest { topic: 0, attributes, data };
+        let data = if quotas_only { Default::default() } else { data };
+        let request = &CheckRequest { topic: 0, attributes, data, quotas_only };
         let check = |view: Arc<TopicView>| async move {
             let leaders = view
                 .partitions

@@ -37,6 +37,7 @@ pub struct TopicView {
     pub format: Format,
     /// Whether the topic's schemas may refuse a message.
     pub checks_data: bool,
+    pub has_quotas: bool,
     /// The brokers' time, and a moment no later than when they had it.
     pub time: Option<(Time, Instant)>,
 }
@@ -144,6 +145,7 @@ impl TopicView {
             id: view.id,
             format: Format::reported(view.cluster.map_or(0, |cluster| cluster.format)),
             checks_data: view.checks_data,
+            has_quotas: view.has_quotas,
             time: None,
             config: view.config.unwrap_or_default(),
             routes: view

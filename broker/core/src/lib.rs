@@ -15,6 +15,7 @@
 //! | Module | Decides |
 //! |---|---|
 //! | [`publish`] | Whether a batch may be proposed, and what its producer is told |
+//! | [`quota`] | Whether a tenant or a namespace has had its share |
 //! | [`reader`] | What a read without a subscription returns |
 //! | [`controller`] | What the catalog's leader proposes next, and how a node finds its cluster |
 //! | [`headroom`] | How large the caches may be |
@@ -33,6 +34,7 @@ pub mod members;
 mod offset_set;
 pub mod partition;
 pub mod publish;
+pub mod quota;
 pub mod reader;
 pub mod retention;
 

@@ -86,6 +86,7 @@ named! {
         HeldAtGate = "moved key held at a gate",
         ReaderHeldBack = "reader held at the end of an epoch",
         LeasedWithAppend = "batch leased in the entry that appends it",
+        OverQuota = "batch refused for a quota",
         AckHeld = "ack held for the next append",
         LeaseUnclaimed = "lease released because its caller hung up",
         LimitUncounted = "limit enforced while a partition had no leader",

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use millrace_api::{Caller, Error, ErrorKind, Result, Right};
+use millrace_api::{Caller, Error, ErrorKind, Result, Right, Role};
 use millrace_core::catalog::Object;
 
 use crate::{catalog::CatalogReplica, clock::WallClock, tokens::TokenKeys};
@@ -15,6 +15,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 pub struct Access {
     /// The keys that verify tokens. With `None`, every caller is an administrator.
     pub token_keys: Option<TokenKeys>,
+    /// The one namespace in which the account of [`Role::Admin`] counts.
+    pub admin_namespace: Option<String>,
     pub catalog: Arc<CatalogReplica>,
     /// Token expiry is checked against the wall clock, not the node's own time, since the issuer uses a wall clock too.
     pub wall_clock: WallClock,
@@ -25,7 +27,11 @@ impl Access {
     pub fn identify(&self, token: Option<&str>, is_broker: bool) -> Result<Caller> {
         match (&self.token_keys, token) {
             (Some(keys), Some(token)) => {
-                keys.current(&self.catalog.current())?.verify(token, (self.wall_clock)()).map(Caller::Account)
+                let account = keys.current(&self.catalog.current())?.verify(token, (self.wall_clock)())?;
+                if account.role() == Some(Role::Admin) && self.admin_namespace.as_ref() != Some(&account.name.namespace) {
+                    return Err(ErrorKind::Forbidden.because(format!("{account} has no rights: that is not the brokers' --admin-namespace")));
+                }
+                Ok(Caller::Account(account))
             }
             (Some(_), None) if !is_broker => Err(ErrorKind::Unauthenticated.because(
                 "send a ServiceAccount token with the audience millrace, as Authorization: Bearer or with --token-file",

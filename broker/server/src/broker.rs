@@ -31,7 +31,7 @@ use crate::{
     options::{Environment, Options},
     partition::Partitions,
     protocol::{Host, Raft},
-    services::{self, AdminService, BrokerService},
+    services::{self, AdminService, BrokerService, Troubles},
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
@@ -82,17 +82,24 @@ impl Broker {
         housekeeping::report_disk(&store, &peers);
         let membership = Arc::new(Membership::new(options.clone(), catalog.clone())?);
 
-        let access = Access { token_keys: options.token_keys.clone(), catalog: catalog.clone(), wall_clock };
+        let access = Access {
+            token_keys: options.token_keys.clone(),
+            admin_namespace: options.admin_namespace.clone(),
+            catalog: catalog.clone(),
+            wall_clock,
+        };
+        let troubles = Arc::<Troubles>::default();
         let admin = AdminService {
             catalog: catalog.clone(),
             finalizer: finalizer.clone(),
             recoverer: Arc::new(Recoverer::new(membership.clone(), catalog.clone())),
             checks_tokens: options.token_keys.is_some(),
             memories: Default::default(),
+            troubles: troubles.clone(),
         };
         let broker = Self(Arc::new(Parts {
             routes: services::routes(
-                BrokerService::new(access.clone(), partitions.clone(), options.memory),
+                BrokerService::new(access.clone(), partitions.clone(), troubles, options.memory),
                 admin,
             ),
             options,
@@ -119,6 +126,7 @@ impl Broker {
         broker.spawn(hosting::host_replicas(partitions.clone(), stores.clone(), host));
         broker.spawn(housekeeping::watch_disk(store.clone(), peers));
         broker.spawn(housekeeping::watch_memory(partitions.clone(), resident_bytes));
+        broker.spawn(housekeeping::share_quotas(partitions.clone()));
         broker.spawn(housekeeping::pace_groups(partitions.clone()));
         broker.spawn(housekeeping::succeed_lost_leaders(partitions.clone()));
         broker.spawn(housekeeping::trim_logs(partitions.clone()));

@@ -33,18 +33,20 @@ pub struct Counters {
     published: Mutex<HashMap<TopicId, [u64; 2]>>,
     /// By topic, and by whether the message was refused.
     violations: Mutex<HashMap<(TopicId, bool), u64>>,
+    over_quota: Mutex<HashMap<TopicId, u64>>,
     delivered: Mutex<HashMap<SubscriptionId, u64>>,
     settled: Mutex<HashMap<(SubscriptionId, Action), u64>>,
 }
 
 impl Counters {
     pub fn new() -> Self {
-        let (published, violations, delivered, settled) = Default::default();
+        let (published, violations, over_quota, delivered, settled) = Default::default();
         // From 0.1 ms to 13 s.
         Self {
             appends: Histogram::new(exponential_buckets(0.0001, 2.0, 18)),
             published,
             violations,
+            over_quota,
             delivered,
             settled,
         }
@@ -57,14 +59,12 @@ impl Counters {
         *counts = [counts[0] + messages as u64, counts[1] + bytes as u64];
     }
 
-    /// Counts those of the `refused` messages that break a schema, and so many that were stored all the same.
-    pub fn count_violations(&self, topic: TopicId, refused: &[(u32, Error)], reported: usize) {
-        add(
-            &self.violations,
-            (topic, true),
-            refused.iter().filter(|(_, error)| error.kind == ErrorKind::SchemaViolation).count(),
-        );
+    /// Counts the `refused` messages that break a schema or a quota, and so many that broke a schema and were stored.
+    pub fn count_refusals(&self, topic: TopicId, refused: &[(u32, Error)], reported: usize) {
+        let count = |kind| refused.iter().filter(|(_, error)| error.kind == kind).count();
+        add(&self.violations, (topic, true), count(ErrorKind::SchemaViolation));
         add(&self.violations, (topic, false), reported);
+        add(&self.over_quota, topic, count(ErrorKind::OverQuota));
     }
 
     pub fn count_delivered(&self, subscription: SubscriptionId, messages: usize) {
@@ -81,6 +81,7 @@ impl Counters {
         let subscriptions: HashSet<_> = catalog.subscriptions.values().map(|s| s.id).collect();
         self.published.lock().retain(|id, _| topics.contains(id));
         self.violations.lock().retain(|(id, _), _| topics.contains(id));
+        self.over_quota.lock().retain(|id, _| topics.contains(id));
         self.delivered.lock().retain(|id, _| subscriptions.contains(id));
         self.settled.lock().retain(|(id, _), _| subscriptions.contains(id));
     }
@@ -95,6 +96,7 @@ impl Counters {
         let messages = counter("published_messages", "Messages that were stored");
         let bytes = counter("published_bytes", "Their attributes and data");
         let violations = counter("schema_violations", "Messages that their topic's schemas do not allow");
+        let over_quota = counter("over_quota_messages", "Messages that a quota on a rate refused");
         let delivered = counter("delivered_messages", "Messages that were handed out");
         let settled = counter("settled_messages", "Verdicts that workers gave");
         for topic in catalog.declared_topics() {
@@ -102,6 +104,7 @@ impl Counters {
             let counts = self.published.lock().get(&topic.id).copied().unwrap_or_default();
             messages(&labels, counts[0]);
             bytes(&labels, counts[1]);
+            over_quota(&labels, self.over_quota.lock().get(&topic.id).copied().unwrap_or(0));
             for (refused, outcome) in [(true, "refused"), (false, "reported")] {
                 let count = self.violations.lock().get(&(topic.id, refused)).copied().unwrap_or(0);
                 violations(&[&labels[..], &[("outcome", outcome.into())]].concat(), count);

@@ -47,6 +47,7 @@ mod node;
 mod options;
 mod partition;
 mod protocol;
+mod quotas;
 mod schemas;
 mod services;
 mod tokens;

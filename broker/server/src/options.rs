@@ -29,6 +29,8 @@ pub struct Options {
     /// The node's zone and host. Each is empty if it is not known.
     pub zone: String,
     pub host: String,
+    /// A file that gives the zone in place of `zone`, once it is not empty.
+    pub zone_file: Option<PathBuf>,
     /// The rate limit for all snapshots that the node sends, to replicas that are new or have fallen far behind.
     pub copy_bytes_per_second: u64,
     pub finalize_after: FinalizeAfter,
@@ -38,6 +40,8 @@ pub struct Options {
     pub tls: Option<Tls>,
     /// The keys that verify callers' tokens. With `None`, every caller is an administrator.
     pub token_keys: Option<TokenKeys>,
+    /// The one namespace in which the account of [`Role::Admin`](millrace_api::Role::Admin) counts.
+    pub admin_namespace: Option<String>,
 }
 
 /// All that a broker touches outside its own memory, besides the runtime's timers.

@@ -12,6 +12,7 @@ use millrace_core::{
     clock::Reading,
     dispatch::{Census, Clearance, Notice, Question},
     partition::{self, DataKey, Handover, Original, PartitionSummary, Redrive, Step, Turn},
+    quota::{Holding, Meter},
     retention::Profile,
 };
 use millrace_format::{
@@ -125,6 +126,11 @@ pub enum Request {
     Delayed((GroupId, DelayedRequest)),
     #[serde(with = "format2::variant")]
     TrySchema(SchemaTrial),
+    #[serde(with = "format2::variant")]
+    Spending(Spending),
+    /// Asks for the stored bytes of each partition of these topics that the node leads.
+    #[serde(with = "format2::variant")]
+    Sizes(Vec<TopicId>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -159,6 +165,17 @@ pub enum Response {
     Delayed(DelayedAnswer),
     #[serde(with = "format2::variant")]
     Samples(Vec<(Time, Sample)>),
+    #[serde(with = "format2::variant")]
+    Sizes(Vec<(GroupId, u64)>),
+}
+
+/// What a node has admitted under quotas since it last said so.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spending {
+    pub node: NodeId,
+    pub spent: Vec<(Meter, u64)>,
+    /// What its partitions hold, if it has just measured that.
+    pub holdings: Option<Vec<Holding>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -274,6 +291,7 @@ responses! {
     Memory(catalog::Memory),
     Delayed(DelayedAnswer),
     Samples(Vec<(Time, Sample)>),
+    Sizes(Vec<(GroupId, u64)>),
 }
 
 impl From<()> for Response {

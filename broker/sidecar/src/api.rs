@@ -38,30 +38,31 @@ pub struct Api {
 }
 
 pub enum Role {
-    Broker(Arc<dyn LocalBroker>),
+    /// A client that calls it by one of the `external_hosts` cannot reach the other brokers.
+    Broker { broker: Arc<dyn LocalBroker>, external_hosts: Vec<String> },
     /// `drain` is cancelled when the pod begins to stop.
-    Sidecar {
-        drain: CancellationToken,
-    },
+    Sidecar { drain: CancellationToken },
 }
 
 impl Api {
     pub fn into_router(self) -> Router {
         let Self { client, role, readiness, metrics, memory, checks_host } = self;
-        let broker = if let Role::Broker(broker) = &role { Some(broker.clone()) } else { None };
+        let broker = if let Role::Broker { broker, .. } = &role { Some(broker.clone()) } else { None };
         let sessions = Sessions::new(client.clone(), broker.clone());
         let public = http::router(sessions.clone()).merge(grpc::router(sessions));
-        let relay = |mark| {
-            post(move |State(client): State<Client>, request| relay(client, request, mark))
-                .with_state(client.clone())
-        };
         let router = match role {
-            Role::Broker(_) => public
+            Role::Broker { external_hosts, .. } => public
                 .route_layer(middleware::from_fn_with_state(readiness.clone(), hold_until_ready))
-                .route("/millrace.broker.v1.Broker/{call}", relay(false))
-                .route("/millrace.admin.v1.Admin/{call}", relay(false)),
+                .route(
+                    "/millrace.broker.v1.Broker/{call}",
+                    post(relay).with_state((client.clone(), external_hosts.clone().into())),
+                )
+                .route(
+                    "/millrace.admin.v1.Admin/{call}",
+                    post(relay).with_state((client, external_hosts.into())),
+                ),
             Role::Sidecar { drain } => public
-                .route("/millrace.broker.v1.Broker/{call}", relay(true))
+                .route("/millrace.broker.v1.Broker/{call}", post(relay_as_sidecar).with_state(client))
                 .route("/millrace.admin.v1.Admin/{call}", post(refuse_admin))
                 .route(
                     hooks::DRAIN,
@@ -93,13 +94,26 @@ impl Metrics {
     }
 }
 
-/// A broker passes its caller's token on. A sidecar, which `mark`s its answers, has only its own.
-async fn relay(client: Client, mut request: Request, mark: bool) -> Response {
-    if mark {
-        request.headers_mut().remove(axum::http::header::AUTHORIZATION);
-    }
+/// A broker passes its caller's token on.
+async fn relay(
+    State((client, external_hosts)): State<(Client, Arc<[String]>)>,
+    request: Request,
+) -> Response {
+    let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_external = external_hosts.iter().any(|external| external.eq_ignore_ascii_case(host));
+    pass_on(client, request, is_external).await
+}
+
+/// A sidecar has only its own token.
+async fn relay_as_sidecar(State(client): State<Client>, mut request: Request) -> Response {
+    request.headers_mut().remove(axum::http::header::AUTHORIZATION);
+    pass_on(client, request, true).await
+}
+
+/// With `is_only_way`, the answer asks the caller to send all of its calls here.
+async fn pass_on(client: Client, request: Request, is_only_way: bool) -> Response {
     let mut response = client.relay(request.map(tonic::body::Body::new)).await.into_response();
-    if mark {
+    if is_only_way {
         response.headers_mut().insert(RELAY_HEADER, HeaderValue::from_static("true"));
     }
     response

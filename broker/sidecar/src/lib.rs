@@ -23,7 +23,9 @@ mod publish;
 mod push;
 mod readiness;
 mod receive;
+mod seats;
 mod session;
+mod shares;
 mod spans;
 
 pub use api::{Api, Role};

@@ -12,12 +12,13 @@ use hyper_util::{
 use millrace_trust::{Accepted, Stream, Tls};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
     task::JoinSet,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
+
+use crate::seats::Seats;
 
 /// For a request's whole body, or one message of a stream.
 pub const BODY_WITHIN: Duration = Duration::from_secs(120);
@@ -25,11 +26,8 @@ pub const BODY_WITHIN: Duration = Duration::from_secs(120);
 /// Four times what one takes once its buffer has grown.
 const MEMORY_PER_CONNECTION: u64 = 384 << 10;
 const LEAST_CONNECTIONS: u64 = 768;
-/// Beyond those that are served, so many at a time are told to come back. Any more wait to be accepted.
-const CROWD: usize = 256;
 /// The descriptors that are left to the stores and the peers.
 const OTHER_FILES: usize = 2048;
-const CROWD_STAYS_FOR: Duration = Duration::from_secs(2);
 /// Each attribute of a binary CloudEvent is a header, and escaping may triple its 16 KiB.
 const HEADERS: usize = 512;
 const HEADER_BYTES: u32 = 64 * 1024;
@@ -54,7 +52,6 @@ pub enum Origin {
     Broker,
     /// It comes from beyond loopback, and lacks the TLS that this port has.
     Exposed,
-    Crowded,
 }
 
 pub struct Listener {
@@ -73,13 +70,13 @@ impl Listener {
         let files = rustix::process::getrlimit(rustix::process::Resource::Nofile)
             .current
             .map_or(usize::MAX, |most| most as usize);
-        let all = ((memory / MEMORY_PER_CONNECTION).max(LEAST_CONNECTIONS) as usize + CROWD)
-            .min(files.saturating_sub(OTHER_FILES).max(files / 4));
-        let crowd = CROWD.min(all / 4);
-        let (graceful, room) = (GracefulShutdown::new(), Arc::new(Semaphore::new(all)));
-        let (builder, mut connections) = (Arc::new(builder()), JoinSet::new());
-        let accept = async || (room.clone().acquire_owned().await, socket.accept().await);
-        while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
+        let served = (memory / MEMORY_PER_CONNECTION).max(LEAST_CONNECTIONS) as usize;
+        let mut seats = Seats::new(served, files.saturating_sub(OTHER_FILES).max(files / 4));
+        let (graceful, builder, mut connections) =
+            (GracefulShutdown::new(), Arc::new(builder()), JoinSet::new());
+        while let Some((vacancy, accepted)) =
+            stop.run_until_cancelled(async { (seats.vacancy().await, socket.accept().await) }).await
+        {
             while connections.try_join_next().is_some() {}
             let Ok((stream, _)) =
                 accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
@@ -87,30 +84,28 @@ impl Listener {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let crowded = room.available_permits() < crowd;
             let (builder, router, tls, watcher) =
                 (builder.clone(), router.clone(), tls.clone(), graceful.watcher());
+            let seat = seats.seat(vacancy);
+            let own = seat.clone();
             let serve = async move {
-                let patience = if crowded { CROWD_STAYS_FOR } else { GREETING_WITHIN };
-                let (stream, origin) = timeout(patience, greet(stream, tls)).await??;
-                let origin = if crowded && origin != Origin::Broker { Origin::Crowded } else { origin };
+                let (stream, origin) = timeout(GREETING_WITHIN, greet(stream, tls)).await??;
+                if origin == Origin::Broker {
+                    own.claim_for_broker();
+                }
                 let service = router.map_request(move |mut request: Request<Incoming>| {
-                    request.extensions_mut().insert(origin);
+                    request.extensions_mut().insert((origin, own.clone()));
                     request
                 });
                 let connection =
                     builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
-                let connection = watcher.watch(connection.into_owned());
-                match origin {
-                    Origin::Crowded => timeout(CROWD_STAYS_FOR, connection).await?,
-                    _ => connection.await,
-                }
+                watcher.watch(connection.into_owned()).await
             };
             connections.spawn(async move {
-                drop((
-                    serve.await.inspect_err(|error| tracing::debug!(%error, "a connection has failed")),
-                    place,
-                ));
+                tokio::select! {
+                    served = serve => drop(served.inspect_err(|error| tracing::debug!(%error, "a connection has failed"))),
+                    () = seat.lost() => {}
+                }
             });
         }
         drop(socket);

@@ -1,5 +1,7 @@
 //! Errors as RFC 9457 problem documents.
 
+use std::time::Duration;
+
 use axum::{
     extract::Request,
     http::{
@@ -24,6 +26,8 @@ pub struct Problem {
     current_version: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     errors: Option<Vec<Violation>>,
+    #[serde(skip)]
+    retry_after: Duration,
 }
 
 impl Problem {
@@ -35,6 +39,7 @@ impl Problem {
             detail,
             current_version: None,
             errors: None,
+            retry_after: Duration::ZERO,
         }
     }
 
@@ -51,7 +56,13 @@ impl From<Error> for Problem {
         let status =
             StatusCode::from_u16(error.kind.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let errors = (error.kind == ErrorKind::SchemaViolation).then_some(error.errors);
-        Self { current_version: error.current_version, errors, ..Self::new(status, error.message) }
+        let retry_after = error.retry_after.unwrap_or_default();
+        Self {
+            current_version: error.current_version,
+            errors,
+            retry_after,
+            ..Self::new(status, error.message)
+        }
     }
 }
 
@@ -60,7 +71,9 @@ impl IntoResponse for Problem {
         let mut response =
             (self.status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(&self)).into_response();
         if matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+            response
+                .headers_mut()
+                .insert(RETRY_AFTER, (self.retry_after.as_secs_f64().ceil() as u64).max(1).into());
         }
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(

@@ -12,6 +12,8 @@ pub const AUDIENCE: &str = "millrace";
 const KEYS: usize = 64;
 const TOKEN_BYTES: usize = 8192;
 const TOKENS_REMEMBERED: usize = 4096;
+/// No token can be revoked, and whoever asks for a role's token chooses how long it lasts.
+const ROLE_TOKEN_SECONDS: f64 = 3600.0;
 
 pub struct Keys {
     keys: Vec<Key>,
@@ -35,6 +37,8 @@ struct Set {
 struct Claims {
     sub: String,
     exp: f64,
+    #[serde(default)]
+    iat: f64,
 }
 
 impl Keys {
@@ -92,6 +96,9 @@ impl Keys {
                 expires: Time((claims.exp * 1000.0) as u64),
                 signer: key.fingerprint,
             });
+            if account.role().is_some() && claims.exp - claims.iat > ROLE_TOKEN_SECONDS {
+                return Err(refusal("is a role's, and must end within an hour of being issued"));
+            }
             let mut verified = self.verified.write();
             if verified.len() >= TOKENS_REMEMBERED {
                 verified.clear();

@@ -58,6 +58,42 @@ spec:
                 items:
                   type: string
                 type: array
+              namespaceQuotas:
+                description: What the topics of each namespace may take of this pool.
+                items:
+                  properties:
+                    bytesPerSecond:
+                      description: How fast its topics may be published to, together.
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                    maxBytes:
+                      description: >-
+                        What its topics may hold on one replica, with delayed messages, dead letters
+                        and retained topics.
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                    namespace:
+                      description: "`*` stands for each namespace that no other entry names."
+                      maxLength: 63
+                      pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                      type: string
+                    partitions:
+                      description: The open partitions of its topics, with those of tiers and of retained topics.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-map-keys:
+                - namespace
+                x-kubernetes-list-type: map
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -84,7 +120,7 @@ spec:
                 minimum: 1
                 type: integer
               resources:
-                description: A broker budgets for its memory limit, or for 1Gi if it has none.
+                description: "A broker budgets for its memory limit, or for 1Gi if it has none. Omitted: the chart's `defaultPool.resources`."
                 properties:
                   limits:
                     additionalProperties:
@@ -103,6 +139,10 @@ spec:
                     description: As in a container's spec.
                     type: object
                 type: object
+              securityContext:
+                description: As in a pod's spec, in place of the operator's choice of user and group.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               storage:
                 default:
                   size: 10Gi
@@ -193,6 +233,11 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              image:
+                description: >-
+                  The image that all of its brokers run, once all are ready. Wait for this after
+                  an upgrade.
+                type: string
               observedGeneration:
                 default: -1
                 description: The generation that this status describes.
@@ -221,4 +266,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}

@@ -115,8 +115,9 @@ spec:
                 - port
                 type: object
               replicas:
-                default: 1
-                description: The pods of `template` or `scaleTargetRef`, where there is no `scaling`.
+                description: >-
+                  The pods of `template` or `scaleTargetRef`, where there is no `scaling`. If
+                  omitted, a template has 1, and a target is left alone.
                 format: int32
                 minimum: 0
                 type: integer

@@ -39,7 +39,33 @@ relabelings:
 {{- end }}
 
 {{- define "millrace.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag }}
+{{ .Values.image.repository }}:{{ .Values.image.tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* With --reuse-values, a release of chart 0.1 lacks the values that came later. So they are read through these. */}}
+{{- define "millrace.webhookPort" -}}
+{{ .Values.operator.webhookPort | default 9443 | int }}
+{{- end }}
+
+{{/* "true" or nothing. */}}
+{{- define "millrace.assignedUserIds" -}}
+{{- if kindIs "bool" .Values.assignedUserIds }}{{ if .Values.assignedUserIds }}true{{ end }}
+{{- else if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end -}}
+{{- end }}
+
+{{- define "millrace.kinds" -}}
+[topics, subscriptions, consumergroups, schemas, brokerpools]
+{{- end }}
+
+{{/* The metadata of an object of RBAC that is called `.name`, in `.namespace` if that is given. */}}
+{{- define "millrace.rbacMetadata" -}}
+name: {{ .name }}
+{{- with .namespace }}
+namespace: {{ . | quote }}
+{{- end }}
+labels:
+  app.kubernetes.io/name: millrace
+  {{- include "millrace.releaseLabels" .root | nindent 2 }}
 {{- end }}
 
 {{/*

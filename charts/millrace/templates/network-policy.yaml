@@ -45,6 +45,7 @@ spec:
   ingress:
     # The webhook and the metrics, from anywhere: the addresses of the API server and of Prometheus are unknown.
     - ports:
-        - {protocol: TCP, port: 9443}
+        - protocol: TCP
+          port: {{ include "millrace.webhookPort" . }}
         - {protocol: TCP, port: 8080}
 {{- end }}

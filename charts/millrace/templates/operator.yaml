@@ -14,7 +14,13 @@ spec:
     metadata:
       labels:
         {{- include "millrace.operatorLabels" . | nindent 8 }}
+      {{- with .Values.operator.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
+      {{- with .Values.operator.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
       serviceAccountName: millrace-operator
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
@@ -24,12 +30,14 @@ spec:
       {{- end }}
       # The Service `millrace` would otherwise add MILLRACE_* variables of its own.
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      {{- if not (include "millrace.assignedUserIds" .) }}
+      {{- $security = merge $security (dict "runAsUser" 65532 "runAsGroup" 65532) }}
+      {{- end }}
+      securityContext: {{ .Values.operator.securityContext | default dict | mergeOverwrite $security | toJson }}
+      {{- if .Values.operator.affinity }}
+      affinity: {{ toJson .Values.operator.affinity }}
+      {{- else }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -39,6 +47,7 @@ spec:
                 labelSelector:
                   matchLabels:
                     {{- include "millrace.operatorSelector" . | nindent 20 }}
+      {{- end }}
       {{- with .Values.operator.nodeSelector }}
       nodeSelector: {{ toJson . }}
       {{- end }}
@@ -49,7 +58,7 @@ spec:
         - name: operator
           image: {{ include "millrace.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [millrace-operator]
+          command: [millrace-operator, '--webhook-listen=0.0.0.0:{{ include "millrace.webhookPort" . }}']
           env:
             - name: MILLRACE_NAMESPACE
               valueFrom:
@@ -59,6 +68,26 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            - name: MILLRACE_POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            {{- if include "millrace.assignedUserIds" . }}
+            - name: MILLRACE_ASSIGNED_USER_IDS
+              value: "true"
+            {{- end }}
+            {{- if .Values.operator.actInKubeSystem }}
+            - name: MILLRACE_ACT_IN_KUBE_SYSTEM
+              value: "true"
+            {{- end }}
+            {{- with (.Values.expose).hosts }}
+            - name: MILLRACE_EXTERNAL_HOSTS
+              value: {{ join "," . | quote }}
+            {{- end }}
+            {{- with (.Values.tokens).keys }}
+            - name: MILLRACE_TOKEN_KEYS
+              value: {{ kindIs "string" . | ternary . (toJson .) | quote }}
+            {{- end }}
             {{- with .Values.watchNamespaces }}
             - name: MILLRACE_WATCH_NAMESPACES
               value: {{ join "," . | quote }}
@@ -102,7 +131,7 @@ spec:
             - name: http
               containerPort: 8080
             - name: webhook
-              containerPort: 9443
+              containerPort: {{ include "millrace.webhookPort" . }}
           startupProbe:
             httpGet:
               path: /healthz

@@ -15,7 +15,7 @@ metadata:
     {{- include "millrace.operatorLabels" . | nindent 4 }}
 rules:
   - apiGroups: [millrace.dev]
-    resources: [topics, subscriptions, consumergroups, schemas, brokerpools]
+    resources: {{ include "millrace.kinds" . }}
     verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
     resources: [topics/status, subscriptions/status, consumergroups/status, schemas/status, brokerpools/status]
@@ -34,19 +34,35 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list, watch]
-  # For their deletion cost.
+  # For their faults, their deletion cost and their zone.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch]
+  {{- $lists := (.Values.rbac).tenantLists }}
+  {{- if or $lists (not (kindIs "slice" $lists)) }}
   # For tenantsFrom.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch]
+    {{- with $lists }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [get]
+  {{- end }}
   # The CA, for the sidecars. A server-side apply names what it creates, so this allows no other.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [millrace-ca]
+    verbs: [get, list, create, patch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [millrace-role-viewer, millrace-role-on-call]
     verbs: [create, patch]
+  {{- if .Values.image.pullSecrets }}
+  # For their pull secrets, which the chart's would hide.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -58,8 +74,8 @@ rules:
 {{- include "millrace.binding" (dict "root" . "kind" "ClusterRole" "role" "millrace-operator") }}
 {{- end }}
 ---
-# Outside namespaces: its own webhook, whether its own namespace is being deleted, and the public
-# keys of ServiceAccount tokens.
+# Outside namespaces: its own webhook, whether its own namespace is being deleted, the nodes' zones, and
+# the public keys of ServiceAccount tokens.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -70,7 +86,7 @@ rules:
   {{- if .Values.watchNamespaces }}
   # A namespace that is deleted loses its RoleBinding at once, and its finalizers must still be removed.
   - apiGroups: [millrace.dev]
-    resources: [topics, subscriptions, consumergroups, schemas, brokerpools]
+    resources: {{ include "millrace.kinds" . }}
     verbs: [list, watch, patch]
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
@@ -80,6 +96,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [{{ .Release.Namespace | quote }}]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
     verbs: [get]
   - nonResourceURLs: [/openid/v1/jwks]
     verbs: [get]
@@ -119,7 +138,12 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [millrace-cluster, millrace-leftovers]
-    verbs: [patch]
+    verbs: [get, patch]
+  # To try the keys of tokens with.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [millrace-operator]
+    verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [millrace-ca{{ with .Values.tls.secretName }}, {{ quote . }}{{ end }}]

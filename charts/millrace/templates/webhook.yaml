@@ -20,6 +20,9 @@ metadata:
   name: millrace-sidecar
   labels:
     {{- include "millrace.operatorLabels" . | nindent 4 }}
+  annotations:
+    # AKS would otherwise add to the namespaceSelector, and a GitOps tool would take that away again.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: sidecar.millrace.dev
     admissionReviewVersions: [v1]
@@ -37,6 +40,12 @@ webhooks:
         - key: kubernetes.io/metadata.name
           operator: In
           values: {{ include "millrace.namespaces" . }}
+    {{- else if not (or .Values.operator.actInKubeSystem (eq .Release.Namespace "kube-system")) }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system]
     {{- end }}
     rules:
       - apiGroups: [""]

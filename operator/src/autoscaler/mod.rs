@@ -147,7 +147,7 @@ async fn step(
 ) -> HashMap<Name, Outlook> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for (name, group) in groups {
-        Workload::of(&name.namespace, &name.name, &group.spec)
+        Workload::scaled_for(&group.owner, &group.spec, &context.settings)
             .into_iter()
             .for_each(|w| members.entry(w).or_default().push((name, group)));
     }
@@ -165,6 +165,10 @@ async fn step(
             groups.iter().all(|(_, group)| group.spec.template.is_none());
     }
     let scalers: Vec<_> = sources.other_scalers.iter().flat_map(Store::state).collect();
+    let is_targeted = |name: &&Name| {
+        scalers.iter().any(|scaler| workload::targets(scaler, &name.namespace, "ConsumerGroup", &name.name))
+    };
+    *context.scaled_by_others.lock() = groups.keys().filter(is_targeted).cloned().collect();
     let steps = workloads.iter_mut().zip(members.values()).map(|((workload, tracked), groups)| {
         let rival = scalers.iter().find(|scaler| {
             workload.is_scaled_by(scaler) || groups.iter().any(|(_, g)| g.is_contested_by(scaler))
@@ -180,7 +184,8 @@ async fn step(
 
 impl Group {
     fn observe(&mut self, demand: Option<&GroupDemand>, now: Instant) {
-        let (replicas, capacity) = (self.spec.replicas, self.spec.handler.as_ref().map(Capacity::of));
+        let (replicas, capacity) =
+            (self.spec.replicas.unwrap_or(1), self.spec.handler.as_ref().map(Capacity::of));
         let request = match &self.spec.scaling {
             Some(scaling) => ReplicaRequest {
                 need: self.memory.observe(demand, scaling, capacity, now),

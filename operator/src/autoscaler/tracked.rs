@@ -124,20 +124,7 @@ impl Tracked {
             self.last_step = Some(step);
             Ok(Scale { wanted: pods, ..scale })
         };
-        let outcome = act.await.map_err(|error| explain(error, workload));
+        let outcome = act.await.map_err(|error| workload.explain(error));
         self.read.insert((Instant::now(), outcome)).1.clone()
-    }
-}
-
-fn explain(error: kube::Error, workload: &Workload) -> State {
-    match error {
-        kube::Error::Api(status) if status.code == 404 => {
-            State::waiting("WaitingForTarget", format!("waiting for the {workload}"))
-        }
-        kube::Error::Api(status) if status.code == 403 => State::stalled(
-            "Forbidden",
-            format!("the operator may not scale the {workload}: {}", status.message),
-        ),
-        other => other.into(),
     }
 }

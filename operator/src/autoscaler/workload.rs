@@ -13,8 +13,11 @@ use serde_json::json;
 
 use crate::{
     context::{Context, patch_params},
+    desired::Owner,
     names,
     outlook::Scale,
+    settings::Settings,
+    state::State,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +46,27 @@ impl Workload {
         let (kind, api_version) =
             (kind.unwrap_or("Deployment").into(), api_version.unwrap_or("apps/v1").into());
         Some(Self { namespace: namespace.into(), api_version, kind, name })
+    }
+
+    /// Like [`Self::of`], if the operator sets the workload's replicas. A target that the group gives no number is left alone.
+    pub fn scaled_for(owner: &Owner, spec: &ConsumerGroupSpec, settings: &Settings) -> Option<Self> {
+        let has_number = spec.template.is_some() || spec.replicas.is_some() || spec.scaling.is_some();
+        Self::of(&owner.namespace, owner.name(), spec)
+            .filter(|_| has_number && settings.may_act_in(&owner.namespace).is_ok())
+    }
+
+    /// The state of a group whose workload's `/scale` gave `error`.
+    pub fn explain(&self, error: kube::Error) -> State {
+        match error {
+            kube::Error::Api(status) if status.code == 404 => {
+                State::waiting("WaitingForTarget", format!("waiting for the {self}"))
+            }
+            kube::Error::Api(status) if status.code == 403 => State::stalled(
+                "Forbidden",
+                format!("the operator may not scale the {self}: {}", status.message),
+            ),
+            other => other.into(),
+        }
     }
 
     pub fn is_scaled_by(&self, other: &HorizontalPodAutoscaler) -> bool {

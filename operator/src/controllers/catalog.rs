@@ -16,6 +16,7 @@ use crate::{
 
 pub const CHANGING_ROUTES: &str = "ChangingRoutes";
 pub const NOT_FINALIZED: &str = "NotFinalized";
+pub const NOT_GRANTED: &str = "NotGranted";
 
 /// What a resource refers to: the reason for which it waits while that is missing, and its name.
 pub type Prerequisite = (&'static str, String);
@@ -28,18 +29,12 @@ pub async fn declare(
     needs: &Prerequisite,
 ) -> Result<Vec<String>, State> {
     let config = spec.config().map_err(|fault| State::stalled("InvalidSpec", format!("spec.{fault}")))?;
-    let answer = apply(context, owner, config).await.map_err(|error| explain(error, needs))?;
+    let answer = apply(context, owner, config, false).await.map_err(|error| explain(error, needs))?;
     if owner.was_ready && matches!(answer.changes().next(), Some(Change::Created | Change::Resumed)) {
         let note = "it had been removed from the brokers while this resource stood, and is declared again";
         context.record(owner, EventType::Warning, "Recreated", note.into()).await;
     }
     Ok(answer.remarks.into_iter().flat_map(|remark| remark.warnings).collect())
-}
-
-/// The state of a resource that is in force, with the brokers' warnings after `message`.
-pub fn ready_with_warnings(message: &str, warnings: &[String]) -> State {
-    let warnings = warnings.iter().map(|warning| format!("; warning: {warning}"));
-    State::ready([message.to_owned()].into_iter().chain(warnings).collect::<String>())
 }
 
 /// Like [`explain`], for a resource that has just been declared. If that is missing, it has been removed
@@ -59,7 +54,7 @@ pub fn explain(error: Error, (reason, what): &Prerequisite) -> State {
         }
         ErrorKind::Pending => State::waiting(CHANGING_ROUTES, error.message),
         ErrorKind::NotFinalized => State::waiting(NOT_FINALIZED, error.message),
-        ErrorKind::Forbidden => State::stalled("NotGranted", error.message),
+        ErrorKind::Forbidden => State::stalled(NOT_GRANTED, error.message),
         ErrorKind::Conflict => State::stalled("Conflict", error.message),
         ErrorKind::Invalid | ErrorKind::TooLarge => State::stalled("InvalidSpec", error.message),
         _ => State::waiting(
@@ -83,7 +78,7 @@ pub async fn withdraw(
     let leftover = Leftover { kind, namespace, name, retain: purging.is_none() };
     let delete = async {
         if let Some(config) = purging.and_then(|spec| spec.config().ok()) {
-            apply(context, owner, config)
+            apply(context, owner, config, false)
                 .await
                 .err()
                 .filter(|error| error.kind.is_transient())
@@ -109,10 +104,15 @@ pub async fn withdraw(
     }
 }
 
-async fn apply(context: &Context, owner: &Owner, config: admin::resource::Config) -> Result<ApplyResponse> {
+pub async fn apply(
+    context: &Context,
+    owner: &Owner,
+    config: admin::resource::Config,
+    dry_run: bool,
+) -> Result<ApplyResponse> {
     let resource =
         Resource { namespace: owner.namespace.clone(), name: owner.name().to_owned(), config: Some(config) };
     context
-        .ask(&owner.namespace, async |brokers| brokers.apply_with_remarks(vec![resource], false).await)
+        .ask(&owner.namespace, async |brokers| brokers.apply_with_remarks(vec![resource], dry_run).await)
         .await
 }

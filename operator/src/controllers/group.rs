@@ -1,25 +1,32 @@
 //! The ConsumerGroup's controller.
 
-use k8s_openapi::api::apps::v1::{Deployment, DeploymentCondition};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
-    api::{DeleteParams, ListParams},
+    api::{ListParams, Patch},
 };
 use millrace_api::Name;
-use millrace_crds::{ConsumerGroup, ConsumerGroupSpec, ConsumerGroupStatus, DeletionPolicy, Observed};
+use millrace_crds::{
+    ConsumerGroup, ConsumerGroupSpec, ConsumerGroupStatus, DeletionPolicy, Observed, Subscription,
+};
 use serde::Deserialize;
+use serde_json::json;
 
-use super::{catalog, reconcile::Kind, watch};
+use super::{
+    catalog,
+    deployment::{self, count},
+    reconcile::Kind,
+    watch,
+};
 use crate::{
     autoscaler::Workload,
-    context::Context,
+    context::{Context, patch_params},
     desired::{Owner, workers},
+    diagnosis::{NOT_CONSUMING, Workers},
     names,
     outlook::Outlook,
     state::State,
 };
-
-const STARTS_WITHIN: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
 
 impl Kind for ConsumerGroup {
     type Status = ConsumerGroupStatus;
@@ -31,13 +38,16 @@ impl Kind for ConsumerGroup {
         status: &mut ConsumerGroupStatus,
     ) -> Result<State, State> {
         let name = Name { namespace: owner.namespace.clone(), name: owner.name().to_owned() };
-        let outlook = context.outlooks.lock().get(&name).cloned().unwrap_or_default();
+        let workload = Workload::of(&owner.namespace, owner.name(), spec);
+        workload.iter().try_for_each(|_| check_workload(context, owner, spec))?;
+        let outlook = outlook(context, owner, &name, spec).await;
+        offer_scale(context, &name, spec, &outlook).await?;
         status.last_scaling.clone_from(&outlook.last_step);
         if let Some(scale) = &outlook.scale {
             (status.replicas, status.selector) = (Some(scale.present), scale.selector.clone());
         }
         // The pods come first, so that they can be changed while the brokers are down.
-        let deployment = converge_deployment(context, owner, spec).await?;
+        let deployment = deployment::converge(context, owner, spec).await?;
         if let Some(rollout) = deployment.as_ref().and_then(|deployment| deployment.status.as_ref()) {
             (status.replicas, status.ready_replicas) =
                 (Some(count(rollout.replicas)), Some(count(rollout.ready_replicas)));
@@ -48,24 +58,40 @@ impl Kind for ConsumerGroup {
             "WaitingForSubscription",
             format!("the Subscription {}/{}", owner.namespace, spec.subscription_ref.name),
         );
-        catalog::declare(context, owner, spec, &needs).await.map_err(|mut state| {
+        let declared = catalog::declare(context, owner, spec, &needs).await;
+        check_grant(context, owner, &spec.subscription_ref.name).await?;
+        declared.map_err(|mut state| {
             if let Some(scale) = outlook.scale.as_ref().filter(|_| spec.scaling.is_some()) {
                 state.message += &format!("; the replicas hold at {}", scale.wanted);
             }
             state
         })?;
         check_tier(context, owner, spec).await?;
-        let Some(workload) = Workload::of(&owner.namespace, owner.name(), spec) else {
-            return Ok(State::ready("the group's workers run elsewhere"));
-        };
-        match outlook {
-            Outlook { generation, .. } if generation != owner.generation => {
-                Err(State::waiting("RollingOut", "the replicas are being set"))
+        let rollout = match (&workload, outlook, deployment) {
+            (None, ..) => State::ready("the group's workers run elsewhere"),
+            (_, outlook, _) if outlook.generation != owner.generation => {
+                return Err(State::waiting("RollingOut", "the replicas are being set"));
             }
-            Outlook { trouble: Some(trouble), .. } => Err(trouble),
-            _ => Ok(deployment
-                .map_or(State::ready(format!("it scales the {workload}")), |own| judge(owner, spec, own))),
-        }
+            (_, Outlook { trouble: Some(trouble), .. }, _) => return Err(trouble),
+            (_, _, Some(own)) => deployment::judge(owner, spec, own),
+            (Some(target), ..) if Workload::scaled_for(owner, spec, &context.settings).is_none() => {
+                State::ready(format!("its workers are the {target}, whose replicas it leaves alone"))
+            }
+            (Some(target), ..) => State::ready(format!("it scales the {target}")),
+        };
+        let selector = status.selector.as_deref().filter(|_| status.replicas != Some(0));
+        let pods = pods(context, &owner.namespace, selector).await?;
+        let vitals = context.vitals.lock().get(&name).cloned().unwrap_or_default();
+        let workers = Workers {
+            group: owner.name(),
+            timeout: spec.handler.as_ref().map(|handler| handler.timeout.value()),
+            pods: workload.map(|_| &pods[..]),
+            are_foreign: spec.template.is_none(),
+            are_stopped: spec.scaling.is_none() && spec.replicas == Some(0),
+            were_idle: owner.last_reason == NOT_CONSUMING,
+            vitals: &vitals,
+        };
+        Ok(workers.judge(rollout, (jiff::Timestamp::now(), std::time::Instant::now())))
     }
 
     async fn withdraw(
@@ -75,7 +101,8 @@ impl Kind for ConsumerGroup {
         overdue: bool,
     ) -> Result<(), State> {
         let target = |name: &str, spec: &ConsumerGroupSpec| {
-            Workload::of(&owner.namespace, name, spec).filter(|_| spec.template.is_none())
+            let is_scaled = Workload::scaled_for(owner, spec, &context.settings).is_some();
+            Workload::of(&owner.namespace, name, spec).filter(|_| is_scaled && spec.template.is_none())
         };
         if let Some(workload) = spec.and_then(|spec| target(owner.name(), spec)) {
             let others = watch::api::<Self>(&context.kube, Some(&owner.namespace))
@@ -118,84 +145,74 @@ async fn check_tier(context: &Context, owner: &Owner, spec: &ConsumerGroupSpec) 
     }
 }
 
-/// `None` if the group has no template.
-async fn converge_deployment(
+/// A subscription that has lost its grant is still in the catalog, so only its resource tells.
+async fn check_grant(context: &Context, owner: &Owner, subscription: &str) -> Result<(), State> {
+    let found =
+        watch::api::<Subscription>(&context.kube, Some(&owner.namespace)).get_opt(subscription).await?;
+    let conditions = found.iter().flat_map(|found| found.data["status"]["conditions"].as_array()).flatten();
+    let mut refusals = conditions
+        .filter(|condition| condition["type"] == "Ready" && condition["reason"] == catalog::NOT_GRANTED);
+    refusals.next().map_or(Ok(()), |refusal| {
+        let cause = refusal["message"].as_str().unwrap_or_default();
+        Err(State::stalled(
+            catalog::NOT_GRANTED,
+            format!("the Subscription {subscription} delivers nothing: {cause}"),
+        ))
+    })
+}
+
+/// Fails if the operator could not give the group's pods a working sidecar.
+fn check_workload(context: &Context, owner: &Owner, spec: &ConsumerGroupSpec) -> Result<(), State> {
+    context.settings.may_act_in(&owner.namespace).map_err(|cause| State::stalled("NotAllowed", cause))?;
+    let mut taken = [names::PORT].into_iter().chain(context.settings.sidecar_metrics_port).map(u32::from);
+    match &spec.handler {
+        Some(handler) if taken.any(|port| port == handler.port) => Err(State::stalled(
+            "InvalidSpec",
+            format!(
+                "spec.handler.port: {} is the sidecar's own port: have the app listen on another",
+                handler.port
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// How the group's workload stands. For one that the autoscaler leaves alone, this reads its `/scale`.
+async fn outlook(context: &Context, owner: &Owner, name: &Name, spec: &ConsumerGroupSpec) -> Outlook {
+    match Workload::of(&owner.namespace, owner.name(), spec) {
+        Some(workload) if Workload::scaled_for(owner, spec, &context.settings).is_none() => {
+            let scale = workload.scale(context).await.map_err(|error| workload.explain(error));
+            Outlook {
+                generation: owner.generation,
+                scale: scale.clone().ok(),
+                last_step: None,
+                trouble: scale.err(),
+            }
+        }
+        _ => context.outlooks.lock().get(name).cloned().unwrap_or_default(),
+    }
+}
+
+/// Kubernetes serves a group's `/scale` only once it has `spec.replicas`.
+async fn offer_scale(
     context: &Context,
-    owner: &Owner,
+    name: &Name,
     spec: &ConsumerGroupSpec,
-) -> Result<Option<Deployment>, State> {
-    let (deployments, name) = (context.api::<Deployment>(&owner.namespace), names::short(owner.name()));
-    let existing = deployments.get_opt(&name).await?;
-    // Not by uid: a group that was deleted and applied again may find its Deployment still there.
-    let ours = existing.as_ref().map(|existing| {
-        existing.labels().get(names::MANAGED_BY_LABEL).is_some_and(|by| by == names::OPERATOR)
-    });
-    let Some(template) = &spec.template else {
-        if ours == Some(true) {
-            deployments.delete(&name, &DeleteParams::background()).await?;
-        }
-        return Ok(None);
-    };
-    if ours == Some(false) {
-        let cause = format!(
-            "a Deployment named {name} exists already: delete it, rename the group, or use scaleTargetRef"
-        );
-        return Err(State::stalled("NameTaken", cause));
+    outlook: &Outlook,
+) -> kube::Result<()> {
+    let is_wanted =
+        spec.replicas.is_none() && spec.scaling.is_none() && context.scaled_by_others.lock().contains(name);
+    if let Some(scale) = outlook.scale.as_ref().filter(|_| is_wanted) {
+        let patch = Patch::Merge(json!({"spec": {"replicas": scale.wanted.max(1)}}));
+        watch::api::<ConsumerGroup>(&context.kube, Some(&name.namespace))
+            .patch(&name.name, &patch_params(), &patch)
+            .await?;
     }
-    let desired = workers::deployment(owner, spec, template, &context.settings);
-    let mut desired =
-        desired.map_err(|cause| State::stalled("InvalidSpec", format!("spec.template: {cause}")))?;
-    // They are the autoscaler's to change. Leaving the field out would reset it.
-    if let Some(replicas) = existing.as_ref().and_then(|existing| existing.spec.as_ref()?.replicas) {
-        desired["spec"]["replicas"] = replicas.into();
-    }
-    crate::certificates::share(context, &owner.namespace).await?;
-    Ok(Some(context.apply_over(existing, &desired).await?))
+    Ok(())
 }
 
-/// A group that follows its work stays ready while it does.
-fn judge(owner: &Owner, spec: &ConsumerGroupSpec, deployment: Deployment) -> State {
-    let (rollout, least) = (deployment.status.unwrap_or_default(), workers::least_replicas(spec));
-    let [present, updated, ready] =
-        [rollout.replicas, rollout.updated_replicas, rollout.ready_replicas].map(count);
-    let failing = rollout.conditions.iter().flatten().find(|condition| {
-        matches!(
-            (condition.type_.as_str(), condition.status.as_str()),
-            ("ReplicaFailure", "True") | ("Progressing", "False")
-        )
-    });
-    // Growing from zero has no deadline of the Deployment's own.
-    let is_down = |condition: &&DeploymentCondition| {
-        let since =
-            condition.last_transition_time.as_ref().map(|time| jiff::Timestamp::now().duration_since(time.0));
-        (&*condition.type_, &*condition.status) == ("Available", "False") && since > Some(STARTS_WITHIN)
-    };
-    let failing =
-        failing.or(rollout.conditions.iter().flatten().find(is_down).filter(|_| present > 0 && ready == 0));
-    let look =
-        format!("see `kubectl get pods -n {} -l {}`", owner.namespace, workers::selector(owner.name()));
-    let seen = rollout.observed_generation == deployment.metadata.generation;
-    match (failing, &spec.scaling) {
-        (_, None) if seen && [present, updated, ready] == [least; 3] => {
-            State::ready(format!("{least} of {least} pods are ready"))
-        }
-        (Some(condition), _) if seen => State::stalled(
-            "PodsFailing",
-            format!("{}; {look}", condition.message.clone().unwrap_or_default()),
-        ),
-        (_, Some(scaling)) if (seen || owner.was_ready) && updated == present && ready >= least => {
-            State::ready(format!(
-                "it has from {least} to {} pods, as its work requires",
-                scaling.max_replicas
-            ))
-        }
-        _ => State::waiting(
-            "RollingOut",
-            format!("{} of {} pods are ready and up to date; {look}", ready.min(updated), present.max(least)),
-        ),
-    }
-}
-
-fn count(count: Option<i32>) -> u32 {
-    count.unwrap_or(0).unsigned_abs()
+async fn pods(context: &Context, namespace: &str, selector: Option<&str>) -> kube::Result<Vec<Pod>> {
+    let Some(selector) = selector.filter(|selector| !selector.is_empty()) else { return Ok(Vec::new()) };
+    // From the API server's cache, since every group asks every few seconds.
+    Ok(context.api::<Pod>(namespace).list(&ListParams::default().labels(selector).match_any()).await?.items)
 }

@@ -1,16 +1,20 @@
 //! One controller for each kind, and what wakes it besides its own resources.
 
 mod catalog;
+mod default_pool;
+mod deployment;
 mod group;
 mod leftovers;
 mod pool;
 mod pool_deletion;
+mod pool_steps;
 mod reconcile;
 mod schema;
 mod subscription;
 mod topic;
 mod volumes;
 mod watch;
+mod zones;
 
 use std::sync::Arc;
 
@@ -19,10 +23,7 @@ use futures::{
     channel::mpsc,
     future::{BoxFuture, select_all},
 };
-use k8s_openapi::api::{
-    apps::v1::{Deployment, StatefulSet},
-    core::v1::ConfigMap,
-};
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta},
@@ -36,7 +37,7 @@ use serde_json::Value;
 use crate::{
     autoscaler::{self, Sources},
     context::{Child, Context},
-    names,
+    names, roles,
 };
 
 const RECONCILES_AT_ONCE: u16 = 64;
@@ -76,7 +77,7 @@ pub async fn before_exit(context: &Context) {
 pub async fn run(context: &Arc<Context>) {
     let (kube, own) = (&context.kube, context.settings.namespace.as_str());
     let ours = || watch::config().labels(&format!("{}={}", names::MANAGED_BY_LABEL, names::OPERATOR));
-    let (mut tasks, mut wakes) = (Vec::new(), Vec::new());
+    let (mut tasks, mut wakes, mut stores) = (Vec::new(), Vec::new(), Vec::new());
     let mut sources = Sources { groups: Vec::new(), other_scalers: Vec::new() };
     for scope in context.settings.scopes() {
         let mut pools = controller::<BrokerPool>(kube, scope);
@@ -91,7 +92,6 @@ pub async fn run(context: &Arc<Context>) {
         }
         let topics =
             follow::<Topic, BrokerPool>(controller::<Topic>(kube, scope), kube, Some(own), |_, _| true);
-        let topics = follow_lists(topics, metadata(context, scope));
         let schemas = controller::<Schema>(kube, scope);
         let schemas = follow::<Schema, Topic>(schemas, kube, scope, |schema, topic| {
             refers(schema, &schema.data["spec"]["topicRef"], topic)
@@ -113,6 +113,7 @@ pub async fn run(context: &Arc<Context>) {
             scope.map_or_else(|| Api::all(kube.clone()), |namespace| context.api(namespace)),
             (),
         );
+        stores.extend([topics.store(), subscriptions.store()]);
         sources.groups.push(groups.store());
         sources.other_scalers.push(scalers);
         wakes.push((scope, parking_lot::Mutex::new(wake)));
@@ -134,7 +135,15 @@ pub async fn run(context: &Arc<Context>) {
             wakes.iter().filter(|(scope, _)| scope.is_none_or(|namespace| namespace == group.namespace));
         theirs.for_each(|(_, wake)| drop(wake.lock().try_send(reference())));
     };
+    let namespaces = || {
+        stores
+            .iter()
+            .flat_map(|store| store.state())
+            .filter_map(|object| object.metadata.namespace.clone())
+            .collect()
+    };
     tokio::select! {
+        () = roles::provide(context, namespaces) => {}
         _ = select_all(tasks) => {}
         () = autoscaler::run(context, sources, wake) => {}
         () = leftovers::finish(context) => {}
@@ -178,20 +187,6 @@ fn follow<K: Kind, Other: Kind>(
         move |other| references::<K>(store.state().into_iter().filter(|object| depends(object, &other))),
         ApiResource::erase::<Other>(&()),
     )
-}
-
-/// Also reconciles each Topic when a ConfigMap that lists its tenants changes.
-fn follow_lists(topics: Untyped, lists: Api<PartialObjectMeta<ConfigMap>>) -> Untyped {
-    let store = topics.store();
-    topics.watches(lists, watch::config(), move |list| {
-        let uses = |topic: &Arc<DynamicObject>| {
-            let mut tiers = topic.data["spec"]["tiers"].as_array().into_iter().flatten();
-            topic.metadata.namespace == list.metadata.namespace
-                && tiers
-                    .any(|tier| tier["tenantsFrom"]["configMap"].as_str() == list.metadata.name.as_deref())
-        };
-        references::<Topic>(store.state().into_iter().filter(uses))
-    })
 }
 
 fn references<K: Kind>(objects: impl Iterator<Item = Arc<DynamicObject>>) -> Vec<ObjectRef<DynamicObject>> {

@@ -1,28 +1,32 @@
 //! The BrokerPool's controller.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{ConfigMap, Namespace, Pod, Service},
     policy::v1::PodDisruptionBudget,
 };
-use kube::{
-    Api, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams, Preconditions},
-    runtime::events::EventType,
+use kube::{Api, api::ListParams};
+use millrace_api::{
+    BrokerState, Error, ErrorKind,
+    proto::admin::{ClusterStatus, PoolConfig},
 };
-use millrace_api::{BrokerState, Error, ErrorKind, proto::admin::PoolConfig};
 use millrace_crds::{BrokerPool, BrokerPoolSpec, BrokerPoolStatus, Observed};
 
-use super::{catalog::NOT_FINALIZED, pool_deletion, reconcile::Kind, volumes};
+use super::{
+    catalog::NOT_FINALIZED,
+    default_pool, pool_deletion,
+    pool_steps::{self, Next},
+    reconcile::Kind,
+    volumes, zones,
+};
 use crate::{
     context::Context,
     desired::{Owner, brokers},
-    names,
-    rollout::{self, Step},
+    names, pods,
     state::State,
 };
+
+pub const WAITING_FOR_BROKERS: &str = "WaitingForBrokers";
 
 impl Kind for BrokerPool {
     type Status = BrokerPoolStatus;
@@ -45,49 +49,66 @@ impl Kind for BrokerPool {
             .lock()
             .as_ref()
             .map_err(|cause| State::waiting("WaitingForCertificate", cause.clone()))?;
+        if owner.name() == names::DEFAULT_POOL && default_pool::follow_chart(context).await? {
+            return Err(State::waiting(crate::state::OVERTAKEN, "the chart has changed it"));
+        }
+        config(spec)?;
         let name = names::of_pool(owner.name());
         let existing = context.api::<StatefulSet>(&owner.namespace).get_opt(&name).await?;
         if owner.name() != names::DEFAULT_POOL {
-            ensure_default(context).await?;
+            default_pool::ensure(context).await?;
             // Before its first broker joins, or a topic that waits for it would not be held to allowedNamespaces.
             if existing.is_none() {
-                declare(context, owner, Some(spec)).await?;
+                declare(context, owner.name(), Some(spec)).await?;
             }
         }
         // Pods are taken away only once their replicas have moved.
-        let size = existing
-            .as_ref()
-            .and_then(|set| set.spec.as_ref()?.replicas)
-            .unwrap_or(0)
-            .unsigned_abs()
-            .max(spec.replicas);
+        let size = size_with(existing.as_ref(), spec);
         let set = apply_children(context, owner, spec, size, existing).await?;
         let rollout = set.status.clone().unwrap_or_default();
         let ready = rollout.ready_replicas.unwrap_or(0).unsigned_abs();
         (status.replicas, status.ready_replicas) = (Some(rollout.replicas.unsigned_abs()), Some(ready));
-        let mut untrusted = None;
-        let look = format!("see `kubectl describe pods -n {} {name}`, and their logs", owner.namespace);
         if rollout.observed_generation != set.metadata.generation {
             return Err(State::waiting("RollingOut", "the StatefulSet is being updated"));
         }
-        if owner.name() == names::DEFAULT_POOL && ready > 0 {
-            untrusted = hand_in_token_keys(context).await.err();
-        }
+        let selector = format!("{}={}", names::POOL_LABEL, names::short(owner.name()));
+        let pods =
+            context.api::<Pod>(&owner.namespace).list(&ListParams::default().labels(&selector)).await?.items;
+        zones::label(context, &pods).await;
         let remark = volumes::converge(context, &name, size, &spec.storage).await;
-        take_step(context, owner, spec, set, size, status).await?;
+        let (next, cluster) = pool_steps::take(context, owner, spec, (&set, &pods), status).await?;
+        // Also while a broker is down, so that a quota or a restriction can always be changed.
+        let declared = match cluster {
+            Some(_) => declare(context, owner.name(), Some(spec)).await,
+            _ => Err(State::waiting(WAITING_FOR_BROKERS, "the brokers do not answer")),
+        };
+        let failure = pods.iter().find_map(|pod| pods::failure(pod, jiff::Timestamp::now()));
+        let doing = match next {
+            Next::Nothing => None,
+            Next::Await(doing) => Some(doing),
+            Next::Shrink => {
+                apply_children(context, owner, spec, spec.replicas, Some(set)).await?;
+                let note = format!("from {size} to {} brokers; the volumes stay", spec.replicas);
+                context.record(owner, kube::runtime::events::EventType::Normal, "Shrunk", note).await;
+                Some("stopping the brokers that are drained".into())
+            }
+        };
         volumes::check_class(context, &name, &spec.storage).await?;
-        if ready != size || rollout.replicas.unsigned_abs() != size {
+        failure.map_or(Ok(()), Err)?;
+        if let Some(doing) = doing {
+            return Err(State::waiting(if size > spec.replicas { "Draining" } else { "RollingOut" }, doing));
+        }
+        if ready != size || rollout.replicas.unsigned_abs() != size || !pods.iter().all(pods::is_ready) {
+            let look = format!("see `kubectl describe pods -n {} {name}`, and their logs", owner.namespace);
             return Err(State::waiting("RollingOut", format!("{ready} of {size} brokers are ready; {look}")));
         }
-        untrusted.map_or(Ok(()), Err)?;
-        declare(context, owner, Some(spec)).await?;
-        Ok(State::ready(
-            [format!("{ready} of {size} brokers are ready")]
-                .into_iter()
-                .chain(remark?)
-                .collect::<Vec<_>>()
-                .join("; "),
-        ))
+        status.image = Some(context.settings.image.clone());
+        context.token_keys.lock().clone()?;
+        declared?;
+        let remark = remark?;
+        cluster.iter().try_for_each(|cluster| check_disks(owner, cluster))?;
+        let counts = format!("{ready} of {size} brokers are ready");
+        Ok(State::ready([counts].into_iter().chain(remark).collect::<Vec<_>>().join("; ")))
     }
 
     fn has_finalizer(context: &Context, owner: &Owner) -> bool {
@@ -140,108 +161,42 @@ async fn apply_children(
     context.apply::<PodDisruptionBudget>(&brokers::disruption_budget(owner)).await?;
     let storage = existing.as_ref().and_then(volumes::template_of).unwrap_or_else(|| spec.storage.clone());
     let possible = BrokerPoolSpec { replicas: size, storage, ..spec.clone() };
-    context.apply_over(existing, &brokers::stateful_set(owner, &possible, &context.settings)).await
+    let inherited = context.inherited_pull_secrets(&owner.namespace, "default").await?;
+    context
+        .apply_over(existing, &brokers::stateful_set(owner, &possible, &inherited, &context.settings))
+        .await
 }
 
-/// Fails with what is under way, unless there is nothing to do. Notes the brokers' releases in `status`.
-async fn take_step(
-    context: &Context,
-    owner: &Owner,
-    spec: &BrokerPoolSpec,
-    set: StatefulSet,
-    size: u32,
-    status: &mut BrokerPoolStatus,
-) -> Result<(), State> {
-    let (api, selector) = (
-        context.api::<Pod>(&owner.namespace),
-        format!("{}={}", names::POOL_LABEL, names::short(owner.name())),
-    );
-    let listed = api.list(&ListParams::default().labels(&selector)).await?.items;
-    let revision = set.status.as_ref().and_then(|status| status.update_revision.as_ref());
-    let describe = |pod: &Pod| {
-        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        Some(rollout::Pod {
-            ordinal: rollout::ordinal(&pod.name_any())?,
-            ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
-            outdated: pod.labels().get("controller-revision-hash") != revision,
-        })
-    };
-    let pods: Vec<_> = listed.iter().filter_map(describe).collect();
-    let (rolling, any_ready) = (pods.iter().any(|pod| pod.outdated), pods.iter().any(|pod| pod.ready));
-    let ask = async |brokers: millrace_client::Client| {
-        if rolling { brokers.check_replicas().await } else { brokers.cluster_status().await }
-    };
-    let cluster = if any_ready { context.ask("", ask).await.ok() } else { None };
-    if let Some(cluster) = &cluster {
-        let brokers = cluster
-            .nodes
-            .iter()
-            .filter(|node| node.pool == owner.name() && node.state() != BrokerState::Lost);
-        let releases: BTreeSet<_> =
-            brokers.map(|node| node.release.clone()).filter(|r| !r.is_empty()).collect();
-        (status.format, status.releases) = (Some(cluster.format), Some(releases.into_iter().collect()));
-    }
-    let pool = rollout::Pool {
-        name: owner.name(),
-        wanted: spec.replicas,
-        size,
-        pods: &pods,
-        cluster: cluster.as_ref(),
-    };
-    let drain = async |id: String, undo| {
-        context.ask("", async |brokers| brokers.drain(&id, undo).await).await.map_err(explain)
-    };
-    let doing = match pool.next_step() {
-        None => return Ok(()),
-        Some(Step::Wait(what)) => format!("waiting for {what}"),
-        Some(Step::Drain(id)) => {
-            drain(id, false).await.map(|_| "moving replicas off the brokers that are to go".to_owned())?
-        }
-        Some(Step::TakeBack(id)) => {
-            drain(id, true).await.map(|_| "taking a drained broker back".to_owned())?
-        }
-        Some(Step::Shrink) => {
-            apply_children(context, owner, spec, spec.replicas, Some(set)).await?;
-            context
-                .record(
-                    owner,
-                    EventType::Normal,
-                    "Shrunk",
-                    format!("from {size} to {} brokers; the volumes stay", spec.replicas),
-                )
-                .await;
-            "stopping the brokers that are drained".into()
-        }
-        Some(Step::Restart(ordinal)) => {
-            let name = format!("{}-{ordinal}", set.name_any());
-            let uid = listed.iter().find(|pod| pod.name_any() == name).and_then(ResourceExt::uid);
-            api.delete(
-                &name,
-                &DeleteParams::default().preconditions(Preconditions { uid, resource_version: None }),
-            )
-            .await?;
-            context
-                .record(
-                    owner,
-                    EventType::Normal,
-                    "Restarted",
-                    format!("{name}, whose image or settings have changed"),
-                )
-                .await;
-            format!("restarting {name}")
-        }
-    };
-    Err(State::waiting(if size > spec.replicas { "Draining" } else { "RollingOut" }, doing))
+fn check_disks(owner: &Owner, cluster: &ClusterStatus) -> Result<(), State> {
+    let mut full =
+        cluster.nodes.iter().filter(|node| node.pool == owner.name() && node.state() == BrokerState::Full);
+    full.next().map_or(Ok(()), |node| {
+        let cure = "raise storage.size, let a Queue's workers catch up, or purge a retained topic";
+        Err(State::waiting(
+            "DiskFull",
+            format!(
+                "the volume of {} is full, so publishes are refused: {cure}",
+                crate::rollout::pod_name(node)
+            ),
+        ))
+    })
 }
 
-pub async fn declare(context: &Context, owner: &Owner, spec: Option<&BrokerPoolSpec>) -> Result<(), State> {
-    let config = spec.map(|spec| PoolConfig {
-        size: spec.replicas,
-        restricted: spec.allowed_namespaces.is_some(),
-        allowed_namespaces: spec.allowed_namespaces.clone().unwrap_or_default(),
-    });
-    context.ask("", async |brokers| brokers.declare_pool(owner.name(), config).await).await.map_err(explain)
+fn size_with(set: Option<&StatefulSet>, spec: &BrokerPoolSpec) -> u32 {
+    set.and_then(|set| set.spec.as_ref()?.replicas).unwrap_or(0).unsigned_abs().max(spec.replicas)
+}
+
+/// A pool that shrinks keeps its old size until it has, since the size limits the replicas of new topics.
+pub async fn declare(context: &Context, pool: &str, spec: Option<&BrokerPoolSpec>) -> Result<(), State> {
+    let set = context.api::<StatefulSet>(&context.settings.namespace).get_opt(&names::of_pool(pool)).await?;
+    let resized =
+        |spec: &BrokerPoolSpec| BrokerPoolSpec { replicas: size_with(set.as_ref(), spec), ..spec.clone() };
+    let config = spec.map(resized).as_ref().map(config).transpose()?;
+    context.ask("", async |brokers| brokers.declare_pool(pool, config).await).await.map_err(explain)
+}
+
+fn config(spec: &BrokerPoolSpec) -> Result<PoolConfig, State> {
+    spec.config().map_err(|fault| State::stalled("InvalidSpec", format!("spec.{fault}")))
 }
 
 pub fn explain(error: Error) -> State {
@@ -250,34 +205,7 @@ pub fn explain(error: Error) -> State {
             State::stalled("NowhereToGo", format!("its replicas have nowhere to go: {error}"))
         }
         ErrorKind::NotFinalized => State::waiting(NOT_FINALIZED, error.message),
-        _ => State::waiting("WaitingForBrokers", format!("the brokers are not up ({error})")),
-    }
-}
-
-/// Brokers verify tokens by themselves, so they must have every key that the API server signs with.
-async fn hand_in_token_keys(context: &Context) -> Result<(), State> {
-    let mut request = http::Request::new(Vec::new());
-    *request.uri_mut() = http::Uri::from_static("/openid/v1/jwks");
-    let keys = context.kube.request_text(request).await;
-    let keys = keys.map_err(|error| {
-        State::waiting("WaitingForTokenKeys", format!("cannot read /openid/v1/jwks: {error}"))
-    })?;
-    context.ask("", async |brokers| brokers.trust_token_keys(&keys).await).await.map_err(explain)
-}
-
-/// The default pool holds the catalog, so everything needs it. Once made, it is the user's to change.
-pub async fn ensure_default(context: &Context) -> kube::Result<()> {
-    let pools = context.api::<BrokerPool>(&context.settings.namespace);
-    if pools.get_metadata_opt(names::DEFAULT_POOL).await?.is_some() {
-        return Ok(());
-    }
-    let params = PostParams { field_manager: Some(names::OPERATOR.into()), ..PostParams::default() };
-    match pools
-        .create(&params, &BrokerPool::new(names::DEFAULT_POOL, context.settings.default_pool.clone()))
-        .await
-    {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-        created => created.map(drop),
+        _ => State::waiting(WAITING_FOR_BROKERS, format!("the brokers are not up ({error})")),
     }
 }
 

@@ -53,7 +53,7 @@ async fn drain(
     cluster: millrace_api::proto::admin::ClusterStatus,
 ) -> Result<(), State> {
     let Some(pool) = cluster.pools.iter().find(|pool| pool.name == owner.name()) else {
-        return declare(context, owner, None).await;
+        return declare(context, owner.name(), None).await;
     };
     check_unused(&pool.topics)?;
     let own = cluster.nodes.iter().filter(|node| node.pool == owner.name());

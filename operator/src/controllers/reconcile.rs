@@ -66,6 +66,11 @@ pub trait Kind: Resource<DynamicType = ()> + HasSpec<Spec: DeserializeOwned + Se
         true
     }
 
+    /// The reason and the note of a warning, if the change from the `earlier` status calls for one.
+    fn alarm(_: &Owner, _status: &Self::Status, _earlier: &Self::Status) -> Option<(&'static str, String)> {
+        None
+    }
+
     fn observed(status: &mut Self::Status) -> &mut Observed;
 }
 
@@ -128,8 +133,12 @@ async fn take_steps<K: Kind>(object: Arc<DynamicObject>, context: Arc<Context>) 
         K::is_news(status, &earlier)
             || context.pacing.lock().allows_figures(&owner.reference.uid, Instant::now())
     };
-    if news || (status != earlier && due(&status)) {
+    let alarm = K::alarm(&owner, &status, &earlier);
+    if news || alarm.is_some() || (status != earlier && due(&status)) {
         api.patch_status(owner.name(), &patch_params(), &Patch::Merge(json!({"status": status}))).await?;
+    }
+    if let Some((reason, note)) = alarm {
+        context.record(&owner, EventType::Warning, reason, note).await;
     }
     if news && state.phase == Phase::Stalled {
         context.record(&owner, EventType::Warning, state.reason, state.message).await;

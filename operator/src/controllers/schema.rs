@@ -35,7 +35,7 @@ impl Kind for Schema {
         }
         let names: Vec<_> = spec.versions.iter().map(|version| version.name.as_str()).collect();
         let message = format!("the versions in force are {}", names.join(", "));
-        Ok(catalog::ready_with_warnings(&message, &warnings))
+        Ok(State::ready(message).with_warnings(warnings))
     }
 
     async fn withdraw(

@@ -28,7 +28,7 @@ impl Kind for Subscription {
         } else {
             "the subscription delivers"
         };
-        Ok(catalog::ready_with_warnings(message, &warnings))
+        Ok(State::ready(message).with_warnings(warnings))
     }
 
     async fn withdraw(
@@ -42,6 +42,17 @@ impl Kind for Subscription {
 
     fn is_news(_: &SubscriptionStatus, _: &SubscriptionStatus) -> bool {
         false
+    }
+
+    fn alarm(
+        owner: &Owner,
+        status: &SubscriptionStatus,
+        earlier: &SubscriptionStatus,
+    ) -> Option<(&'static str, String)> {
+        let before = earlier.dead_letters?;
+        let count = status.dead_letters.filter(|count| *count > before)?;
+        let list = format!("kubectl millrace dead-letters list {} -n {}", owner.name(), owner.namespace);
+        Some(("DeadLetters", format!("messages were given up, {count} in all: see `{list}`")))
     }
 
     fn observed(status: &mut SubscriptionStatus) -> &mut Observed {

@@ -1,10 +1,13 @@
 //! The Topic's controller.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use millrace_api::proto::v1;
-use millrace_crds::{BrokerPool, Observed, TenantsFrom, TierStatus, Topic, TopicSpec, TopicStatus};
+use kube::runtime::events::EventType;
+use millrace_api::proto::{admin::TierChange, v1};
+use millrace_crds::{
+    BrokerPool, BrokerPoolSpec, Declaration, Observed, TenantsFrom, TierStatus, Topic, TopicSpec, TopicStatus,
+};
 
-use super::{catalog, pool, reconcile::Kind};
+use super::{catalog, default_pool, pool, reconcile::Kind};
 use crate::{context::Context, desired::Owner, names, state::State};
 
 impl Kind for Topic {
@@ -19,11 +22,19 @@ impl Kind for Topic {
         let needs =
             ("WaitingForPool", format!("the BrokerPool {}/{}", context.settings.namespace, spec.pool));
         check_pools(context, owner, spec).await?;
-        let declared =
-            catalog::declare(context, owner, &with_listed_tenants(context, owner, spec).await?, &needs).await;
+        let (spec, doubts) = with_listed_tenants(context, owner, spec).await?;
+        let tiers = serde_json::to_vec(&spec.tiers).unwrap_or_default();
+        let is_new = context.is_new(&owner.reference.uid, &tiers);
+        let changes = if is_new { foresee_tier_changes(context, owner, &spec).await } else { Vec::new() };
+        let declared = catalog::declare(context, owner, &spec, &needs).await;
         let pending = declared.as_ref().is_err_and(|state| state.reason == catalog::CHANGING_ROUTES);
         if !pending {
             declared.clone()?;
+        }
+        context.note_applied(&owner.reference.uid, &tiers);
+        for change in changes {
+            let reason = if change.to.is_empty() { "Demoted" } else { "Promoted" };
+            context.record(owner, EventType::Normal, reason, change.to_string()).await;
         }
         let figures =
             context.ask(&owner.namespace, async |brokers| brokers.topic(owner.name()).status().await).await;
@@ -40,8 +51,11 @@ impl Kind for Topic {
         (status.unmatched, status.unmatched_dropped) =
             (if_any(figures.unmatched), if_any(figures.unmatched_dropped));
         status.delayed = if_any(figures.delayed);
-        declared?;
-        Ok(State::ready("the topic takes messages"))
+        let warnings = declared?;
+        figures
+            .full
+            .map_or(Ok(()), |cause| Err(State::waiting("Full", format!("publishes are refused: {cause}"))))?;
+        Ok(State::ready("the topic takes messages").with_warnings(doubts.into_iter().chain(warnings)))
     }
 
     async fn withdraw(
@@ -62,23 +76,37 @@ impl Kind for Topic {
     }
 }
 
+/// By a dry run, since an apply that has to wait for its routes does not say what it has changed.
+async fn foresee_tier_changes(context: &Context, owner: &Owner, spec: &TopicSpec) -> Vec<TierChange> {
+    let Ok(config) = spec.config() else { return Vec::new() };
+    let answer = catalog::apply(context, owner, config, true).await.unwrap_or_default();
+    answer.remarks.into_iter().flat_map(|remark| remark.tier_changes).collect()
+}
+
 /// Also brings the default pool up, which every topic needs.
 async fn check_pools(context: &Context, owner: &Owner, spec: &TopicSpec) -> Result<(), State> {
     if spec.pool != names::DEFAULT_POOL {
-        pool::ensure_default(context).await?;
+        default_pool::ensure(context).await?;
     }
     for name in spec.tiers.iter().filter_map(|tier| tier.pool.as_ref()).chain([&spec.pool]) {
         let pools = super::watch::api::<BrokerPool>(&context.kube, Some(&context.settings.namespace));
-        let allowed = match pools.get_opt(name).await? {
-            Some(pool) => {
-                serde_json::from_value(pool.data["spec"]["allowedNamespaces"].clone()).unwrap_or_default()
-            }
+        let pool: Option<BrokerPoolSpec> = match pools.get_opt(name).await? {
+            Some(mut pool) => serde_json::from_value(pool.data["spec"].take()).ok(),
             None if name == names::DEFAULT_POOL => {
-                pool::ensure_default(context).await?;
-                context.settings.default_pool.allowed_namespaces.clone()
+                default_pool::ensure(context).await?;
+                Some(context.settings.default_pool.clone())
             }
             None => None,
         };
+        let Some(pool) = pool else { continue };
+        // A topic that was applied together with its pool could otherwise come before the quotas.
+        if pool.namespace_quotas.is_some() && !owner.was_ready {
+            let declared = pool::declare(context, name, Some(&pool)).await;
+            declared.or_else(
+                |state| if state.reason == pool::WAITING_FOR_BROKERS { Err(state) } else { Ok(()) },
+            )?;
+        }
+        let allowed = pool.allowed_namespaces;
         if allowed.is_some_and(|allowed| !allowed.contains(&owner.namespace)) {
             let cause = format!(
                 "the allowedNamespaces of the pool {name} do not include {}: add it, or use another pool",
@@ -90,12 +118,23 @@ async fn check_pools(context: &Context, owner: &Owner, spec: &TopicSpec) -> Resu
     Ok(())
 }
 
-/// A list that is missing is never taken for an empty one, which would demote all who are on it.
-async fn with_listed_tenants(context: &Context, owner: &Owner, spec: &TopicSpec) -> Result<TopicSpec, State> {
-    let mut spec = spec.clone();
+/// A list that is missing is never taken for an empty one, which would demote all who are on it. Also gives
+/// the warnings about the lists.
+async fn with_listed_tenants(
+    context: &Context,
+    owner: &Owner,
+    spec: &TopicSpec,
+) -> Result<(TopicSpec, Vec<String>), State> {
+    let (mut spec, mut warnings) = (spec.clone(), Vec::new());
     for tier in &mut spec.tiers {
         let Some(TenantsFrom { config_map, key }) = tier.tenants_from.take() else { continue };
-        let found = context.api::<ConfigMap>(&owner.namespace).get_opt(&config_map).await?;
+        let found = context.api::<ConfigMap>(&owner.namespace).get_opt(&config_map).await.map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 403 => State::stalled(
+                "Forbidden",
+                format!("the operator may not read the ConfigMap {config_map}: use a name of the chart's rbac.tenantLists, or add this one"),
+            ),
+            other => other.into(),
+        })?;
         let missing = || {
             let what = format!("the key {key:?} in the ConfigMap {}/{config_map}", owner.namespace);
             State::waiting(
@@ -104,7 +143,7 @@ async fn with_listed_tenants(context: &Context, owner: &Owner, spec: &TopicSpec)
             )
         };
         let list = found.and_then(|map| map.data?.remove(&key)).ok_or_else(missing)?;
-        tier.add_tenants(&list);
+        warnings.extend(tier.add_tenants(&list));
     }
-    Ok(spec)
+    Ok((spec, warnings))
 }

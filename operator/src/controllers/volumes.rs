@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
 };
 use kube::api::Patch;
-use millrace_crds::Storage;
+use millrace_crds::{Quantity, Storage};
 use serde_json::json;
 
 use crate::{
@@ -19,7 +19,7 @@ pub fn template_of(set: &StatefulSet) -> Option<Storage> {
     storage_of(set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?.spec.as_ref()?)
 }
 
-/// Grows the claims of the first `count` pods. Gives what it cannot apply, in words.
+/// Grows the claims of the first `count` pods. Gives what it cannot apply, in words, and fails until they have grown.
 pub async fn converge(
     context: &Context,
     set: &str,
@@ -27,10 +27,22 @@ pub async fn converge(
     wanted: &Storage,
 ) -> Result<Option<String>, State> {
     let (claims, mut remark) = (context.api::<PersistentVolumeClaim>(&context.settings.namespace), None);
+    let mut growing = None;
     for name in (0..count).map(|ordinal| format!("{}-{set}-{ordinal}", brokers::VOLUME)) {
         let Some(claim) = claims.get_opt(&name).await? else { continue };
         let Some(has) = claim.spec.as_ref().and_then(storage_of) else { continue };
-        let is_bound = claim.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Bound");
+        let status = claim.status.unwrap_or_default();
+        let is_bound = status.phase.is_some_and(|phase| phase == "Bound");
+        let capacity =
+            status.capacity.and_then(|capacity| capacity.get("storage")?.0.parse::<Quantity>().ok());
+        if let Some(capacity) = capacity.filter(|capacity| capacity.whole() < wanted.size.whole()) {
+            let look = format!("`kubectl describe pvc -n {} {name}`", context.settings.namespace);
+            growing = Some(format!(
+                "the claim {name} has {} of {}; if that lasts, see {look}",
+                capacity.text(),
+                wanted.size.text()
+            ));
+        }
         if has.size.whole() < wanted.size.whole() && is_bound {
             let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": wanted.size}}}}));
             claims.patch(&name, &patch_params(), &patch).await.map_err(|error| match error {
@@ -50,7 +62,7 @@ pub async fn converge(
                 Some(format!("storage.storageClassName is not applied: {name} has another, and keeps it"));
         }
     }
-    Ok(remark)
+    growing.map_or(Ok(remark), |cause| Err(State::waiting("Growing", cause)))
 }
 
 /// A claim that was never bound holds nothing, but only a person deletes claims.

@@ -15,6 +15,7 @@ const PEER_COUNT: u32 = 3;
 pub const VOLUME: &str = "data";
 const TLS_MOUNT: &str = "/var/run/secrets/millrace";
 const MOUNT: &str = "/var/lib/millrace";
+const POD_MOUNT: &str = "/var/run/millrace";
 
 /// Pods read it as they start, so a change restarts none. It has no owner: it lasts as the volumes do.
 pub fn cluster(namespace: &str, replicas: u32, id: Option<&str>) -> Value {
@@ -65,7 +66,8 @@ pub fn disruption_budget(owner: &Owner) -> Value {
     })
 }
 
-pub fn stateful_set(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value {
+/// `inherited` are the pull secrets of the pods' ServiceAccount.
+pub fn stateful_set(owner: &Owner, spec: &BrokerPoolSpec, inherited: &[Value], settings: &Settings) -> Value {
     let name = names::of_pool(owner.name());
     let mut labels = json!(spec.pod_labels.clone().unwrap_or_default());
     labels
@@ -73,7 +75,15 @@ pub fn stateful_set(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -
         .into_iter()
         .zip(selector(owner).as_object().cloned())
         .for_each(|(all, own)| all.extend(own));
-    without_nulls(json!({
+    let mut annotations = spec.pod_annotations.clone().unwrap_or_default();
+    annotations.insert(names::IMAGE_ANNOTATION.into(), settings.image.clone());
+    let group = (!settings.assigned_user_ids).then_some(USER);
+    let security = spec.security_context.as_ref().map_or_else(
+        || json!({"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"}),
+        |given| json!(given),
+    );
+    let zone = json!({"path": "zone", "fieldRef": {"fieldPath": format!("metadata.labels['{}']", names::ZONE_LABEL)}});
+    let mut set = without_nulls(json!({
         "apiVersion": "apps/v1",
         "kind": "StatefulSet",
         "metadata": owner.unowned_child(&name, selector(owner)),
@@ -85,15 +95,17 @@ pub fn stateful_set(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -
             "updateStrategy": {"type": "OnDelete"},
             "selector": {"matchLabels": selector(owner)},
             "template": {
-                "metadata": {"labels": labels, "annotations": spec.pod_annotations},
+                "metadata": {"labels": labels, "annotations": annotations},
                 "spec": {
                     "containers": [container(owner, spec, settings)],
-                    "volumes": [{"name": "tls", "secret": {"secretName": settings.tls_secret()}}],
-                    "imagePullSecrets": Some(super::pull_secrets(settings)).filter(|secrets| !secrets.is_empty()),
+                    "volumes": [
+                        {"name": "tls", "secret": {"secretName": settings.tls_secret()}},
+                        {"name": "pod", "downwardAPI": {"items": [zone]}},
+                    ],
                     "automountServiceAccountToken": false,
                     // The Service `millrace` would otherwise add MILLRACE_* variables of its own.
                     "enableServiceLinks": false,
-                    "securityContext": {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"},
+                    "securityContext": security,
                     "nodeSelector": spec.node_selector,
                     "tolerations": spec.tolerations,
                     "affinity": spec.affinity.as_ref().map_or_else(|| apart(owner), |given| json!(given)),
@@ -110,7 +122,9 @@ pub fn stateful_set(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -
                 },
             }],
         },
-    }))
+    }));
+    super::add_pull_secrets(&mut set["spec"]["template"]["spec"], inherited, settings);
+    set
 }
 
 fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value {
@@ -120,9 +134,9 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         "--kubernetes-tokens".to_owned(),
         // A fresh volume's root may hold lost+found.
         format!("--data-dir={MOUNT}/store"),
-        format!("--listen=0.0.0.0:{}", names::PORT),
+        format!("--listen={}:{}", settings.any_address(), names::PORT),
         format!("--advertise={host}:{}", names::PORT),
-        format!("--peer-listen=0.0.0.0:{}", names::PEER_PORT),
+        format!("--peer-listen={}:{}", settings.any_address(), names::PEER_PORT),
         format!("--peer-advertise={host}:{}", names::PEER_PORT),
     ];
     if owner.name() != names::DEFAULT_POOL {
@@ -131,21 +145,27 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let recorded = |name, key, optional| json!({"name": name, "valueFrom": {"configMapKeyRef": {"name": names::CLUSTER, "key": key, "optional": optional}}});
     let file = |name, key| json!({"name": name, "value": format!("{TLS_MOUNT}/{key}")});
+    let external_hosts =
+        names::FORWARDED_HOSTS.into_iter().chain(settings.external_hosts.iter().map(String::as_str));
     let variables = [
         field("POD_NAME", "metadata.name"),
         field("MILLRACE_HOST", "spec.nodeName"),
         field("MILLRACE_ZONE", "metadata.labels['topology.kubernetes.io/zone']"),
         recorded("MILLRACE_PEERS", PEERS, false),
         recorded("MILLRACE_CLUSTER_ID", CLUSTER_ID, true),
-        // No flag, which the image of an earlier release would refuse.
+        // These four are no flags, which the image of an earlier release would refuse.
         json!({"name": "MILLRACE_FINALIZE_AFTER", "value": settings.finalize_after}),
+        json!({"name": "MILLRACE_ZONE_FILE", "value": format!("{POD_MOUNT}/zone")}),
+        json!({"name": "MILLRACE_ADMIN_NAMESPACE", "value": settings.namespace}),
+        json!({"name": "MILLRACE_EXTERNAL_HOSTS", "value": external_hosts.collect::<Vec<_>>().join(",")}),
         // These four also serve the commands that are run in the pod.
         file("MILLRACE_CA_FILE", secret::AUTHORITIES),
         file("MILLRACE_CERT_FILE", secret::CERTIFICATE),
         file("MILLRACE_KEY_FILE", secret::KEY),
         json!({"name": "MILLRACE_SERVER", "value": format!("https://127.0.0.1:{}", names::PORT)}),
     ];
-    let limit = spec.resources.as_ref().and_then(|resources| resources.limits.get("memory"));
+    let resources = spec.resources.as_ref().or(settings.default_pool.resources.as_ref());
+    let limit = resources.and_then(|resources| resources.limits.get("memory"));
     args.extend(limit.map(|limit| format!("--memory={}", limit.whole())));
     let probe = |path, period: u32, failures: u32| json!({"httpGet": {"path": path, "port": "client", "scheme": "HTTPS"}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures});
     json!({
@@ -156,13 +176,17 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         "args": args,
         "env": variables.into_iter().chain(settings.telemetry_variables()).collect::<Vec<_>>(),
         "ports": [{"name": "client", "containerPort": names::PORT}, {"name": "peer", "containerPort": names::PEER_PORT}],
-        "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT}, {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": true}],
-        "resources": spec.resources,
+        "volumeMounts": [
+            {"name": VOLUME, "mountPath": MOUNT},
+            {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": true},
+            {"name": "pod", "mountPath": POD_MOUNT, "readOnly": true},
+        ],
+        "resources": resources,
         // Opening a large store takes a while, and a restart would only begin it again.
         "startupProbe": probe("/healthz", 1, 1800),
         "livenessProbe": probe("/healthz", 10, 6),
         "readinessProbe": probe("/readyz", 1, 5),
-        "securityContext": restricted(),
+        "securityContext": restricted(!settings.assigned_user_ids && spec.security_context.is_none()),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
 }
@@ -170,7 +194,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
 /// Preferred and not required, so that a pool fits on one node too.
 fn apart(owner: &Owner) -> Value {
     let term = |key| json!({"weight": 100, "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": selector(owner)}}});
-    let terms = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(term);
+    let terms = ["kubernetes.io/hostname", names::ZONE_LABEL].map(term);
     json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}})
 }
 
@@ -213,7 +237,7 @@ mod tests {
             "podLabels": {"team": "shop", names::POOL_LABEL: "other"},
         });
         let pool: BrokerPoolSpec = serde_json::from_value(spec.clone()).unwrap();
-        let built = stateful_set(&Owner::example("gold"), &pool, &Settings::example());
+        let built = stateful_set(&Owner::example("gold"), &pool, &[], &Settings::example());
         for field in
             ["nodeSelector", "tolerations", "affinity", "topologySpreadConstraints", "priorityClassName"]
         {

@@ -15,9 +15,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::names;
+use crate::{names, settings::Settings};
 
-/// The image's own user is not relied on.
+/// The image's own user is not relied on, unless the platform assigns user ids.
 const USER: u32 = 65532;
 
 /// The resource that objects are built for.
@@ -28,6 +28,8 @@ pub struct Owner {
     pub generation: i64,
     /// Its status says that this generation is Ready.
     pub was_ready: bool,
+    /// The reason that its status gives for this generation's readiness.
+    pub last_reason: String,
 }
 
 impl Owner {
@@ -35,9 +37,10 @@ impl Owner {
         let (reference, generation) =
             (object.controller_owner_ref(&ApiResource::erase::<K>(&()))?, object.metadata.generation?);
         let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
-        let was_ready = conditions
-            .any(|c| c["type"] == "Ready" && c["status"] == "True" && c["observedGeneration"] == generation);
-        Some(Self { namespace: object.namespace()?, reference, generation, was_ready })
+        let ready = conditions.find(|c| c["type"] == "Ready" && c["observedGeneration"] == generation);
+        let was_ready = ready.is_some_and(|ready| ready["status"] == "True");
+        let last_reason = ready.and_then(|ready| ready["reason"].as_str()).unwrap_or_default().to_owned();
+        Some(Self { namespace: object.namespace()?, reference, generation, was_ready, last_reason })
     }
 
     pub fn object_reference(&self) -> ObjectReference {
@@ -63,21 +66,34 @@ impl Owner {
     }
 }
 
-fn pull_secrets(settings: &crate::settings::Settings) -> Vec<Value> {
-    settings.image_pull_secrets.iter().map(|name| json!({"name": name})).collect()
+/// Adds the chart's pull secrets to a pod's spec. A pod that names none also gets those `inherited` from its account.
+fn add_pull_secrets(pod: &mut Value, inherited: &[Value], settings: &Settings) {
+    let own = pod["imagePullSecrets"].as_array().filter(|own| !own.is_empty());
+    let mut secrets = own.map_or(inherited, Vec::as_slice).to_vec();
+    for secret in settings.image_pull_secrets.iter().map(|name| json!({"name": name})) {
+        if !secrets.contains(&secret) {
+            secrets.insert(0, secret);
+        }
+    }
+    if !secrets.is_empty() {
+        pod["imagePullSecrets"] = secrets.into();
+    }
 }
 
-/// What the `restricted` Pod Security level asks of a container, whatever its pod says.
-fn restricted() -> Value {
-    json!({
+/// What the `restricted` Pod Security level asks of a container, whatever its pod says. Unless it `sets_user`, the
+/// user is the pod's or the image's.
+fn restricted(sets_user: bool) -> Value {
+    let mut context = json!({
         "runAsNonRoot": true,
-        "runAsUser": USER,
-        "runAsGroup": USER,
         "allowPrivilegeEscalation": false,
         "readOnlyRootFilesystem": true,
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
-    })
+    });
+    if sets_user {
+        (context["runAsUser"], context["runAsGroup"]) = (USER.into(), USER.into());
+    }
+    context
 }
 
 #[cfg(test)]

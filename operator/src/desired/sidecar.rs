@@ -1,8 +1,9 @@
 //! The sidecar, and what else a pod needs in order to have one.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::PodSpec;
+use millrace_crds::{Quantity, Resources};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,32 +24,57 @@ pub fn is_in(pod: &Value) -> bool {
     containers.any(|container| container["name"] == names::SIDECAR && container["args"][0] == "sidecar")
 }
 
-/// Edits a pod's spec, or fails with what is wrong with it. `timeout` is the longest of the groups' handlers.
-pub fn add(
-    pod: &mut Value,
-    namespace: &str,
-    groups: &[&str],
-    timeout: Option<Duration>,
-    settings: &Settings,
-) -> Result<(), String> {
+/// The groups that a pod's sidecar pushes for, also one that was written by hand. `None` if it has none.
+pub fn groups_in(pod: &PodSpec) -> Option<Vec<&str>> {
+    let containers = pod.init_containers.iter().flatten().chain(&pod.containers);
+    let words = containers.map(|container| {
+        let line = [&container.command, &container.args].into_iter().flatten().flatten();
+        line.flat_map(|part| part.split([' ', '=', '\n'])).collect::<Vec<_>>()
+    });
+    let sidecars: Vec<_> = words
+        .filter(|words| {
+            words.contains(&"sidecar")
+                && words.iter().any(|word| word.starts_with("--server") || *word == "--group")
+        })
+        .collect();
+    let groups = sidecars
+        .iter()
+        .flat_map(|words| words.windows(2).filter(|pair| pair[0] == "--group").map(|pair| pair[1]));
+    (!sidecars.is_empty()).then(|| groups.collect())
+}
+
+/// The grace period that a pod needs for a handler with this `timeout`.
+pub fn grace_seconds(timeout: Duration) -> u64 {
+    timeout.as_secs_f64().ceil() as u64 + SETTLING_SECONDS
+}
+
+/// What one pod needs of its sidecar.
+pub struct Needs<'a> {
+    pub namespace: &'a str,
+    pub groups: &'a [&'a str],
+    /// The longest of the groups' handlers.
+    pub timeout: Option<Duration>,
+    /// The pod's annotation for the sidecar's resources.
+    pub resources: Option<&'a str>,
+    /// Those of its ServiceAccount, unless Kubernetes has added them already.
+    pub inherited_pull_secrets: &'a [Value],
+}
+
+/// Edits a pod's spec, or fails with what is wrong with it.
+pub fn add(pod: &mut Value, needs: &Needs<'_>, settings: &Settings) -> Result<(), String> {
     check(pod)?;
     for list in ["initContainers", "containers"] {
         pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(point_at_sidecar);
     }
-    prepend(&mut pod["initContainers"], container(namespace, groups, settings));
+    prepend(&mut pod["initContainers"], container(needs, resources(needs.resources, settings)?, settings));
     let token =
         json!({"audience": millrace_trust::AUDIENCE, "expirationSeconds": TOKEN_SECONDS, "path": "token"});
     let sources = json!([{"serviceAccountToken": token}, {"configMap": {"name": names::AUTHORITY}}]);
     prepend(&mut pod["volumes"], json!({"name": VOLUME, "projected": {"sources": sources}}));
-    for secret in super::pull_secrets(settings) {
-        if !pod["imagePullSecrets"].as_array().is_some_and(|own| own.contains(&secret)) {
-            prepend(&mut pod["imagePullSecrets"], secret);
-        }
-    }
-    if let Some(timeout) = timeout {
+    super::add_pull_secrets(pod, needs.inherited_pull_secrets, settings);
+    if let Some(timeout) = needs.timeout {
         let asked = pod["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS);
-        pod["terminationGracePeriodSeconds"] =
-            asked.max(timeout.as_secs_f64().ceil() as u64 + SETTLING_SECONDS).into();
+        pod["terminationGracePeriodSeconds"] = asked.max(grace_seconds(timeout)).into();
     }
     Ok(())
 }
@@ -70,8 +96,33 @@ fn check(pod: &Value) -> Result<(), String> {
     Ok(())
 }
 
+/// The chart's resources, with those of the pod's `annotation` in their place.
+fn resources(annotation: Option<&str>, settings: &Settings) -> Result<Resources, String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Given {
+        requests: BTreeMap<String, Quantity>,
+        limits: BTreeMap<String, Quantity>,
+    }
+
+    let given: Given = serde_json::from_str(annotation.unwrap_or("{}")).map_err(|error| {
+        format!(
+            r#"{}: {error}; write JSON such as {{"limits": {{"memory": "512Mi"}}}}"#,
+            names::RESOURCES_ANNOTATION
+        )
+    })?;
+    let mut resources = settings.sidecar_resources.clone();
+    resources.requests.extend(given.requests);
+    resources.limits.extend(given.limits);
+    Ok(resources)
+}
+
 /// A native sidecar: it is up before the app starts, outlives it, and does not keep a Job from finishing.
-fn container(namespace: &str, groups: &[&str], settings: &Settings) -> Value {
+fn container(
+    Needs { namespace, groups, .. }: &Needs<'_>,
+    resources: Resources,
+    settings: &Settings,
+) -> Value {
     let hook = |name| json!({"command": ["millrace", "hook", name]});
     let args = [
         "sidecar".into(),
@@ -81,7 +132,9 @@ fn container(namespace: &str, groups: &[&str], settings: &Settings) -> Value {
         format!("--ca-file={MOUNT}/{}", crate::secret::AUTHORITIES),
     ];
     let port = settings.sidecar_metrics_port;
-    let args = args.into_iter().chain(port.map(|port| format!("--metrics-listen=0.0.0.0:{port}")));
+    let args = args
+        .into_iter()
+        .chain(port.map(|port| format!("--metrics-listen={}:{port}", settings.any_address())));
     let pod = json!({"name": "MILLRACE_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
     json!({
         "name": names::SIDECAR,
@@ -93,11 +146,11 @@ fn container(namespace: &str, groups: &[&str], settings: &Settings) -> Value {
         "env": Vec::from_iter(std::iter::once(pod).chain(settings.telemetry_variables())),
         "ports": Vec::from_iter(port.map(|port| json!({"name": "millrace-stats", "containerPort": port}))),
         "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT, "readOnly": true}],
-        "resources": settings.sidecar_resources,
+        "resources": resources,
         "startupProbe": {"exec": hook("probe"), "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 60},
         // Its SIGTERM comes only after the app has exited, too late to stop taking messages.
         "lifecycle": {"preStop": {"exec": hook("drain")}},
-        "securityContext": restricted(),
+        "securityContext": restricted(!settings.assigned_user_ids),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
 }

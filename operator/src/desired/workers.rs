@@ -5,7 +5,10 @@ use millrace_crds::{ConsumerGroupSpec, Opaque};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Owner, sidecar};
+use super::{
+    Owner,
+    sidecar::{self, Needs},
+};
 use crate::{names, settings::Settings};
 
 /// Fails with what is wrong with the template. Its replicas are those to begin with.
@@ -13,6 +16,7 @@ pub fn deployment(
     owner: &Owner,
     spec: &ConsumerGroupSpec,
     template: &Opaque,
+    inherited_pull_secrets: &[Value],
     settings: &Settings,
 ) -> Result<Value, String> {
     let mut template = Value::Object(template.0.clone());
@@ -22,7 +26,16 @@ pub fn deployment(
     template["metadata"]["labels"][names::GROUP_LABEL] = name.as_str().into();
     template["metadata"]["labels"][names::SUBSCRIPTION_LABEL] = subscription.as_str().into();
     let timeout = spec.handler.as_ref().map(|handler| handler.timeout.value());
-    sidecar::add(&mut template["spec"], &owner.namespace, &[owner.name()], timeout, settings)?;
+    let resources =
+        template["metadata"]["annotations"][names::RESOURCES_ANNOTATION].as_str().map(str::to_owned);
+    let needs = Needs {
+        namespace: &owner.namespace,
+        groups: &[owner.name()],
+        timeout,
+        resources: resources.as_deref(),
+        inherited_pull_secrets,
+    };
+    sidecar::add(&mut template["spec"], &needs, settings)?;
     Ok(json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -32,7 +45,7 @@ pub fn deployment(
 }
 
 pub fn least_replicas(spec: &ConsumerGroupSpec) -> u32 {
-    spec.scaling.as_ref().map_or(spec.replicas, |scaling| scaling.min_replicas)
+    spec.scaling.as_ref().map_or(spec.replicas.unwrap_or(1), |scaling| scaling.min_replicas)
 }
 
 /// That of the pods of a group's own Deployment.
@@ -47,7 +60,17 @@ mod tests {
     fn build(template: Value) -> Result<Value, String> {
         let spec = json!({"subscriptionRef": {"name": "shipping"}, "handler": {"port": 8080, "timeout": "2m"}, "template": template});
         let spec: ConsumerGroupSpec = serde_json::from_value(spec).unwrap();
-        deployment(&Owner::example("packers"), &spec, spec.template.as_ref().unwrap(), &Settings::example())
+        let mut settings = Settings::example();
+        settings.image_pull_secrets = vec!["chart".into()];
+        settings.sidecar_resources =
+            serde_json::from_value(json!({"limits": {"cpu": "1", "memory": "1Gi"}})).unwrap();
+        deployment(
+            &Owner::example("packers"),
+            &spec,
+            spec.template.as_ref().unwrap(),
+            &[json!({"name": "account"})],
+            &settings,
+        )
     }
 
     #[test]
@@ -66,6 +89,35 @@ mod tests {
         );
         assert_eq!(pod["containers"][0]["fieldOfTheFuture"], true);
         assert_eq!(pod["terminationGracePeriodSeconds"], 130);
+    }
+
+    #[test]
+    fn the_charts_pull_secrets_hide_none_that_the_pod_would_have_had() {
+        for (own, kept) in [(json!([]), "account"), (json!([{"name": "own"}]), "own")] {
+            let built =
+                build(json!({"spec": {"containers": [{"name": "app"}], "imagePullSecrets": own}})).unwrap();
+            assert_eq!(
+                built["spec"]["template"]["spec"]["imagePullSecrets"],
+                json!([{"name": "chart"}, {"name": kept}])
+            );
+        }
+    }
+
+    #[test]
+    fn an_annotation_changes_only_the_resources_that_it_names() {
+        let with = |text: &str| {
+            build(
+                json!({"metadata": {"annotations": {names::RESOURCES_ANNOTATION: text}}, "spec": {"containers": [{"name": "app"}]}}),
+            )
+        };
+        let built = with(r#"{"limits": {"memory": "2Gi"}}"#).unwrap();
+        assert_eq!(
+            built["spec"]["template"]["spec"]["initContainers"][0]["resources"],
+            json!({"limits": {"cpu": "1", "memory": "2Gi"}})
+        );
+        for wrong in ["2Gi", r#"{"limit": {}}"#, r#"{"limits": {"memory": "2 GB"}}"#] {
+            assert!(with(wrong).unwrap_err().starts_with(names::RESOURCES_ANNOTATION));
+        }
     }
 
     #[test]

@@ -124,11 +124,13 @@ impl Machine {
             pool_size: SEEDS.len() as u32,
             zone: String::new(),
             host: self.name.into(),
+            zone_file: None,
             copy_bytes_per_second: 4 << 20,
             finalize_after: FinalizeAfter::Never,
             founding_format: self.conditions.format,
             tls: None,
             token_keys: None,
+            admin_namespace: None,
         }
     }
 }

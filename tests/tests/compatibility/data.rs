@@ -46,7 +46,12 @@ fn fixed_topics() -> String {
 pub async fn record(folder: &Path, release: Release, size: Size) {
     let mut broker = Brokers::start(release, size).await;
     broker.apply(&fixed_topics()).await;
-    let pool = PoolConfig { size: size as u32, restricted: true, allowed_namespaces: vec!["default".into()] };
+    let pool = PoolConfig {
+        namespace_quotas: Vec::new(),
+        size: size as u32,
+        restricted: true,
+        allowed_namespaces: vec!["default".into()],
+    };
     broker.client().declare_pool("default", Some(pool)).await.unwrap();
     broker
         .client()

@@ -5,13 +5,17 @@ use std::fs;
 use millrace_tests::document;
 use serde_json::{Value, json};
 
+/// It cut a `scaleTargetRef` to one pod. Stored values stand, and the operator gives a template its one pod.
+const DROPPED_DEFAULT: &str = "/consumergroups.v1/spec/replicas: default was 1, and is null";
+
 #[test]
 fn what_a_release_took_is_still_taken_and_means_the_same() {
     let current = current();
     for release in crate::releases() {
         let released: Value =
             serde_json::from_slice(&fs::read(release.join("schemas.json")).unwrap()).unwrap();
-        let found = breaks(&released, &current, "");
+        let mut found = breaks(&released, &current, "");
+        found.retain(|found| !found.starts_with(DROPPED_DEFAULT));
         assert!(found.is_empty(), "since {}: {found:#?}", release.display());
     }
 }

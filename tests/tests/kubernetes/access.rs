@@ -29,6 +29,11 @@ pub async fn a_subscription_across_namespaces_needs_a_grant(kube: &Kubernetes) {
 
     grant("").await;
     kube.await_condition("-n finance msub/books", "Stalled", "NotGranted").await;
+    assert!(
+        kube.await_condition("-n finance mgroup/books", "Stalled", "NotGranted")
+            .await
+            .contains("have its owner add it")
+    );
     kube.kubectl("delete namespace finance --wait=false", "").await.ok();
 }
 

@@ -10,7 +10,10 @@ use millrace_tests::{
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::workers::{await_figure, millrace, template};
+use crate::{
+    platform::node_address,
+    workers::{await_figure, millrace, template},
+};
 
 async fn apply_ready(kube: &Kubernetes, manifests: &str) {
     kube.apply(manifests).await.ok();
@@ -39,8 +42,11 @@ pub async fn a_topic_outlives_its_resource(kube: &Kubernetes) {
 /// Needs the topic `kept` to be retained.
 pub async fn a_retained_topic_refuses_a_resource_of_another_type(kube: &Kubernetes) {
     kube.apply(&topic("kept", "type: Queue")).await.ok();
+    let advice = kube.await_condition("-n shop mtopic/kept", "Stalled", "Conflict").await;
     assert!(
-        kube.await_condition("-n shop mtopic/kept", "Stalled", "Conflict").await.contains("type is fixed")
+        advice.contains("retained with Stream")
+            && advice.contains("`kubectl millrace delete topic kept --purge -n shop`"),
+        "{advice}"
     );
     kube.kubectl("delete -n shop mtopic/kept", "").await.ok();
 }
@@ -201,7 +207,15 @@ pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) 
     let before = lasting().await;
     helm(kube, "uninstall millrace --wait").await.ok();
     kube.restricted_namespace("unwatched").await;
-    kube.helm("install", &["watchNamespaces={shop}"]).await;
+    kube.helm(
+        "install",
+        &[
+            "watchNamespaces={shop}",
+            "expose.type=NodePort",
+            &format!("expose.hosts={{{}}}", node_address(kube).await),
+        ],
+    )
+    .await;
     assert_eq!(lasting().await, before);
 }
 

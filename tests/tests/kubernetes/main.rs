@@ -6,6 +6,9 @@ mod access;
 mod definitions;
 mod gitops;
 mod injection;
+mod laptop;
+mod mistakes;
+mod platform;
 mod pool;
 mod runner;
 mod scaling;
@@ -20,8 +23,8 @@ use millrace_tests::{Kubernetes, storefront::Shop};
 use crate::runner::scenario;
 
 #[tokio::test]
-async fn one_broker_serves_every_kind_of_resource_and_worker() {
-    let Some(kube) = &Kubernetes::start().await else { return };
+async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
+    let Some(kube) = &Kubernetes::start_on_ipv6().await else { return };
     kube.kubectl("apply -f crds/", "").await.ok();
     kube.kubectl("wait --for condition=Established -f crds/", "").await.ok();
     kube.restricted_namespace("shop").await;
@@ -32,12 +35,12 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
     scenario!(definitions::the_manuals_manifests_are_taken(kube)).await;
 
     // The chart leaves alone the definitions that it did not install.
-    kube.install(&[
+    let values = [
         "defaultPool.replicas=1",
         "defaultPool.storage.size=10485760",
         "sidecar.resources.limits.memory=300Mi",
-    ])
-    .await;
+    ];
+    kube.install(&[&values[..], &platform::VALUES].concat()).await;
     let stopping = async {
         scenario!(workers::a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube)).await;
         scenario!(workers::a_rolling_restart_spends_no_attempt(kube)).await;
@@ -65,6 +68,7 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
         scenario!(gitops::fill_namespace(kube, "early")).await;
         scenario!(gitops::a_namespace_with_resources_can_be_deleted(kube, "early")).await;
         scenario!(gitops::fill_namespace(kube, "late")).await;
+        scenario!(mistakes::a_backlog_that_nobody_takes_and_a_full_queue_are_not_ready(kube)).await;
     };
     let promoting = async {
         scenario!(tiers::a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube)).await;
@@ -72,12 +76,30 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
         scenario!(schemas::a_schema_is_in_force_once_its_topic_is_there(kube)).await;
         scenario!(schemas::an_incompatible_version_is_stalled_and_the_earlier_one_stays_in_force(kube)).await;
         scenario!(schemas::deleting_a_schema_ends_its_checks(kube)).await;
+        scenario!(platform::everything_runs_as_the_assigned_user_and_in_its_nodes_zone(kube)).await;
+        scenario!(platform::the_operator_reads_only_the_config_maps_that_it_needs(kube)).await;
+        scenario!(mistakes::the_workloads_of_kube_system_are_left_alone(kube)).await;
+        scenario!(mistakes::a_topic_past_its_namespaces_quota_is_stalled(kube)).await;
+    };
+    let erring = async {
+        scenario!(mistakes::a_target_is_told_what_it_lacks_and_keeps_its_replicas(kube)).await;
+        scenario!(mistakes::pods_that_were_admitted_for_a_shorter_timeout_are_named(kube)).await;
+        scenario!(mistakes::another_autoscaler_can_use_a_group_that_gives_no_number(kube)).await;
+        scenario!(mistakes::an_image_that_cannot_be_pulled_is_named_when_work_wakes_its_group(kube)).await;
+    };
+    let on_call = async {
+        scenario!(laptop::an_editor_of_a_namespace_declares_a_topic_and_its_workers(kube)).await;
+        scenario!(laptop::each_missing_right_is_named(kube)).await;
+        scenario!(laptop::a_viewer_sees_counts_and_someone_on_call_handles_the_incident(kube)).await;
+        scenario!(mistakes::a_handler_on_another_port_is_named_and_the_sidecars_own_is_refused(kube)).await;
     };
     tokio::join!(
         stopping.boxed_local(),
         scaling.boxed_local(),
         declaring.boxed_local(),
-        promoting.boxed_local()
+        promoting.boxed_local(),
+        erring.boxed_local(),
+        on_call.boxed_local()
     );
     scenario!(access::the_operator_has_the_metrics_that_the_chart_names(kube)).await;
     scenario!(gitops::a_reconcile_with_nothing_to_do_writes_nothing(kube)).await;
@@ -90,14 +112,26 @@ async fn one_broker_serves_every_kind_of_resource_and_worker() {
     };
     scenario!(pool::a_bad_setting_can_be_reverted(kube, outage)).await;
     scenario!(gitops::the_brokers_drop_the_topics_of_a_deleted_namespace(kube, "late")).await;
+    kube.kubectl("delete -n shop mgroup --all", "").await.ok();
+    scenario!(platform::an_upgrade_halts_at_the_first_pool_that_fails(kube)).await;
+    scenario!(platform::a_chart_upgrade_changes_the_default_pool_and_wrong_keys_are_kept_from_the_brokers(
+        kube
+    ))
+    .await;
 }
 
 #[tokio::test]
 async fn the_shop_runs_from_helm_install_to_handled_orders() {
     let Some(kube) = &Kubernetes::start().await else { return };
-    kube.install(&[]).await;
+    kube.install(&[
+        "expose.type=NodePort",
+        &format!("expose.hosts={{{}}}", platform::node_address(kube).await),
+    ])
+    .await;
     kube.restricted_namespace("shop").await;
     scenario!(shop::each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube)).await;
+
+    scenario!(platform::a_program_outside_publishes_and_consumes_through_one_address(kube)).await;
 
     let mut shop = Shop::open(kube).await;
     scenario!(pool::a_rolling_upgrade_under_load_repeats_nothing(kube, &mut shop)).await;

@@ -80,6 +80,9 @@ pub async fn a_rolling_upgrade_under_load_repeats_nothing(kube: &Kubernetes, sho
 pub async fn volumes_grow_but_do_not_shrink(kube: &Kubernetes) {
     let size = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"].clone();
     assert_ne!(size(&kube.get(&format!("{SYSTEM} pvc/data-millrace-default-2")).await), "10Gi");
+    // The sandbox's volumes have 1Ti, and never grow.
+    change(kube, r#""storage":{"size":"2Ti"}"#).await;
+    kube.await_condition(&format!("{SYSTEM} mpool/default"), "Reconciling", "Growing").await;
     change(kube, r#""storage":{"size":"10Gi"}"#).await;
     assert!(await_ready(kube).await.contains("storage.size is not applied"));
 }
@@ -90,7 +93,7 @@ pub async fn grows_shrinks_and_grows_again_on_the_old_volumes(kube: &Kubernetes)
     };
     let mut volumes = Vec::new();
     for size in [5, 3, 5, 3] {
-        change(kube, &format!(r#""replicas":{size}"#)).await;
+        kube.kubectl(&format!("scale {SYSTEM} mpool/default --replicas {size}"), "").await.ok();
         await_ready(kube).await;
         millrace_tests::eventually(
             "the replicas are spread",

@@ -22,7 +22,7 @@ async fn publish(kube: &Kubernetes, topic: &str, flags: &str, count: usize) {
 }
 
 /// A Deployment of the user's own, whose pods get the sidecar by their label.
-async fn own_workers(kube: &Kubernetes, name: &str, groups: &str, arguments: &str) -> String {
+pub async fn own_workers(kube: &Kubernetes, name: &str, groups: &str, arguments: &str) -> String {
     let app = format!(
         "{{name: app, image: '{}', command: [shop, worker, {arguments}]{RESTRICTED_APP}}}",
         kube.image("shop").await
@@ -137,7 +137,7 @@ pub async fn groups_share_a_target_that_only_one_scaler_writes(kube: &Kubernetes
         + &subscription("shared", "shared", "")
         + &own_workers(kube, "shared", "left, right", "").await
         + &sharing("left", "scaling: {maxReplicas: 3, scaleDownAfter: 1s}")
-        + &sharing("right", "");
+        + &sharing("right", "replicas: 1");
     kube.apply(&manifests).await.ok();
     await_replicas(kube, "shared", 2).await;
     let generation = kube.get("-n shop deployment/shared").await["metadata"]["generation"].take();

@@ -2,11 +2,14 @@
 
 use millrace_tests::{
     Kubernetes, eventually,
-    manifest::{group, resource, subscription, topic},
+    manifest::{group, subscription, topic},
 };
 use serde_json::Value;
 
-use crate::workers::{millrace, template};
+use crate::{
+    platform,
+    workers::{millrace, template},
+};
 
 fn vip(tenants: &str) -> String {
     let from = "tenantsFrom: {configMap: customers, key: gold}";
@@ -35,7 +38,7 @@ pub async fn a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube: &
     let workers = format!("tier: gold, {}", template(kube, "--packing-ms=1").await);
     kube.apply(&(vip("") + &subscription("vip", "vip", "") + &group("vip", "vip", &workers))).await.ok();
     kube.await_condition("-n shop mtopic/vip", "Reconciling", "WaitingForTenants").await;
-    kube.apply(&list("")).await.ok();
+    kube.apply(&list("# nobody yet")).await.ok();
     kube.await_condition("-n shop mgroup/vip", "Ready", "InForce").await;
     for customer in ["globex", "initech"] {
         assert!(place(kube, customer, 0..10).await.contains("millrace-default-0"));
@@ -44,7 +47,8 @@ pub async fn a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube: &
     kube.apply(&vip("globex")).await.ok();
     let waits = kube.await_condition("-n shop mtopic/vip", "Reconciling", "ChangingRoutes").await;
     assert!(waits.contains("pool gold"), "{waits}");
-    kube.kubectl("apply -n millrace-system -f -", &resource("BrokerPool", "gold", "replicas: 1")).await.ok();
+    assert_eq!(kube.await_event("Topic", "vip", "Promoted").await, r#""globex" enters the tier gold"#);
+    kube.kubectl("apply -n millrace-system -f -", &platform::pool("gold", "")).await.ok();
     kube.apply(&list("initech\\n")).await.ok();
     kube.await_object("-n shop mtopic/vip", "has both in its tier", |topic| {
         topic["status"]["tiers"][0]["partitions"] == 2
@@ -70,12 +74,10 @@ pub async fn a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube: &
 }
 
 pub async fn a_pool_goes_once_no_topic_names_it(kube: &Kubernetes) {
-    let pool = |spec| resource("BrokerPool", "gold", spec);
-    kube.kubectl("apply -n millrace-system -f -", &pool("replicas: 1, allowedNamespaces: [finance]"))
-        .await
-        .ok();
+    let pool = |spec| platform::pool("gold", spec);
+    kube.kubectl("apply -n millrace-system -f -", &pool("allowedNamespaces: [finance]")).await.ok();
     kube.await_condition("-n shop mtopic/vip", "Stalled", "NotAllowed").await;
-    kube.kubectl("apply -n millrace-system -f -", &pool("replicas: 1")).await.ok();
+    kube.kubectl("apply -n millrace-system -f -", &pool("")).await.ok();
     kube.await_condition("-n millrace-system mpool/gold", "Ready", "InForce").await;
     kube.kubectl("delete -n millrace-system mpool/gold --wait=false --cascade=foreground", "").await.ok();
     assert!(

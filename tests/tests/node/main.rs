@@ -29,6 +29,7 @@ mod pipelines;
 mod positions;
 mod push;
 mod python;
+mod quotas;
 mod reading;
 mod recipes;
 mod records;

@@ -46,6 +46,7 @@ async fn a_retry_at_the_next_leader_gets_the_first_position() {
         let request = AppendRequest {
             expectations: Vec::new(),
             takes_refusals: false,
+            checked: Vec::new(),
             topic,
             partition: 0,
             epoch: 1,

@@ -9,6 +9,7 @@ mod identity;
 mod leaks;
 mod memory;
 mod placement;
+mod quotas;
 mod records;
 mod recovery;
 mod routes;

@@ -5,7 +5,12 @@ use millrace_tests::{
     Broker, Reply, eventually,
     manifest::{pair, topic},
 };
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::Secured;
 
 async fn small_broker() -> Broker {
     Broker::start_with(&(pair("", "") + &topic("quiet", "")), &["--memory=64Mi"]).await
@@ -28,18 +33,49 @@ async fn long_polls_beyond_the_bound_get_429_and_keep_out_no_publish_or_ack() {
 }
 
 #[tokio::test]
-async fn connections_beyond_the_bound_get_429_while_probes_are_answered() {
-    let broker = small_broker().await;
-    let mut idle = Vec::new();
-    for _ in 0..3 * 256 {
-        idle.push(TcpStream::connect(broker.address).await.unwrap());
-        idle.last_mut().unwrap().write_all(b"GET /v1/topics/t HTTP/1.1\r\n").await.unwrap();
+async fn a_caller_that_fills_the_places_is_refused_before_another() {
+    let secured = Secured::start_with(&topic("quiet", ""), "--memory=64Mi").await;
+    let [greedy, modest] = ["shop:greedy", "shop:modest"].map(|account| secured.trust.token(account));
+    let read = |token, wait| {
+        Reply::to(
+            secured.broker.request(&format!("/v1/topics/quiet/messages?wait={wait}")).bearer_auth(token),
+        )
+    };
+    let mut polls: FuturesUnordered<_> = (0..193).map(|_| read(&greedy, "50s")).collect();
+    polls.next().await.unwrap().is_problem(429, "too many");
+    assert_eq!(read(&modest, "0s").await.status, 200);
+}
+
+/// Opens a connection and makes a request on it. Gives the status, and the connection.
+async fn call(secured: &Secured, token: &str) -> (u16, TcpStream) {
+    let mut stream = TcpStream::connect(secured.broker.address).await.unwrap();
+    let request =
+        format!("GET /v1/topics/t HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).await.unwrap();
+    (String::from_utf8_lossy(&start[9..]).parse().unwrap(), stream)
+}
+
+#[tokio::test]
+async fn a_caller_that_opens_every_connection_it_can_keeps_out_no_other_and_no_probe() {
+    let secured = Secured::start_with(&topic("t", ""), "--memory=64Mi").await;
+    let [greedy, modest] = ["shop:greedy", "shop:modest"].map(|account| secured.trust.token(account));
+    let mut open = Vec::new();
+    while let (200, stream) = call(&secured, &greedy).await {
+        open.push(stream);
+        assert!(open.len() <= 768);
     }
-    let status = async || broker.get("/v1/topics/t").await.status;
-    eventually("it is crowded", status, |status| *status == 429).await;
-    assert!(broker.is_ready().await);
-    drop(idle);
-    eventually("it has room again", status, |status| *status == 200).await;
+    assert_eq!(call(&secured, &greedy).await.0, 429);
+    // These never say who they are.
+    for _ in 0..600 {
+        open.push(TcpStream::connect(secured.broker.address).await.unwrap());
+        open.last_mut().unwrap().write_all(b"GET /v1/topics/t HTTP/1.1\r\n").await.unwrap();
+    }
+    assert_eq!(call(&secured, &modest).await.0, 200);
+    assert!(secured.broker.is_ready().await);
+    drop(open);
+    eventually("it has room again", async || call(&secured, &greedy).await.0, |status| *status == 200).await;
 }
 
 #[tokio::test]

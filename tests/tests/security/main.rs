@@ -3,6 +3,7 @@
 mod bounds;
 mod exposure;
 mod revocation;
+mod roles;
 mod rotation;
 mod routes;
 
@@ -16,9 +17,16 @@ struct Secured {
 impl Secured {
     /// The manifests go into the namespace `shop`, unless they name another.
     async fn start(manifests: &str) -> Self {
+        Self::start_with(manifests, "").await
+    }
+
+    async fn start_with(manifests: &str, more_arguments: &str) -> Self {
         let trust = Trust::default();
-        let arguments = trust.broker() + " --namespace=shop";
-        Self { broker: Broker::start_with(manifests, &Vec::from_iter(arguments.split(' '))).await, trust }
+        let arguments = trust.broker() + " --namespace=shop --admin-namespace=system " + more_arguments;
+        Self {
+            broker: Broker::start_with(manifests, &Vec::from_iter(arguments.split_whitespace())).await,
+            trust,
+        }
     }
 
     async fn administer(&self, arguments: &str, input: &str) -> Output {

@@ -6,7 +6,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{SendRequest, handshake};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use millrace_api::{
-    Cursor, Receipt,
+    Cursor, Receipt, Role,
     proto::{METHODS, broker::*},
 };
 use millrace_tests::{
@@ -84,6 +84,7 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
         }
         ("millrace.v1.Subscriptions", _) | (_, "LookupSubscription") => (named("s"), Needs::Subscriber),
         (_, "LookupCluster" | "ServerReflectionInfo" | "Watch") => (Vec::new(), Needs::AnyToken),
+        (_, "ReportTrouble") => (named("g"), Needs::TopicsNamespace),
         (_, "LookupGroup" | "List") => (named("g"), Needs::TopicsNamespace),
         (_, "Append") => (AppendRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher),
         (_, "Check") => (CheckRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher),
@@ -114,6 +115,20 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
     };
     let body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
     Call { method: "POST", path: path.into(), body, needs }
+}
+
+/// The least role that may make the call.
+fn role_for(call: &Call) -> Role {
+    match call.path.rsplit('/').next().unwrap() {
+        "ReportTrouble" => Role::Admin,
+        _ if [Needs::AnyToken, Needs::TopicsNamespace].contains(&call.needs) => Role::Viewer,
+        "s" | "Describe" | "LookupSubscription" | "MeasureSubscription" => Role::Viewer,
+        _ if call.needs != Needs::Subscriber => Role::Admin,
+        "receive" | "ack" | "nack" | "release" | "reject" | "extend" => Role::Admin,
+        "Receive" | "Consume" | "Ack" | "Nack" | "Release" | "Reject" | "Extend" | "Join" | "Lease"
+        | "Settle" => Role::Admin,
+        _ => Role::OnCall,
+    }
 }
 
 struct Connection(SendRequest<Full<Bytes>>);
@@ -202,6 +217,7 @@ async fn every_route_and_call_checks_its_caller() {
             _ => "shop:shipping",
         };
         let unless = |needs: &[Needs]| if needs.contains(&call.needs) { 200 } else { 403 };
+        let from = |role| if role >= role_for(call) { 200 } else { 403 };
         for (who, token, expected) in [
             ("no token", None, 401),
             ("not a token", Some("secret".into()), 401),
@@ -223,6 +239,20 @@ async fn every_route_and_call_checks_its_caller() {
                 "the right caller",
                 Some(trust.token(right)),
                 if call.needs == Needs::Certificate { 403 } else { 200 },
+            ),
+            ("a viewer", Some(trust.token("shop:millrace-role-viewer")), from(Role::Viewer)),
+            ("someone on call", Some(trust.token("shop:millrace-role-on-call")), from(Role::OnCall)),
+            (
+                "someone on call elsewhere",
+                Some(trust.token("finance:millrace-role-on-call")),
+                unless(&[Needs::AnyToken]),
+            ),
+            ("an admin", Some(trust.token("system:millrace-role-admin")), 200),
+            ("an admin of its own making", Some(trust.token("shop:millrace-role-admin")), 403),
+            (
+                "a role's lasting token",
+                Some(trust.token_with("shop:millrace-role-viewer", json!({"iat": now() - 60}))),
+                401,
             ),
         ] {
             assert_eq!(

@@ -68,6 +68,16 @@ async fn sell_until_brokers_run(
     let image = kube.image_of(release).await;
     let rolled = async {
         change.await;
+        if release == This {
+            let wait = format!(
+                "wait mpool --all -n millrace-system --timeout 5m --for=jsonpath={{.status.image}}={image}"
+            );
+            kube.kubectl(&wait, "").await.ok();
+            let pods = kube.get(BROKERS).await["items"].take();
+            assert!(
+                pods.as_array().unwrap().iter().all(|pod| pod["spec"]["containers"][0]["image"] == image)
+            );
+        }
         kube.await_object(BROKERS, &format!("run {image}"), |list| {
             let pods = list["items"].as_array().into_iter().flatten();
             let runs_it = |pod: &&serde_json::Value| {

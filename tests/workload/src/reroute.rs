@@ -13,6 +13,7 @@ pub async fn reroute(client: Client, topic: &str, mut random: Rng) {
     let tenants = (0..TENANTS).filter(|_| random.bool()).map(|number| format!("tenant-{number}")).collect();
     let weight = random.u32(1..10);
     config.tiers = vec![Tier {
+        tenant_quota: None,
         name: "gold".into(),
         tenants,
         weight,

@@ -88,5 +88,8 @@ pub fn behind(cause: &Error) -> Error {
         | ErrorKind::SchemaViolation => ErrorKind::Unavailable,
         kind => kind,
     };
-    kind.because(format!("not stored, because an earlier message of its key failed: {cause}"))
+    let mut error =
+        kind.because(format!("not stored, because an earlier message of its key failed: {cause}"));
+    error.retry_after = cause.retry_after;
+    error
 }

@@ -3,6 +3,7 @@
 //! A batch is whatever was queued for its partition while the last one was out, so a lone message
 //! waits for no timer. It is retried under the same sequence until its fate is known.
 
+mod debts;
 mod gaps;
 mod outbox;
 mod spread;
@@ -29,7 +30,7 @@ use millrace_api::{
 };
 use outbox::{Fate, Outbox, Shipment};
 use ticket::Ticket;
-pub use ticket::{Confirmations, Published};
+pub use ticket::{Confirmations, Published, Terms};
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::{
@@ -66,7 +67,7 @@ impl Producer {
         view: Arc<TopicView>,
         messages: Vec<Message>,
         bytes: usize,
-        expected: Option<u64>,
+        terms: Terms,
     ) -> Result<Confirmations> {
         let cost = (bytes + (messages.len() + 1) * MESSAGE_BYTES) as u32;
         let room = match self.room.clone().try_acquire_many_owned(cost) {
@@ -78,7 +79,7 @@ impl Producer {
         };
         let room = room
             .ok_or_else(|| ErrorKind::Busy.because("more is being published than the brokers can store"))?;
-        let (ticket, confirmations) = Ticket::expecting(expected, messages.len(), Some(room));
+        let (ticket, confirmations) = Ticket::with_terms(terms, messages.len(), Some(room));
         // If the task is gone, so is the runtime, and the ticket says so as it is dropped.
         let _ = self.queue.send((view, ticket, messages));
         Ok(confirmations)
@@ -111,7 +112,7 @@ async fn run(
                 }
             }
             view = &mut looking, if !looking.is_terminated() => view.into_iter().for_each(|view| outbox.handle_view(view)),
-            Some((shipment, fate)) = shipments.next() => outbox.handle_fate(shipment, fate),
+            Some((shipment, fate)) = shipments.next() => outbox.handle_fate(shipment, fate, std::time::Instant::now()),
             else => return,
         }
     }
@@ -129,6 +130,7 @@ async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipme
         data: batch.data,
         expectations: shipment.expectations(),
         takes_refusals: true,
+        checked: shipment.checked(),
     };
     let sent = &AtomicBool::new(false);
     let append = |view: Arc<TopicView>| async move {

@@ -18,6 +18,7 @@ use millrace_api::{
 
 use super::{
     Published, Ticket,
+    debts::Debts,
     gaps::{HeldKeys, behind},
     spread::Spread,
 };
@@ -34,6 +35,7 @@ pub struct Outbox {
     /// The batches that are out under earlier routes.
     stragglers: Vec<(PartitionId, Arc<TopicView>)>,
     held: HeldKeys,
+    debts: Debts,
     calls: u64,
     sequence: u64,
     spread: Spread,
@@ -80,11 +82,24 @@ impl Shipment {
         self.entries.iter().map(|entry| &entry.message).collect()
     }
 
+    /// The indexes of the messages whose call has been checked against the quotas.
+    pub fn checked(&self) -> Vec<u32> {
+        (0..)
+            .zip(&self.entries)
+            .filter(|(_, entry)| entry.ticket.terms.is_checked)
+            .map(|(index, _)| index)
+            .collect()
+    }
+
     pub fn expectations(&self) -> Vec<Expectation> {
         let (mut expectations, mut first) = (Vec::new(), 0);
         for call in self.entries.chunk_by(|a, b| a.call == b.call) {
             let count = call.len() as u32;
-            expectations.extend(call[0].ticket.expected.map(|version| Expectation { first, count, version }));
+            expectations.extend(call[0].ticket.terms.expected.map(|version| Expectation {
+                first,
+                count,
+                version,
+            }));
             first += count;
         }
         expectations
@@ -99,6 +114,7 @@ impl Outbox {
             parked: VecDeque::new(),
             stragglers: Vec::new(),
             held: HeldKeys::default(),
+            debts: Debts::default(),
             calls: 0,
             sequence: 0,
             spread: Spread::new(),
@@ -108,8 +124,14 @@ impl Outbox {
     pub fn push(&mut self, ticket: Arc<Ticket>, messages: Vec<Message>) {
         self.calls += 1;
         self.spread.handle_time(ticket.queued);
+        let debt = self.debt_of(&ticket, &messages);
         for (index, message) in messages.into_iter().enumerate() {
             let entry = Entry { call: self.calls, index, message, ticket: ticket.clone() };
+            if let Some(error) = &debt {
+                entry.key(&self.view).inspect(|key| self.held.hold(*key, error, ticket.seen.clone()));
+                entry.fail(error.clone());
+                continue;
+            }
             let key = if self.held.is_empty() { None } else { entry.key(&self.view) };
             match key.and_then(|key| self.held.refusal(key, ticket.queued)) {
                 Some(error) => entry.fail(error),
@@ -117,6 +139,18 @@ impl Outbox {
             }
         }
         self.held.prune(ticket.queued);
+    }
+
+    /// The error for a call that has a message of a tenant whom a quota has just refused.
+    fn debt_of(&mut self, ticket: &Ticket, messages: &[Message]) -> Option<Error> {
+        if self.debts.is_empty() || ticket.terms.is_checked {
+            return None;
+        }
+        self.debts.prune(ticket.queued);
+        messages.iter().enumerate().find_map(|(index, message)| {
+            let tenant = self.view.config.owner(message.attributes()).tenant;
+            Some(ticket.blame(index, self.debts.refusal(tenant, ticket.queued)?))
+        })
     }
 
     /// Takes note of how the topic looks, unless it knows of later routes.
@@ -160,7 +194,7 @@ impl Outbox {
         None
     }
 
-    pub fn handle_fate(&mut self, shipment: Shipment, fate: Fate) {
+    pub fn handle_fate(&mut self, shipment: Shipment, fate: Fate, now: Instant) {
         let Shipment { partition, entries, .. } = shipment;
         let lane = self.lanes.entry(partition).or_default();
         (lane.out, lane.refused_through) = (None, None);
@@ -191,7 +225,7 @@ impl Outbox {
                         version,
                         deliver_at: deliver_at_ms.map(Time),
                     };
-                    match entry.ticket.expected.zip(version).filter(|_| conflict) {
+                    match entry.ticket.terms.expected.zip(version).filter(|_| conflict) {
                         Some((expected, current)) => entry.fail(Error::wrong_version(expected, current)),
                         None => entry.ticket.record(entry.index, Ok(published)),
                     }
@@ -203,8 +237,15 @@ impl Outbox {
             Fate::Refused(refusals) => {
                 let mut faults = BTreeMap::new();
                 for refusal in refusals {
-                    if let Some(Entry { call, index, ticket, .. }) = entries.get(refusal.index as usize) {
-                        faults.entry(*call).or_insert_with(|| ticket.blame(*index, refusal.into()));
+                    if let Some(Entry { call, index, ticket, message }) = entries.get(refusal.index as usize)
+                    {
+                        let error = refusal.into();
+                        self.debts.handle_refusal(
+                            self.view.config.owner(message.attributes()).tenant,
+                            &error,
+                            now,
+                        );
+                        faults.entry(*call).or_insert_with(|| ticket.blame(*index, error));
                     }
                 }
                 lane.refused_through = entries.last().map(|entry| entry.call);
@@ -375,7 +416,7 @@ mod tests {
         let _later = [push(&mut outbox, &[("k", "2")]), push(&mut outbox, &[("k", "3")])];
         assert!(outbox.poll_shipment(Instant::now()).is_none());
 
-        outbox.handle_fate(shipment, Fate::Stored(Offset(7)));
+        outbox.handle_fate(shipment, Fate::Stored(Offset(7)), Instant::now());
         assert_eq!(
             first.now_or_never().unwrap(),
             [Ok(Published {
@@ -406,9 +447,9 @@ mod tests {
 
         let other = outbox.poll_shipment(Instant::now()).unwrap();
         assert_eq!(other.batch().data, "x");
-        outbox.handle_fate(other, Fate::Stored(Offset(0)));
+        outbox.handle_fate(other, Fate::Stored(Offset(0)), Instant::now());
         assert!(outbox.poll_shipment(Instant::now()).is_none());
-        outbox.handle_fate(unanswered, Fate::TurnedAway(view(1, 100)));
+        outbox.handle_fate(unanswered, Fate::TurnedAway(view(1, 100)), Instant::now());
         assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "12");
     }
 
@@ -419,7 +460,7 @@ mod tests {
         let large = push(&mut outbox, &[("k", "1"), ("k", "large")]);
         let (_other, later) = (push(&mut outbox, &[("other", "2")]), push(&mut outbox, &[("k", "3")]));
         let shipment = outbox.poll_shipment(Instant::now()).unwrap();
-        outbox.handle_fate(shipment, Fate::TurnedAway(view(1, 2)));
+        outbox.handle_fate(shipment, Fate::TurnedAway(view(1, 2)), Instant::now());
 
         assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "02");
         assert_eq!(errors(large), [ErrorKind::TooLarge; 2]);
@@ -436,6 +477,7 @@ mod tests {
         outbox.handle_fate(
             shipment,
             Fate::Refused(vec![Refusal::new(2, ErrorKind::SchemaViolation.because("bad"))]),
+            Instant::now(),
         );
         let _newer = push(&mut outbox, &[("other", "may be bad too")]);
 
@@ -448,12 +490,28 @@ mod tests {
     }
 
     #[test]
+    fn a_tenant_over_its_quota_is_refused_for_a_moment_without_a_call() {
+        let mut outbox = Outbox::new(view(1, 100));
+        let refused = push(&mut outbox, &[("k", "1")]);
+        let shipment = outbox.poll_shipment(Instant::now()).unwrap();
+        let fate = Fate::Refused(vec![Refusal::new(0, ErrorKind::OverQuota.because("over"))]);
+        let later = Instant::now() + PATIENCE;
+        outbox.handle_fate(shipment, fate, later);
+        assert_eq!(errors(refused), [ErrorKind::OverQuota]);
+        assert_eq!(errors(push(&mut outbox, &[("other", "2")])), [ErrorKind::OverQuota]);
+
+        outbox.debts.prune(later + std::time::Duration::from_secs(1));
+        let _again = push(&mut outbox, &[("k", "1")]);
+        assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "1");
+    }
+
+    #[test]
     fn a_key_takes_nothing_after_a_failure_until_its_caller_has_seen_that() {
         let mut outbox = Outbox::new(view(1, 100));
         let refused = push(&mut outbox, &[("k", "1")]);
         let shipment = outbox.poll_shipment(Instant::now()).unwrap();
         let (queued, _other) = (push(&mut outbox, &[("k", "2")]), push(&mut outbox, &[("other", "x")]));
-        outbox.handle_fate(shipment, Fate::Failed(ErrorKind::Full.because("full")));
+        outbox.handle_fate(shipment, Fate::Failed(ErrorKind::Full.because("full")), Instant::now());
         let unaware = push(&mut outbox, &[("k", "3")]);
         for confirmations in [refused, queued, unaware] {
             assert_eq!(errors(confirmations), [ErrorKind::Full]);
@@ -469,7 +527,11 @@ mod tests {
         let sent = push(&mut outbox, &[("k", "1")]);
         let shipment = outbox.poll_shipment(Instant::now()).unwrap();
         let queued = push(&mut outbox, &[("k", "2")]);
-        outbox.handle_fate(shipment, Fate::Failed(ErrorKind::UnknownOutcome.because("no answer")));
+        outbox.handle_fate(
+            shipment,
+            Fate::Failed(ErrorKind::UnknownOutcome.because("no answer")),
+            Instant::now(),
+        );
         assert_eq!(errors(sent), [ErrorKind::UnknownOutcome]);
         assert_eq!(errors(queued), [ErrorKind::Unavailable]);
     }

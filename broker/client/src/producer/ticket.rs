@@ -70,11 +70,19 @@ impl Future for Confirmations {
     }
 }
 
+/// What a call says besides its messages.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    /// The version that the call's one key must be at.
+    pub expected: Option<u64>,
+    /// A broker has found that no quota of the call's messages is in debt.
+    pub is_checked: bool,
+}
+
 /// Shared by the parts of a call. It answers when the last of them lets go.
 pub struct Ticket {
     pub queued: Instant,
-    /// The version that the call's one key must be at.
-    pub expected: Option<u64>,
+    pub terms: Terms,
     pub seen: Seen,
     results: Mutex<Results>,
     answer: Option<oneshot::Sender<Results>>,
@@ -84,18 +92,18 @@ pub struct Ticket {
 impl Ticket {
     #[cfg(test)]
     pub fn new(count: usize, room: Option<OwnedSemaphorePermit>) -> (Arc<Self>, Confirmations) {
-        Self::expecting(None, count, room)
+        Self::with_terms(Terms::default(), count, room)
     }
 
-    pub fn expecting(
-        expected: Option<u64>,
+    pub fn with_terms(
+        terms: Terms,
         count: usize,
         room: Option<OwnedSemaphorePermit>,
     ) -> (Arc<Self>, Confirmations) {
         let (answer, results) = oneshot::channel();
         let ticket = Self {
             queued: Instant::now(),
-            expected,
+            terms,
             seen: Seen::default(),
             results: Mutex::new(vec![None; count]),
             answer: Some(answer),

@@ -121,7 +121,7 @@ impl Subscription {
         };
         let request = |partitions, max, wait| LeaseRequest {
             tier: tier.to_owned(),
-            holder: self.view.cluster.holder.get().map_or(0, |holder| holder.0),
+            holder: self.view.cluster.pod.get().map_or(0, |pod| MemberId::of(pod).0),
             epoch: view.topic.routes.epoch,
             topic: view.topic.id,
             subscription: view.id,

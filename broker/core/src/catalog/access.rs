@@ -1,7 +1,8 @@
 //! Who may do what to a topic or a subscription.
 
 use millrace_api::{
-    Account, Caller, Error, ErrorKind, Name, Result, Right, SubscriptionId, TopicId, proto::admin::Grants,
+    Account, Caller, Error, ErrorKind, Name, Result, Right, Role, SubscriptionId, TopicId,
+    proto::admin::Grants,
 };
 
 use super::{Catalog, Subscription, Topic};
@@ -18,14 +19,17 @@ pub enum Object<'a> {
 impl Catalog {
     /// An account does not learn which names another namespace has.
     pub fn authorize(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
-        let account = match caller {
-            Caller::Account(account) => account,
-            Caller::Administrator if right == Right::Consume => {
+        let account = match caller.limited() {
+            Some(account) => account,
+            None if matches!(right, Right::Consume | Right::Operate) => {
                 let subscription = self.find_subscription(object).ok();
                 return subscription.map_or(Ok(()), |subscription| self.check_grant(subscription));
             }
-            Caller::Administrator => return Ok(()),
+            None => return Ok(()),
         };
+        if account.role().is_some_and(|role| role < Role::with(right)) {
+            return Err(account.lacks(Role::with(right), right.action()));
+        }
         match object {
             Object::Named(name) if !right.is_on_topic() && name.namespace != account.name.namespace => {
                 Err(foreign(account))
@@ -52,7 +56,8 @@ impl Catalog {
             return Err(foreign(account));
         }
         match self.check_grant(subscription) {
-            Err(_) if right == Right::Settle => Ok(()),
+            Err(_) if matches!(right, Right::Settle | Right::Locate) => Ok(()),
+            Ok(()) if account.role().is_some() => Ok(()),
             granted => granted
                 .and_then(|()| self.topic_of(subscription).ok_or_else(gone)?.allow(account, Right::Read)),
         }
@@ -87,6 +92,7 @@ impl Topic {
         let on =
             |list: &Option<Grants>| Grants::admit(list.as_ref(), &self.name.namespace, namespace, Some(name));
         let allowed = match right {
+            _ if account.role().is_some() => *namespace == self.name.namespace,
             Right::Publish => on(&config.publishers),
             Right::Read => on(&config.subscribers),
             Right::Forget => on(&config.admins),
@@ -97,6 +103,9 @@ impl Topic {
 }
 
 fn unlisted(account: &Account, right: Right, topic: &Name) -> Error {
+    if account.role().is_some() {
+        return ErrorKind::Forbidden.because(format!("{account} reaches no other namespace"));
+    }
     let list = match right {
         Right::Publish => "access.publishers",
         Right::Read => "access.subscribers",

@@ -1,6 +1,6 @@
 //! Creating and changing resources.
 
-use std::sync::Arc;
+use std::{fmt::Debug, sync::Arc};
 
 use millrace_api::{
     ErrorKind, Name, Result, SubscriptionId, TopicId,
@@ -75,12 +75,12 @@ impl Catalog {
             return Ok(Change::Unchanged);
         }
         let old = &topic.config;
-        let cure = format!("millrace delete topic {} --purge", name.name);
-        fixed("type", old.r#type == config.r#type, &cure)?;
-        fixed("keyAttribute", old.key_attribute == config.key_attribute, &cure)?;
-        fixed("tenantAttribute", old.tenant_attribute == config.tenant_attribute, &cure)?;
-        fixed("compaction", old.compaction == config.compaction, &cure)?;
-        fixed("entityStreams", old.entity_streams == config.entity_streams, &cure)?;
+        let stored = Stored { kind: "topic", name, retained: topic.retained };
+        stored.keeps("type", old.r#type(), config.r#type())?;
+        stored.keeps("keyAttribute", &old.key_attribute, &config.key_attribute)?;
+        stored.keeps("tenantAttribute", &old.tenant_attribute, &config.tenant_attribute)?;
+        stored.keeps("compaction", old.compaction, config.compaction)?;
+        stored.keeps("entityStreams", old.entity_streams, config.entity_streams)?;
         if old.has_erasure() && old.subject_attribute != config.subject_attribute {
             return Err(ErrorKind::Conflict.because("erasure is fixed once it is on: set it back"));
         }
@@ -99,14 +99,11 @@ impl Catalog {
 
     fn declare_subscription(&mut self, name: &Name, config: &SubscriptionConfig) -> Result<Change> {
         let existing = self.subscriptions.get(name);
-        if let Some(old) = existing.map(|subscription| &subscription.config) {
-            let cure = format!("millrace delete subscription {} --purge", name.name);
-            fixed(
-                "topicRef",
-                (&old.topic_namespace, &old.topic) == (&config.topic_namespace, &config.topic),
-                &cure,
-            )?;
-            fixed("delivery", old.delivery == config.delivery, &cure)?;
+        if let Some(Subscription { config: old, retained_until, .. }) = existing.map(AsRef::as_ref) {
+            let stored = Stored { kind: "subscription", name, retained: retained_until.is_some() };
+            let topic = |config: &SubscriptionConfig| format!("{}/{}", config.topic_namespace, config.topic);
+            stored.keeps("topicRef", topic(old), topic(config))?;
+            stored.keeps("delivery", old.delivery(), config.delivery())?;
         }
         let topic =
             self.topic(&Name { namespace: config.topic_namespace.clone(), name: config.topic.clone() })?;
@@ -166,11 +163,31 @@ impl Catalog {
     }
 }
 
-fn fixed(field: &str, same: bool, purge_command: &str) -> Result<()> {
-    if same {
-        return Ok(());
+/// A resource that the catalog has already.
+struct Stored<'a> {
+    kind: &'static str,
+    name: &'a Name,
+    retained: bool,
+}
+
+impl Stored<'_> {
+    /// Fails if a fixed field is to change.
+    fn keeps<T: PartialEq + Debug>(&self, field: &str, old: T, new: T) -> Result<()> {
+        if old == new {
+            return Ok(());
+        }
+        let (kind, Name { namespace, name }) = (self.kind, self.name);
+        // Kubernetes refuses to change the field of the resource that has met the retained one.
+        let cure = match self.retained {
+            true => format!(
+                ", and a deleted {kind} of this name is retained with {old:?}; to resume that, delete this resource and \
+                 declare it again with that value. Or"
+            ),
+            false => format!("; set it back to {old:?},"),
+        };
+        Err(ErrorKind::Conflict.because(format!(
+            "{field} is fixed once created{cure} choose another name, or give up the stored data with \
+             `millrace delete {kind} {name} --purge -n {namespace}`"
+        )))
     }
-    Err(ErrorKind::Conflict.because(format!(
-        "{field} is fixed once created; set it back, choose another name, or give up the stored data with `{purge_command}`"
-    )))
 }

@@ -92,6 +92,7 @@ impl World {
             }
             11 => {
                 let config = PoolConfig {
+                    namespace_quotas: Vec::new(),
                     size: 3,
                     restricted: dice.one_in(2),
                     allowed_namespaces: vec!["shop".into()],
@@ -207,6 +208,7 @@ fn topic(kind: &str, dice: &mut Dice) -> TopicConfig {
     };
     let partitions = dice.below(3) as u32;
     let tier = Tier {
+        tenant_quota: None,
         name: "gold".into(),
         tenants: vec![format!("tenant-{}", dice.below(2))],
         weight: 10,

@@ -198,7 +198,7 @@ impl<A: Application> Raft<A> {
         let _ = blocking(close).await;
     }
 
-    fn is_leader(&self) -> bool {
+    pub fn is_leader(&self) -> bool {
         self.raft.server_metrics().borrow_watched().state == ServerState::Leader
     }
 

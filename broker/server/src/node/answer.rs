@@ -78,6 +78,16 @@ impl PeerService {
             Request::TrySchema(trial) => {
                 partitions.get(trial.group)?.try_schema(&trial.config, &partitions.keyring).await?.into()
             }
+            Request::Spending(spending) => {
+                partitions.quotas.hear(spending);
+                Response::Done
+            }
+            Request::Sizes(topics) => {
+                let replicas = topics.into_iter().flat_map(|topic| partitions.of(topic));
+                Response::Sizes(
+                    replicas.filter_map(|replica| Some((replica.group(), replica.bytes_led()?))).collect(),
+                )
+            }
             Request::Notice(notice) => partitions.hear(&notice).into(),
             Request::Census(notice) => partitions.take_census(&notice).await.into(),
             Request::Loads(wanted) => {

@@ -8,7 +8,10 @@ use millrace_replication::{Pacer, STAND_AFTER};
 use millrace_storage::{Store, blocking};
 use tokio::time::sleep;
 
-use crate::{partition::Partitions, protocol::Peers};
+use crate::{
+    partition::{PartitionReplica, Partitions},
+    protocol::Peers,
+};
 
 const MEASURE_EVERY: Duration = Duration::from_millis(100);
 const PACE_EVERY: Duration = Duration::from_millis(150);
@@ -60,6 +63,14 @@ pub async fn watch_memory(
         }
         sleep(MEASURE_EVERY).await;
     }
+}
+
+pub async fn share_quotas(partitions: Arc<Partitions>) -> Result<(), StorageError> {
+    let size = |replica: Arc<PartitionReplica>| {
+        replica.bytes_led().map(|bytes| (replica.group().topic, replica.pool(), bytes))
+    };
+    partitions.quotas.share(|| partitions.all().into_iter().filter_map(size).collect()).await;
+    Ok(())
 }
 
 pub async fn pace_groups(partitions: Arc<Partitions>) -> Result<(), StorageError> {

@@ -93,11 +93,25 @@ impl Membership {
             peer_address: options.peer_address.clone(),
             pool: options.pool.clone(),
             pool_size: options.pool_size,
-            zone: options.zone.clone(),
+            zone: self.zone(),
             host: options.host.clone(),
             format: Format::NEWEST.0,
             state: NodeState::Active,
         }
+    }
+
+    /// A zone's file may be filled only after the start. Until then, a node on the same host keeps the zone that it had.
+    fn zone(&self) -> String {
+        let Options { zone, zone_file: Some(file), host, .. } = &*self.options else {
+            return self.options.zone.clone();
+        };
+        let (written, catalog) = (std::fs::read_to_string(file).unwrap_or_default(), self.catalog.current());
+        let known = catalog
+            .nodes
+            .get(&self.peers.own)
+            .filter(|node| node.host == *host)
+            .map_or("", |node| &node.zone);
+        [written.trim(), zone, known].into_iter().find(|zone| !zone.is_empty()).unwrap_or_default().to_owned()
     }
 
     fn check_options(&self) -> Result<(), StorageError> {

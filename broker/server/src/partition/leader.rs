@@ -157,6 +157,7 @@ impl<'a> LeaderGuard<'a> {
             schedule,
             cached: Arc::new(partitions.cache.section()),
             unmissed: Default::default(),
+            full: None,
         });
         Self(replica)
     }

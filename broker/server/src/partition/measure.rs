@@ -1,9 +1,9 @@
 //! Measuring a partition's size, backlogs and load, for status calls, metrics and autoscaling.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use millrace_api::{
-    Offset, Result, SubscriptionId,
+    ErrorKind, Offset, Result, SubscriptionId,
     proto::v1::{SubscriptionStatus, TopicStatus},
 };
 use millrace_core::partition::{Log, Refusal};
@@ -14,6 +14,8 @@ use crate::protocol::PartitionLoad;
 
 /// How long a status waits for the scan. Until a message is scanned, its tenant and whether it matches are unknown.
 const WAIT_FOR_SCAN: Duration = Duration::from_secs(1);
+/// How long a topic counts as full after a publish has found no room, unless a later one does.
+const FULL_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backlog {
@@ -47,10 +49,18 @@ impl PartitionReplica {
         self.size_now()
     }
 
+    /// Remembers whether a publish has found room, for the topic's status.
+    pub fn note_room(&self, outcome: &Result<()>) {
+        let refusal = outcome.as_ref().err().filter(|error| error.kind == ErrorKind::Full);
+        let full = refusal.map(|error| (Instant::now(), error.message.clone()));
+        let _ = self.as_leader(|_, leader, _| leader.full = full);
+    }
+
     /// Like [`Self::size`], without asking whether this node still leads.
     pub fn size_now(&self) -> Result<TopicStatus> {
-        self.as_leader(|partition, _, _| {
+        self.as_leader(|partition, leader, _| {
             let mut size = TopicStatus::default();
+            size.full = leader.full.clone().filter(|(at, _)| at.elapsed() < FULL_FOR).map(|(_, cause)| cause);
             (size.messages, size.bytes) = (partition.messages(), partition.bytes());
             (size.unmatched, size.unmatched_dropped) = (partition.unmatched(), partition.unmatched_dropped());
             (size.delayed, size.delayed_bytes) = (partition.delayed().count(), partition.delayed().bytes());

@@ -6,6 +6,7 @@
 use std::{
     ops::Range,
     sync::{Arc, atomic::AtomicUsize},
+    time::Instant,
 };
 
 use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId, Time};
@@ -92,6 +93,8 @@ pub(super) struct LeaderState {
     pub(super) cached: Arc<chunk_cache::Section>,
     /// See [`Partition::unmissed_after_removing`].
     pub(super) unmissed: Range<Offset>,
+    /// When and why the last publish was refused, if it found no room.
+    pub(super) full: Option<(Instant, String)>,
 }
 
 impl PartitionReplica {
@@ -139,6 +142,16 @@ impl PartitionReplica {
 
     pub fn stored_bytes(&self) -> u64 {
         self.machine.state.lock().partition.stored_bytes()
+    }
+
+    /// Like [`Self::stored_bytes`], if this node leads.
+    pub fn bytes_led(&self) -> Option<u64> {
+        let state = self.machine.state.lock();
+        state.leader.as_ref().map(|_| state.partition.stored_bytes())
+    }
+
+    pub fn pool(&self) -> String {
+        self.placement.borrow().pool.clone()
     }
 
     /// The bytes of the partition's messages, as of the last entry that this replica has applied.

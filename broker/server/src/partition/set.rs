@@ -29,6 +29,7 @@ use crate::{
     counters::Counters,
     erasure::Keyring,
     protocol::{Host, Peers, Raft},
+    quotas::Quotas,
     schemas::Schemas,
 };
 
@@ -39,6 +40,7 @@ pub struct Partitions {
     pub keyring: Keyring,
     pub counters: Counters,
     pub schemas: Schemas,
+    pub quotas: Quotas,
     /// Notified whenever a replica has started.
     pub started: Notify,
     pub stretch: Stretch,
@@ -63,6 +65,7 @@ impl Partitions {
             peers: catalog.peers.clone(),
             clock: catalog.clock.clone(),
             keyring: Keyring::new(catalog.peers.clone(), memory / 16),
+            quotas: Quotas::new(catalog.clone()),
             catalog,
             counters: Counters::new(),
             schemas: Schemas::default(),

@@ -4,22 +4,23 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Error, ErrorKind, Name, Result, TopicId, Versioned,
+    Error, ErrorKind, Name, Result, Role, TopicId, Versioned,
     proto::admin::{
         ApplyRequest, ApplyResponse, Change, ClusterStatus, DeclarePoolRequest, DeclarePoolResponse,
-        DeleteRequest, DeleteResponse, DeletionPolicy, Demand, DescribeClusterRequest, DrainRequest,
-        DrainResponse, FinalizeRequest, FinalizeResponse, Kind, RecoverRequest, RecoverResponse,
-        TrustTokenKeysRequest, TrustTokenKeysResponse, WatchDemandRequest, admin_server::Admin,
-        resource::Config,
+        DeleteRequest, DeleteResponse, DeletionPolicy, Demand, DescribeClusterRequest, DescribeGroupsRequest,
+        DrainRequest, DrainResponse, FinalizeRequest, FinalizeResponse, Kind, RecoverRequest,
+        RecoverResponse, TrustTokenKeysRequest, TrustTokenKeysResponse, WatchDemandRequest,
+        admin_server::Admin, resource::Config,
     },
 };
-use millrace_core::catalog::{
-    Catalog, Command, Declared, DeclaredSchema, Topic, check_changed_expressions, validate,
+use millrace_core::{
+    catalog::{Catalog, Command, Declared, DeclaredSchema, Topic, check_changed_expressions, validate},
+    quota::check_partitions,
 };
 use tonic::{Request, Response, Status};
 
 use super::{
-    caller, demand,
+    Troubles, caller, demand,
     fit::{self, Memories},
     nodes,
     remarks::{self, STAYS_IN_FORCE},
@@ -39,6 +40,7 @@ pub struct AdminService {
     pub checks_tokens: bool,
     /// Locked from checking a change until it is applied, so that the next check counts it.
     pub memories: tokio::sync::Mutex<Memories>,
+    pub troubles: Arc<Troubles>,
 }
 
 #[tonic::async_trait]
@@ -114,16 +116,26 @@ impl Admin for AdminService {
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Result<Response<DeleteResponse>, Status> {
-        let request = caller::administrator(request)?;
-        let name =
-            Name::new(caller::namespace(&request, &request.get_ref().namespace)?, &request.get_ref().name)?;
-        let request = request.into_inner();
+        let (namespace, name) =
+            (caller::namespace(&request, &request.get_ref().namespace)?, &request.get_ref().name);
+        let on_call =
+            caller::purger(&request, namespace, request.get_ref().policy() == DeletionPolicy::Delete)?;
+        let (name, request) = (Name::new(namespace, name)?, request.into_inner());
         let kind =
             Kind::try_from(request.kind).map_err(|_| Error::invalid("this broker does not know the kind"))?;
         let purge = request.policy.map(|_| request.policy() == DeletionPolicy::Delete);
         let replica = &self.catalog;
+        // No resource is applied again between the check and the purge.
+        let changing = self.memories.lock().await;
+        if let Some(account) = on_call {
+            replica.raft.confirm_leadership().await?;
+            if is_declared(&replica.current(), kind, &name) {
+                return Err(account.lacks(Role::Admin, "purge what has not been deleted").into());
+            }
+        }
         let topic = topic_of(&replica.current(), kind, &name);
         let changes = replica.propose(Command::Delete { kind, name, purge }).await?;
+        drop(changing);
         self.in_force(topic.and_then(|id| replica.current().topic_by_id(id).cloned()).into_iter().collect())
             .await?;
         Ok(Response::new(DeleteResponse { change: changes.first().copied().unwrap_or_default().into() }))
@@ -170,6 +182,16 @@ impl Admin for AdminService {
         Ok(Response::new(demand::watch(self.catalog.clone()).map(Ok).boxed()))
     }
 
+    async fn describe_groups(
+        &self,
+        request: Request<DescribeGroupsRequest>,
+    ) -> Result<Response<Demand>, Status> {
+        caller::administrator(request)?;
+        let mut demand = demand::gather(&self.catalog, |_| true).await;
+        self.troubles.add_to(&mut demand);
+        Ok(demand.into())
+    }
+
     async fn drain(&self, request: Request<DrainRequest>) -> Result<Response<DrainResponse>, Status> {
         Ok(nodes::drain(&self.catalog, caller::administrator(request)?.into_inner()).await?.into())
     }
@@ -204,6 +226,10 @@ impl AdminService {
         let mut memories = self.memories.lock().await;
         let before = replica.current();
         let (after, changes) = before.apply(replica.clock.time(), &command.clone().into())?;
+        let topics = resources
+            .iter()
+            .filter_map(|resource| if let Declared::Topic(name, _) = resource { Some(name) } else { None });
+        check_partitions(&before, &after, topics)?;
         memories.learn(asked).check(&before, &after)?;
         if before.schemas != after.schemas {
             replica.store().work_briefly_if(false, || schemas::check_changes(&before, resources)).await?;
@@ -260,6 +286,16 @@ impl AdminService {
                 topic.name
             ))),
         }
+    }
+}
+
+/// Whether the resource is there, and not merely retained.
+fn is_declared(catalog: &Catalog, kind: Kind, name: &Name) -> bool {
+    match kind {
+        Kind::Topic => catalog.topic(name).is_ok(),
+        Kind::Subscription => catalog.subscription(name).is_ok(),
+        Kind::Group => catalog.groups.contains_key(name),
+        Kind::Schema => catalog.schemas.contains_key(name),
     }
 }
 

@@ -8,8 +8,8 @@ use std::{
 
 use futures::future::try_join_all;
 use millrace_api::{
-    Digest, Epoch, Error, ErrorKind, MemberId, Name, Offset, PartitionId, Result, Right, SubscriptionId,
-    TenantHash, TopicId, limits,
+    Digest, Epoch, Error, ErrorKind, MemberId, Name, Offset, PartitionId, Result, Right, Role,
+    SubscriptionId, TenantHash, TopicId, limits,
     proto::{
         admin::GroupConfig,
         broker::{self as proto, Action, broker_server::Broker},
@@ -25,7 +25,7 @@ use millrace_core::{
 use millrace_format::GroupId;
 use tonic::{Request, Response, Status};
 
-use super::{caller, lookup, publish::Publisher, refusals, room, schemas};
+use super::{Troubles, caller, lookup, publish::Publisher, refusals, room, schemas};
 use crate::{
     access::Access,
     catalog::CatalogReplica,
@@ -42,6 +42,7 @@ pub struct BrokerService {
     catalog: Arc<CatalogReplica>,
     partitions: Arc<Partitions>,
     publisher: Publisher,
+    troubles: Arc<Troubles>,
 }
 
 #[tonic::async_trait]
@@ -67,7 +68,7 @@ impl Broker for BrokerService {
         &self,
         request: Request<proto::LookupRequest>,
     ) -> Answer<proto::SubscriptionView> {
-        let name = caller::name(&self.access, &request, Right::Settle).await?;
+        let name = caller::name(&self.access, &request, Right::Locate).await?;
         Ok(lookup::find(&self.catalog, |catalog| {
             lookup::subscription(&self.catalog, catalog, &name, request.get_ref())
         })
@@ -87,8 +88,28 @@ impl Broker for BrokerService {
         let namespace = caller::own_namespace(&request, &request.get_ref().namespace)?;
         // If the catalog has no leader, answer from this node's copy, which may be stale.
         let _ = self.catalog.sync().await;
+        Ok(proto::ListResponse { resources: lookup::list(&self.catalog, namespace).await }.into())
+    }
 
-        Ok(proto::ListResponse { resources: lookup::list(&self.catalog, namespace) }.into())
+    async fn report_trouble(
+        &self,
+        request: Request<proto::ReportTroubleRequest>,
+    ) -> Answer<proto::ReportTroubleResponse> {
+        let namespace = caller::own_namespace(&request, &request.get_ref().namespace)?;
+        if let Some(person) = caller::of(&request)?.limited().filter(|account| account.role().is_some()) {
+            return Err(person.lacks(Role::Admin, "speak for a sidecar").into());
+        }
+        let (group, trouble) = (
+            Name::new(namespace, &request.get_ref().group)?,
+            request.into_inner().trouble.unwrap_or_default(),
+        );
+        Name::check(&trouble.pod)?;
+        if !self.catalog.raft.is_leader() {
+            return Err(self.catalog.raft.not_leader().into());
+        }
+        self.catalog.current().group(&group)?;
+        self.troubles.note(group, trouble);
+        Ok(proto::ReportTroubleResponse {}.into())
     }
 
     async fn list_schemas(&self, request: Request<proto::LookupRequest>) -> Answer<ListSchemasResponse> {
@@ -209,13 +230,13 @@ impl Broker for BrokerService {
     }
 
     async fn seek(&self, request: Request<proto::SeekRequest>) -> Answer<proto::SeekResponse> {
-        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
         super::seek::seek(&self.catalog, request).await?;
         Ok(proto::SeekResponse {}.into())
     }
 
     async fn inspect(&self, request: Request<proto::InspectRequest>) -> Answer<proto::InspectResponse> {
-        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
         let replica = self.replica(request.topic, request.partition)?;
         let mut page = replica.clone().inspect(request).await?;
         self.unseal(
@@ -228,7 +249,7 @@ impl Broker for BrokerService {
 
     async fn dispose(&self, request: Request<proto::DisposeRequest>) -> Answer<proto::DisposeResponse> {
         let proto::DisposeRequest { topic, partition, subscription, failing, numbers } =
-            caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
+            caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
         if numbers.len() > limits::REQUEST_MESSAGES {
             return Err(Error::invalid("give up to 10000 numbers").into());
         }
@@ -247,7 +268,7 @@ impl Broker for BrokerService {
     }
 
     async fn redrive(&self, request: Request<proto::RedriveRequest>) -> Answer<proto::RedriveResponse> {
-        let request = caller::open(&self.access, request, Right::Consume, |r| r.subscription).await?;
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
         let copied = self
             .publisher
             .redrive(self.replica_of(request.subscription, request.topic, request.partition)?, request)
@@ -316,9 +337,9 @@ impl Broker for BrokerService {
 
 impl BrokerService {
     /// `memory` is that of the whole process, in bytes.
-    pub fn new(access: Access, partitions: Arc<Partitions>, memory: u64) -> Self {
+    pub fn new(access: Access, partitions: Arc<Partitions>, troubles: Arc<Troubles>, memory: u64) -> Self {
         let publisher = Publisher::new(partitions.clone(), memory);
-        Self { access, catalog: partitions.catalog.clone(), partitions, publisher }
+        Self { access, catalog: partitions.catalog.clone(), partitions, publisher, troubles }
     }
 
     async fn read_page(&self, request: proto::ReadRequest) -> Result<proto::ReadResponse> {

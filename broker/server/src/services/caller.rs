@@ -1,7 +1,9 @@
 //! Unwrapping gRPC requests. Each helper that yields a request's content also checks the caller's right to it.
 
+use std::sync::Arc;
+
 use millrace_api::{
-    Caller, ErrorKind, Name, Result, Right, SubscriptionId, TopicId,
+    Account, Caller, ErrorKind, Name, Result, Right, Role, SubscriptionId, TopicId,
     proto::{NAMESPACE_HEADER, broker::LookupRequest},
 };
 use millrace_core::catalog::Object;
@@ -15,11 +17,24 @@ pub fn of<T>(request: &Request<T>) -> Result<&Caller> {
 }
 
 pub fn administrator<T>(request: Request<T>) -> Result<Request<T>> {
-    match of(&request)? {
-        Caller::Administrator => Ok(request),
-        Caller::Account(account) => Err(ErrorKind::Forbidden.because(format!(
-            "{account} may not administer brokers: that takes their certificate, as in a broker's pod"
+    match of(&request)?.limited() {
+        None => Ok(request),
+        Some(account) => Err(ErrorKind::Forbidden.because(format!(
+            "{account} may not administer brokers: that takes their certificate or the role {}",
+            Role::Admin.name()
         ))),
+    }
+}
+
+/// Fails unless the caller administers the brokers, or `is_purging` in a `namespace` where it is on call. Returns the
+/// account of one who is on call.
+pub fn purger<T>(request: &Request<T>, namespace: &str, is_purging: bool) -> Result<Option<Arc<Account>>> {
+    let Some(account) = of(request)?.limited() else { return Ok(None) };
+    own_namespace(request, namespace)?;
+    match account.role() {
+        _ if !is_purging => Err(account.lacks(Role::Admin, "delete a resource")),
+        Some(Role::OnCall) => Ok(Some(account.clone())),
+        _ => Err(account.lacks(Role::OnCall, "purge")),
     }
 }
 
@@ -31,8 +46,8 @@ pub fn namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&'a s
 
 /// Like [`namespace`], but fails if an account names a namespace other than its own.
 pub fn own_namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&'a str> {
-    match (of(request)?, namespace(request, named)?) {
-        (Caller::Account(account), namespace) if account.name.namespace != namespace => {
+    match (of(request)?.limited(), namespace(request, named)?) {
+        (Some(account), namespace) if account.name.namespace != namespace => {
             Err(ErrorKind::Forbidden.because(format!("{account} may look into its own namespace only")))
         }
         (_, namespace) => Ok(namespace),

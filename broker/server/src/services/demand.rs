@@ -1,9 +1,9 @@
-//! The load of the autoscaled consumer groups, gathered from the leaders of their partitions.
+//! The load of consumer groups, gathered from the leaders of their partitions.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{Stream, future::join_all, stream};
-use millrace_api::proto::admin::{Demand, GroupDemand, Load};
+use millrace_api::proto::admin::{Demand, GroupConfig, GroupDemand, Load};
 use millrace_format::GroupId;
 
 use crate::{
@@ -19,15 +19,15 @@ pub fn watch(replica: Arc<CatalogReplica>) -> impl Stream<Item = Demand> {
     stream::unfold((replica, Duration::ZERO), |(replica, pause)| async move {
         tokio::time::sleep(pause).await;
         replica.peers.report(replica.peers.own).filter(|report| !report.stopping)?;
-        Some((gather(&replica).await, (replica, REPORT_EVERY)))
+        Some((gather(&replica, |group| group.scaled).await, (replica, REPORT_EVERY)))
     })
 }
 
-async fn gather(replica: &CatalogReplica) -> Demand {
+pub async fn gather(replica: &CatalogReplica, is_wanted: fn(&GroupConfig) -> bool) -> Demand {
     let (catalog, reports) = (replica.current(), replica.peers.reports());
     let mut sharing = BTreeMap::<_, Vec<_>>::new();
     for subscription in catalog.subscriptions.values() {
-        for group in catalog.groups_of(subscription).filter(|group| group.config.scaled) {
+        for group in catalog.groups_of(subscription).filter(|group| is_wanted(&group.config)) {
             sharing
                 .entry((subscription.topic, subscription.id, group.config.tier.clone()))
                 .or_default()
@@ -63,6 +63,7 @@ async fn gather(replica: &CatalogReplica) -> Demand {
             load: load.clone(),
             subscription: Some(subscription.config.clone()),
             sharers: groups.len() as u32,
+            troubles: Vec::new(),
         }));
     }
     demand

@@ -1,5 +1,8 @@
 //! What clients are told of the catalog.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::join_all;
 use millrace_api::{
     ErrorKind, Name, Result,
     proto::{
@@ -7,11 +10,14 @@ use millrace_api::{
         broker::{ClusterView, Listed, LookupRequest, PartitionView, SubscriptionView, TopicView},
     },
 };
-use millrace_core::catalog::{Catalog, Stage};
+use millrace_core::catalog::{Catalog, Stage, Topic};
 use millrace_format::GroupId;
 
 use super::tiers;
-use crate::catalog::CatalogReplica;
+use crate::{catalog::CatalogReplica, protocol::Request};
+
+/// Shorter than a client waits for a lookup.
+const SIZES_WITHIN: Duration = Duration::from_millis(500);
 
 /// Runs `look` on this node's copy of the catalog. After `NotFound`, syncs the copy and looks
 /// again, as it may be stale.
@@ -66,6 +72,7 @@ pub fn topic(
         time_ms: replica.clock.sure_time().unwrap_or_default().0,
         checks_data: topic.config.refuse_unknown_types
             || (topic.schemas_step.0 > 0 && catalog.schemas_of(topic.id).next().is_some()),
+        has_quotas: catalog.limits_rate_of(topic),
         partitions: partitions.collect(),
         cluster: Some(cluster(replica, catalog)),
     })
@@ -95,8 +102,11 @@ pub fn subscription(
     })
 }
 
-pub fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
+pub async fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
     let catalog = replica.current();
+    let retained =
+        catalog.topics.values().filter(|topic| topic.retained && topic.name.namespace == namespace);
+    let sizes = sizes(replica, retained.map(AsRef::as_ref).collect()).await;
     let topics =
         catalog.topics.values().map(|t| (&t.name, Config::Topic(t.config.without_tiers()), t.retained));
     let subscriptions = catalog
@@ -110,7 +120,8 @@ pub fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
             config.versions.iter_mut().for_each(|version| version.json_schema = String::new());
             (&schema.name, Config::Schema(config), false)
         });
-    let listed = |(name, config, retained): (&Name, _, _)| Listed {
+    let listed = |(name, config, retained): (&Name, Config, _)| Listed {
+        retained_bytes: sizes.get(name).copied().filter(|_| matches!(config, Config::Topic(_))),
         resource: Some(Resource {
             namespace: name.namespace.clone(),
             name: name.name.clone(),
@@ -125,4 +136,24 @@ pub fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
         .filter(|(name, ..)| name.namespace == namespace)
         .map(listed)
         .collect()
+}
+
+/// The stored bytes of those `topics` whose partitions can all tell.
+async fn sizes<'a>(replica: &CatalogReplica, topics: Vec<&'a Topic>) -> BTreeMap<&'a Name, u64> {
+    let ask = async |node| {
+        let request = Request::Sizes(topics.iter().map(|topic| topic.id).collect());
+        tokio::time::timeout(SIZES_WITHIN, replica.peers.ask::<Vec<(GroupId, u64)>>(node, request))
+            .await
+            .ok()?
+            .ok()
+    };
+    let nodes = replica.peers.reports().0.into_keys().filter(|_| !topics.is_empty());
+    let sizes: BTreeMap<_, _> =
+        join_all(nodes.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().flatten().collect();
+    let sum = |topic: &'a Topic| {
+        let parts =
+            topic.in_use().map(|placement| sizes.get(&GroupId { topic: topic.id, partition: placement.id }));
+        Some((&topic.name, parts.sum::<Option<u64>>()?))
+    };
+    topics.into_iter().filter_map(sum).collect()
 }

@@ -14,6 +14,7 @@ mod room;
 mod schemas;
 mod seek;
 mod tiers;
+mod troubles;
 
 pub use admin::AdminService;
 pub use broker::BrokerService;
@@ -22,6 +23,7 @@ use millrace_api::{
     proto::{admin::admin_server::AdminServer, broker::broker_server::BrokerServer},
 };
 use tonic::service::Routes;
+pub use troubles::Troubles;
 
 pub fn routes(broker: BrokerService, admin: AdminService) -> Routes {
     Routes::new(BrokerServer::new(broker).max_decoding_message_size(limits::FRAME_BYTES))

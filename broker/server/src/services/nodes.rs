@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use millrace_api::{
-    ErrorKind, Format, Name, Result, Versioned, excerpt,
-    proto::admin::{ClusterStatus, DeclarePoolRequest, DrainRequest, DrainResponse, NodeStatus, PoolUse},
+    Error, ErrorKind, Format, Name, Result, Versioned, excerpt,
+    proto::admin::{
+        ClusterStatus, DeclarePoolRequest, DrainRequest, DrainResponse, NodeStatus, PoolConfig, PoolUse,
+    },
 };
 use millrace_core::{
     catalog::{self, Catalog, Command, Phase, Pool},
@@ -97,6 +99,7 @@ pub async fn declare_pool(
     DeclarePoolRequest { name, config }: DeclarePoolRequest,
 ) -> Result<()> {
     Name::check(&name)?;
+    config.iter().try_for_each(PoolConfig::check).map_err(|fault| Error::invalid(fault.to_string()))?;
     replica.raft.confirm_leadership().await?;
     if replica.current().pools.get(&name).map(|pool| &pool.config) != config.as_ref() {
         config

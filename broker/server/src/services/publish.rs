@@ -60,24 +60,38 @@ impl Publisher {
         let (mut append, mut findings) =
             (Append::checked(producer, sequence, epoch, batch), Findings::default());
         if epoch.is_some() {
+            let (quotas, topic, attributes) =
+                (&self.partitions.quotas, (group.topic, &config.topic), append.batch.attributes.clone());
             append.conditions.expectations =
                 publish::expectations(&config.topic, &request.expectations, &append.batch, &timed.due)?;
             append.conditions.elsewhere =
                 replica.stored_elsewhere(&self.partitions.peers, &config, &append.batch).await?;
             findings = self.examine(&replica, &config, &append, &timed).await?;
             if findings.refused.is_empty() {
+                findings.refused = quotas.refusals(topic, &attributes, &request.checked);
+            }
+            if findings.refused.is_empty() {
                 (append.conditions.due, findings.refused) =
                     replica.decide_waits(&append.batch, &timed.due, &config, &self.partitions.peers).await?;
             }
             match findings.refused.first() {
-                None => self.prepare(&replica, &config, &mut append).await?,
+                None => {
+                    self.prepare(&replica, &config, &mut append).await?;
+                    quotas.charge(topic, &attributes);
+                }
                 // The refusal is stored, or a copy of the batch that arrives later could meet other schemas.
                 Some(_) if request.takes_refusals => {
                     append = Append::checked(producer, sequence, None, Batch::default())
                 }
                 Some((_, error)) => {
-                    self.partitions.counters.count_violations(group.topic, &findings.refused, 0);
-                    return Err(error.clone());
+                    self.partitions.counters.count_refusals(group.topic, &findings.refused, 0);
+                    // A client of 0.1 knows no quotas, but slows down for this kind.
+                    let is_over = error.kind == ErrorKind::OverQuota;
+                    return Err(if is_over {
+                        ErrorKind::Busy.because(&error.message)
+                    } else {
+                        error.clone()
+                    });
                 }
             }
         }
@@ -87,12 +101,12 @@ impl Publisher {
             Outcome::Stored(first) => (first, Vec::new()),
             Outcome::Noted(first, notes) => (first, notes),
             _ => {
-                self.partitions.counters.count_violations(group.topic, &findings.refused, 0);
+                self.partitions.counters.count_refusals(group.topic, &findings.refused, 0);
                 let refusals = findings.refused.into_iter().map(|(index, error)| Refusal::new(index, error));
                 return Ok(AppendResponse { refusals: refusals.collect(), ..AppendResponse::default() });
             }
         };
-        self.partitions.counters.count_violations(group.topic, &[], findings.reported);
+        self.partitions.counters.count_refusals(group.topic, &[], findings.reported);
         let is_left_out = |note: &&Note| matches!(note, Note::Duplicate(_) | Note::Conflict(_));
         let stored = count.saturating_sub(notes.iter().filter(is_left_out).count());
         if stored > 0 {
@@ -135,9 +149,12 @@ impl Publisher {
         let (topic, bytes) = (replica.group().topic, append.batch.size());
         let has_room = async {
             room::check_queue(&self.partitions, topic, config, bytes).await?;
-            self.check_disks(replica, bytes).await
+            self.check_disks(replica, bytes).await?;
+            self.partitions.quotas.admit_bytes(topic, || replica.pool(), bytes)
         };
-        if let Err(full) = has_room.await
+        let has_room = has_room.await;
+        replica.note_room(&has_room);
+        if let Err(full) = has_room
             && !replica.repeats_all(config, append).await?
         {
             return Err(full);

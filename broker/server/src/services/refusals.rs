@@ -1,11 +1,11 @@
-//! Finding the messages of a batch that their topic does not take, for their times or their data.
+//! Finding the messages of a batch that their topic does not take, for their times, their data or a quota.
 //!
 //! A batch may hold the messages of many callers. So these are named one by one, and the client sends the others again.
 
 use std::{sync::Arc, time::Duration};
 
 use millrace_api::{
-    Batch, Error, ErrorKind, Format, Result, TIMES, TopicId,
+    Batch, Error, ErrorKind, Format, Result, TIMES, TopicId, limits,
     proto::{admin::TopicConfig, broker::CheckRequest},
 };
 use millrace_core::{catalog::Catalog, partition::Step, publish::Timed};
@@ -95,13 +95,19 @@ pub async fn foresee(partitions: &Partitions, request: CheckRequest) -> Result<V
         format: catalog.format,
         schemas_step: topic.schemas_step,
     };
+    if Batch::rows(&batch.attributes).nth(limits::REQUEST_MESSAGES).is_some() {
+        return Err(Error::invalid("give up to 10000 messages"));
+    }
+    let mut refused = partitions.quotas.refusals((topic.id, &topic.config), &batch.attributes, &[]);
     // Only a partition can tell a duplicate, which needs no room.
-    let mut refused =
-        demands.check_times(partitions, &Timed::of(&batch)?, topic.config.deduplication_window_ms > 0)?;
-    if refused.is_empty() {
+    if refused.is_empty() && !request.quotas_only {
+        refused =
+            demands.check_times(partitions, &Timed::of(&batch)?, topic.config.deduplication_window_ms > 0)?;
+    }
+    if refused.is_empty() && !request.quotas_only {
         refused = demands.check_data(partitions, &batch).await?.refused;
     }
-    partitions.counters.count_violations(topic.id, &refused, 0);
+    partitions.counters.count_refusals(topic.id, &refused, 0);
     Ok(refused)
 }
 

@@ -31,10 +31,15 @@ pub async fn gather(
 ) -> Vec<Remark> {
     let (mut remarks, deadline) = (Vec::new(), tokio::time::Instant::now() + COUNT_WITHIN);
     for (resource, declared) in (0..).zip(resources) {
-        if let Declared::Topic(_, config) = declared {
+        if let Declared::Topic(name, config) = declared {
             let warnings =
                 Vec::from_iter(pasted("tiers.tenants", config.tiers.iter().flat_map(|tier| &tier.tenants)));
-            remarks.extend((!warnings.is_empty()).then_some(Remark { resource, warnings, taken_out: None }));
+            let changed = before.topics.get(name).filter(|known| known.config.tiers != config.tiers);
+            let tier_changes =
+                changed.map(|known| config.tier_changes_since(&known.config)).unwrap_or_default();
+            if !warnings.is_empty() || !tier_changes.is_empty() {
+                remarks.push(Remark { resource, warnings, tier_changes, taken_out: None });
+            }
         }
         if let Declared::Schema(DeclaredSchema(name, config)) = declared {
             let mut warnings = millrace_schema::warnings(config);
@@ -42,11 +47,15 @@ pub async fn gather(
             if dry_run {
                 warnings.extend(schemas::try_on_stored(replica, before, name, config, deadline).await);
             }
-            remarks.extend((!warnings.is_empty()).then_some(Remark { resource, warnings, taken_out: None }));
+            remarks.extend((!warnings.is_empty()).then_some(Remark {
+                resource,
+                warnings,
+                ..Remark::default()
+            }));
         }
         let Declared::Subscription(name, config) = declared else { continue };
         let mut remark =
-            Remark { resource, warnings: warnings(replica, before, name, config), taken_out: None };
+            Remark { resource, warnings: warnings(replica, before, name, config), ..Remark::default() };
         let own = faults.iter().filter(|(index, _)| *index == resource as usize);
         remark.warnings.extend(own.map(|(_, fault)| format!("{fault}. {STAYS_IN_FORCE}")));
         if let Some(known) =

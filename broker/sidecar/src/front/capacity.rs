@@ -1,22 +1,21 @@
 //! How many requests may be under way, and how many of their bytes.
 //!
 //! Publishes, waits for messages and everything else each have places of their own, so that no flood of one
-//! keeps out the acks which would end it.
+//! keeps out the acks which would end it. Within each, the caller that holds the most is refused first.
 
 use std::{
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use axum::{body::Body, extract::Request, http::Method, response::Response};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use millrace_api::{ErrorKind, Result, limits};
+use millrace_api::{Caller, ErrorKind, Result, limits};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::shares::{Share, Shares};
 
 /// The largest request, both compressed and not.
 const ROOM_BYTES: usize = 2 * limits::REQUEST_BYTES + (1 << 20);
@@ -29,43 +28,51 @@ const SMALL_BYTES: usize = 16 << 10;
 
 pub struct Capacity {
     /// For publishes, fetches and the rest.
-    places: [Arc<Semaphore>; 3],
+    places: [Arc<Shares>; 3],
     /// For the bodies of publishes, and of the rest.
-    rooms: [Arc<Semaphore>; 2],
-    /// Of answers that their callers have not taken yet.
-    unsent: Arc<AtomicUsize>,
-    most_unsent: usize,
+    rooms: [Arc<Bodies>; 2],
+    /// The bytes of answers that their callers have not taken yet.
+    unsent: Arc<Shares>,
+}
+
+/// The memory for one kind of bodies.
+struct Bodies {
+    bytes: Arc<Semaphore>,
+    /// Once the others hold this much, a body gets none, unless it is the only one of its namespace. One that has begun
+    /// may grow on.
     full_at: usize,
+    /// Counts the bodies that hold any.
+    holders: Arc<Shares>,
 }
 
 /// One admitted request.
 pub struct Place {
     pub room: Room,
-    _permit: OwnedSemaphorePermit,
-    unsent: Arc<AtomicUsize>,
+    _share: Share,
+    unsent: Arc<Shares>,
 }
 
 /// One body's share of the memory for bodies. A clone has none yet.
 pub struct Room {
-    all: Arc<Semaphore>,
-    /// Once the others hold this much, it gets no share. One that has begun may grow on.
-    full_at: usize,
-    share: Option<OwnedSemaphorePermit>,
+    all: Arc<Bodies>,
+    caller: Caller,
+    share: Option<(OwnedSemaphorePermit, Share)>,
 }
 
 impl Capacity {
     pub fn new(memory: u64) -> Self {
-        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        let full_at = ((memory / 32) as usize).max(LEAST_FULL_AT);
+        let bodies = |bytes| {
+            Arc::new(Bodies { bytes: Arc::new(Semaphore::new(bytes)), full_at, holders: Shares::new(0) })
+        };
         Self {
-            places: [(memory / MEMORY_PER_REQUEST).clamp(256, 65_536) as usize; 3].map(semaphore),
-            rooms: [ROOM_BYTES; 2].map(semaphore),
-            unsent: Arc::default(),
-            most_unsent: (memory / 16) as usize,
-            full_at: ((memory / 32) as usize).max(LEAST_FULL_AT),
+            places: [(memory / MEMORY_PER_REQUEST).clamp(256, 65_536) as usize; 3].map(Shares::new),
+            rooms: [ROOM_BYTES; 2].map(bodies),
+            unsent: Shares::new((memory / 16) as usize),
         }
     }
 
-    pub fn admit(&self, request: &Request) -> Result<Place> {
+    pub fn admit(&self, request: &Request, caller: &Caller) -> Result<Place> {
         let (kind, what) = match request.uri().path().rsplit('/').next().unwrap_or_default() {
             "messages" if request.method() == Method::POST => (0, "publishes"),
             "Publish" | "PublishStream" | "Append" => (0, "publishes"),
@@ -75,12 +82,13 @@ impl Capacity {
             }
             _ => (2, "requests"),
         };
-        let permit = self.places[kind].clone().try_acquire_owned().ok();
-        let permit = permit.filter(|_| kind != 1 || self.unsent.load(Relaxed) < self.most_unsent);
+        // Answers grow after their calls are admitted, so one caller's may pass the bound.
+        let may_fetch =
+            || self.unsent.admits(caller) || (self.unsent.is_newcomer(caller) && !self.unsent.is_overrun());
+        let share = self.places[kind].take(caller).filter(|_| kind != 1 || may_fetch());
         Ok(Place {
-            _permit: permit
-                .ok_or_else(|| ErrorKind::Busy.because(format!("too many {what} are under way")))?,
-            room: Room { all: self.rooms[kind.min(1)].clone(), full_at: self.full_at, share: None },
+            _share: share.ok_or_else(|| ErrorKind::Busy.because(format!("too many {what} are under way")))?,
+            room: Room { all: self.rooms[kind.min(1)].clone(), caller: caller.clone(), share: None },
             unsent: self.unsent.clone(),
         })
     }
@@ -95,17 +103,19 @@ impl Place {
 
 impl Room {
     pub fn grow_to(&mut self, bytes: usize) -> Result<()> {
-        let held = self.share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let Bodies { bytes: all, full_at, holders } = &*self.all;
+        let held = self.share.as_ref().map_or(0, |(share, _)| share.num_permits());
         let Some(more) = bytes.checked_sub(held + SMALL_BYTES) else { return Ok(()) };
-        let more = self.all.clone().try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
-        let others = ROOM_BYTES
-            - self.all.available_permits()
-            - more.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let more = more.ok().filter(|_| self.share.is_some() || others < self.full_at);
+        let more = all.clone().try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
+        let others =
+            ROOM_BYTES - all.available_permits() - more.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let more = more
+            .ok()
+            .filter(|_| self.share.is_some() || others < *full_at || holders.is_newcomer(&self.caller));
         let more = more.ok_or_else(|| ErrorKind::Busy.because("too many large requests are under way"))?;
         match &mut self.share {
-            Some(share) => share.merge(more),
-            None => self.share = Some(more),
+            Some((share, _)) => share.merge(more),
+            None => self.share = Some((more, holders.count(&self.caller, 1))),
         }
         Ok(())
     }
@@ -117,7 +127,7 @@ impl Room {
 
 impl Clone for Room {
     fn clone(&self) -> Self {
-        Self { all: self.all.clone(), full_at: self.full_at, share: None }
+        Self { all: self.all.clone(), caller: self.caller.clone(), share: None }
     }
 }
 
@@ -137,10 +147,10 @@ impl http_body::Body for Answer {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         let count = |bytes: Bytes| match bytes.len() {
             ..SMALL_BYTES => bytes,
-            length => {
-                self.place.unsent.fetch_add(length, Relaxed);
-                Bytes::from_owner(Unsent(bytes, self.place.unsent.clone()))
-            }
+            length => Bytes::from_owner(Unsent {
+                bytes,
+                _share: self.place.unsent.count(&self.place.room.caller, length),
+            }),
         };
         Poll::Ready(frame.map(|frame| frame.map(|frame| frame.map_data(count))))
     }
@@ -155,16 +165,13 @@ impl http_body::Body for Answer {
 }
 
 /// Bytes that count for as long as the connection holds them.
-struct Unsent(Bytes, Arc<AtomicUsize>);
+struct Unsent {
+    bytes: Bytes,
+    _share: Share,
+}
 
 impl AsRef<[u8]> for Unsent {
     fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.1.fetch_sub(self.0.len(), Relaxed);
+        &self.bytes
     }
 }

@@ -13,10 +13,11 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use capacity::Place;
 pub use capacity::{Capacity, Room};
 use millrace_api::{Caller, Error, ErrorKind, Result};
 
-use crate::{LocalBroker, Metrics, hooks, listen::Origin, metrics, problem::Problem};
+use crate::{LocalBroker, Metrics, hooks, listen::Origin, metrics, problem::Problem, seats::Seat};
 
 pub struct Front {
     pub broker: Option<Arc<dyn LocalBroker>>,
@@ -57,9 +58,7 @@ impl Front {
         if [hooks::HEALTH, "/readyz", "/metrics", "/grpc.health.v1.Health/Check"].contains(&path) {
             return next.run(frames::bound_small(request)).await;
         }
-        let admitted =
-            self.identify(&request).and_then(|caller| Ok((caller, self.capacity.admit(&request)?)));
-        let (caller, place) = match admitted {
+        let (caller, place) = match self.admit(&request) {
             Ok(admitted) => admitted,
             Err(error) => return refuse(request, error).await,
         };
@@ -74,12 +73,17 @@ impl Front {
         place.hold_for(next.run(request).await)
     }
 
-    fn identify(&self, request: &Request) -> Result<Caller> {
-        let origin = request.extensions().get::<Origin>().copied().unwrap_or(Origin::Plain);
-        match origin {
-            Origin::Crowded => return Err(ErrorKind::Busy.because("there are too many connections")),
-            Origin::Exposed => return Err(Error::invalid("this broker speaks TLS: use an https:// URL")),
-            Origin::Plain | Origin::Broker => {}
+    /// Also claims the request's connection for the caller.
+    fn admit(&self, request: &Request) -> Result<(Caller, Place)> {
+        let (origin, seat) = request.extensions().get::<(Origin, Arc<Seat>)>().cloned().unzip();
+        let caller = self.identify(request, origin.unwrap_or(Origin::Plain))?;
+        seat.map_or(Ok(()), |seat| seat.claim(&caller))?;
+        self.capacity.admit(request, &caller).map(|place| (caller, place))
+    }
+
+    fn identify(&self, request: &Request, origin: Origin) -> Result<Caller> {
+        if origin == Origin::Exposed {
+            return Err(Error::invalid("this broker speaks TLS: use an https:// URL"));
         }
         // A sidecar lends its own token to whoever can reach it.
         let Some(broker) = &self.broker else { return Ok(Caller::Administrator) };

@@ -93,7 +93,7 @@ impl Subscriptions for Service {
         let to = request.to.as_deref().map(Start::normalize);
         let to = failures::seek_to(to.as_deref(), request.partition, request.offset)?;
         session
-            .subscription(&request.namespace, &request.subscription, Right::Consume)
+            .subscription(&request.namespace, &request.subscription, Right::Operate)
             .await?
             .seek(&to)
             .await?;
@@ -133,7 +133,7 @@ impl Service {
     ) -> Result<(Permitted<Subscription>, ListOptions), Error> {
         let (session, request) = self.open(request)?;
         let subscription =
-            session.subscription(&request.namespace, &request.subscription, Right::Consume).await?;
+            session.subscription(&request.namespace, &request.subscription, Right::Operate).await?;
         let limit = Some(request.limit).filter(|limit| *limit > 0);
         let options = failures::list_options(limit, &request.cursor, request.tenant, request.key)?;
         Ok((subscription, options))
@@ -145,7 +145,7 @@ impl Service {
     ) -> Result<(Permitted<Subscription>, Selection), Error> {
         let (session, request) = self.open(request)?;
         let subscription =
-            session.subscription(&request.namespace, &request.subscription, Right::Consume).await?;
+            session.subscription(&request.namespace, &request.subscription, Right::Operate).await?;
         Ok((
             subscription,
             failures::selection(Some(&request.ids[..]).filter(|ids| !ids.is_empty()), request.all)?,

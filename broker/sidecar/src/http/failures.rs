@@ -41,12 +41,12 @@ struct Entry {
 }
 
 pub async fn dead_letters(target: Target, uri: Uri) -> Answer<Page> {
-    let (subscription, (options, form)) = (target.subscription(Right::Consume).await?, options(&uri)?);
+    let (subscription, (options, form)) = (target.subscription(Right::Operate).await?, options(&uri)?);
     Ok(page(subscription.dead_letters(&options).await?, form))
 }
 
 pub async fn failing(target: Target, uri: Uri) -> Answer<Page> {
-    let (subscription, (options, form)) = (target.subscription(Right::Consume).await?, options(&uri)?);
+    let (subscription, (options, form)) = (target.subscription(Right::Operate).await?, options(&uri)?);
     Ok(page(subscription.failing(&options).await?, form))
 }
 
@@ -64,19 +64,19 @@ pub struct Count {
 
 pub async fn redrive(target: Target, Json(choice): Json<Choice>) -> Answer<Count> {
     Ok(axum::Json(Count {
-        count: target.subscription(Right::Consume).await?.redrive(&choice.selection()?).await?,
+        count: target.subscription(Right::Operate).await?.redrive(&choice.selection()?).await?,
     }))
 }
 
 pub async fn purge(target: Target, Json(choice): Json<Choice>) -> Answer<Count> {
     Ok(axum::Json(Count {
-        count: target.subscription(Right::Consume).await?.purge(&choice.selection()?).await?,
+        count: target.subscription(Right::Operate).await?.purge(&choice.selection()?).await?,
     }))
 }
 
 pub async fn dead_letter(target: Target, Json(choice): Json<Choice>) -> Answer<Count> {
     Ok(axum::Json(Count {
-        count: target.subscription(Right::Consume).await?.dead_letter(&choice.selection()?).await?,
+        count: target.subscription(Right::Operate).await?.dead_letter(&choice.selection()?).await?,
     }))
 }
 

@@ -134,7 +134,7 @@ pub struct Seek {
 pub async fn seek(target: Target, Json(request): Json<Seek>) -> Answer<serde_json::Value> {
     let to = request.to.as_deref().map(Start::normalize);
     let to = failures::seek_to(to.as_deref(), request.partition, request.offset)?;
-    target.subscription(Right::Consume).await?.seek(&to).await?;
+    target.subscription(Right::Operate).await?.seek(&to).await?;
     Ok(axum::Json(serde_json::json!({})))
 }
 

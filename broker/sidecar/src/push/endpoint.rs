@@ -2,6 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
@@ -36,7 +37,7 @@ pub struct Endpoint {
     subscription: HeaderValue,
     connections: Connections,
     /// `None` while nothing is known to listen.
-    address: Mutex<Option<SocketAddr>>,
+    pub address: Arc<Mutex<Option<SocketAddr>>>,
     stop: CancellationToken,
 }
 
@@ -121,7 +122,7 @@ impl Endpoint {
             metrics,
             subscription,
             connections: Connections::start(),
-            address: Mutex::new(None),
+            address: Arc::default(),
             stop,
         })
     }

@@ -6,6 +6,7 @@ mod counted;
 mod deletions;
 mod delivery;
 mod log;
+mod quotas;
 mod records;
 mod schemas;
 mod second_chances;
@@ -45,6 +46,7 @@ pub enum Scenario {
     Delays,
     Expiry,
     Schemas,
+    Quotas,
     Batches,
     Steady,
 }
@@ -68,7 +70,7 @@ pub struct Context {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Stream,
         Self::Queue,
         Self::Limits,
@@ -87,12 +89,13 @@ impl Scenario {
         Self::Delays,
         Self::Expiry,
         Self::Schemas,
+        Self::Quotas,
         Self::Batches,
         Self::Steady,
     ];
 
     pub fn needs_newest_format(self) -> bool {
-        matches!(self, Self::Delays | Self::Expiry | Self::Schemas)
+        matches!(self, Self::Delays | Self::Expiry | Self::Schemas | Self::Quotas)
     }
 
     pub async fn run(self, context: Context) -> Report {
@@ -115,6 +118,7 @@ impl Scenario {
             Self::Delays => time::delays(context).await,
             Self::Expiry => time::expiry(context).await,
             Self::Schemas => schemas::run(context).await,
+            Self::Quotas => quotas::run(context).await,
             Self::Batches | Self::Steady => batches::run(context, self == Self::Steady).await,
         }
     }
@@ -200,7 +204,7 @@ async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
             Ok(done) => return done,
             Err(error)
                 if error.kind.is_transient()
-                    || matches!(error.kind, ErrorKind::Pending | ErrorKind::Full) =>
+                    || matches!(error.kind, ErrorKind::Pending | ErrorKind::Full | ErrorKind::OverQuota) =>
             {
                 sleep(Duration::from_millis(200)).await;
             }

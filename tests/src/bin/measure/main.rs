@@ -10,6 +10,7 @@ mod operator;
 mod overload;
 mod partitions;
 mod processor;
+mod quotas;
 mod records;
 mod replication;
 mod schemas;
@@ -63,6 +64,8 @@ enum Measurement {
     Batches,
     /// What a schema costs in publish rate
     Schemas,
+    /// What a quota lets through on three brokers, and what a namespace that floods them costs another
+    Quotas,
 }
 
 #[tokio::main]
@@ -88,6 +91,7 @@ async fn main() {
         Measurement::Lateness => delays::lateness().await,
         Measurement::Batches => batches::batches().await,
         Measurement::Schemas => schemas::publish().await,
+        Measurement::Quotas => quotas::quotas().await,
         Measurement::Idle => replication::idle().await,
         Measurement::CatchUp => replication::catch_up().await,
     }

@@ -42,6 +42,9 @@ pub struct Args {
     /// The host:port at which clients reach this broker [default: --listen]
     #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     advertise: Option<String>,
+    /// Clients that call this broker by one of these hosts reach no other, and send all their calls through it
+    #[arg(long, value_name = "HOST,HOST", env = "MILLRACE_EXTERNAL_HOSTS", value_delimiter = ',')]
+    external_hosts: Vec<String>,
     /// The memory to stay within [default: 1Gi, or the cgroup's limit if that is lower]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Quantity>,
@@ -82,7 +85,10 @@ struct ClusterArgs {
     /// A partition's replicas are kept in different zones where they can be
     #[arg(long, value_name = "NAME", env = "MILLRACE_ZONE")]
     zone: Option<String>,
-    /// Likewise, on different hosts
+    /// A file that names the zone in place of --zone. It may be filled after the start
+    #[arg(long, value_name = "FILE", env = "MILLRACE_ZONE_FILE")]
+    zone_file: Option<PathBuf>,
+    /// Replicas are also kept on different hosts
     #[arg(long, value_name = "NAME", env = "MILLRACE_HOST")]
     host: Option<String>,
     /// The most that this broker sends each second to replicas that are new or far behind
@@ -127,7 +133,10 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let readiness = Readiness::waiting_for("the broker to start");
     let api = Api {
         client: client.clone(),
-        role: Role::Broker(std::sync::Arc::new(security::Behind(broker.clone()))),
+        role: Role::Broker {
+            broker: std::sync::Arc::new(security::Behind(broker.clone())),
+            external_hosts: args.external_hosts.clone(),
+        },
         readiness: readiness.clone(),
         metrics: metrics.clone(),
         memory,
@@ -253,11 +262,13 @@ impl Args {
             pool_size: cluster.pool_size.unwrap_or(in_default_pool),
             zone: cluster.zone.clone().unwrap_or_default(),
             host: cluster.host.clone().unwrap_or_default(),
+            zone_file: cluster.zone_file.clone(),
             copy_bytes_per_second: cluster.copy_rate.whole(),
             finalize_after: self.finalize_after,
             founding_format: Format::NEWEST,
             tls,
             token_keys,
+            admin_namespace: self.security.admin_namespace.clone(),
         })
     }
 }

@@ -98,6 +98,11 @@ fn topic_fields(config: &TopicConfig) -> Fields {
         ("retention.maxBytes", optional(config.max_bytes)),
         ("retention.unmatchedFor", optional(config.unmatched_for_ms.map(duration))),
         ("unknownTypes", if config.refuse_unknown_types { "Refuse" } else { "Allow" }.to_owned()),
+        ("tenantQuota.perSecond", optional(config.tenant_quota.and_then(|quota| quota.per_second))),
+        (
+            "tenantQuota.bytesPerSecond",
+            optional(config.tenant_quota.and_then(|quota| quota.bytes_per_second)),
+        ),
         ("deduplicationWindow", duration(config.deduplication_window_ms)),
         ("erasure.subjectAttribute", text(&config.subject_attribute)),
         ("access.publishers", optional(config.publishers.as_ref().map(grants))),

@@ -24,6 +24,9 @@ pub struct Args {
     /// Ask every caller for a token of the Kubernetes cluster whose keys the operator hands in
     #[arg(long, conflicts_with = "token_issuer")]
     kubernetes_tokens: bool,
+    /// The namespace whose ServiceAccount millrace-role-admin has every right [default: none]
+    #[arg(long, value_name = "NAMESPACE", env = "MILLRACE_ADMIN_NAMESPACE")]
+    pub admin_namespace: Option<String>,
     /// Listen beyond loopback without TLS or tokens: whoever reaches the port can do anything
     #[arg(long, conflicts_with_all = ["token_issuer", "kubernetes_tokens"])]
     pub insecure: bool,

@@ -42,6 +42,8 @@ struct Overview {
     subscriptions: Vec<Subscription>,
     groups: Vec<Group>,
     schemas: Vec<Schema>,
+    #[serde(skip)]
+    in_detail: bool,
 }
 
 #[derive(Serialize)]
@@ -51,6 +53,9 @@ struct Topic {
     state: &'static str,
     #[serde(flatten)]
     status: Option<TopicStatus>,
+    /// Of a retained topic, which has no other figures.
+    #[serde(rename = "bytes", skip_serializing_if = "Option::is_none")]
+    retained_bytes: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -148,7 +153,7 @@ impl Overview {
         }
         let mut rows =
             stream::iter(listed).map(|listed| row(client, listed, in_detail)).buffered(CALLS_AT_ONCE);
-        let mut overview = Self::default();
+        let mut overview = Self { in_detail, ..Self::default() };
         while let Some(row) = rows.try_next().await? {
             match row {
                 Some(Row::Topic(topic)) => overview.topics.push(topic),
@@ -162,7 +167,7 @@ impl Overview {
     }
 
     fn tables(self) -> String {
-        let (mut tables, trouble) = (Vec::new(), trouble::tables(&self.subscriptions));
+        let (mut tables, trouble) = (Vec::new(), trouble::tables(&self.subscriptions, self.in_detail));
         let tiers: Vec<_> = self.topics.iter().flat_map(Topic::tier_cells).collect();
         let changes: Vec<_> = self.topics.iter().flat_map(Topic::remarks).collect();
         let remarks: Vec<_> = self.subscriptions.iter().flat_map(Subscription::remarks).collect();
@@ -263,7 +268,8 @@ impl Topic {
                 BinaryBytes(status.delayed_bytes)
             )
         });
-        change.chain(held).chain(unmatched).chain(delayed).collect()
+        let full = status.full.iter().map(|cause| format!("{name} refuses publishes: {cause}."));
+        change.chain(full).chain(held).chain(unmatched).chain(delayed).collect()
     }
 
     fn cells(self) -> [String; 6] {
@@ -277,6 +283,7 @@ impl Topic {
             ]
         };
         let [partitions, messages, size] = self.status.map_or_else(dashes, figures);
+        let size = self.retained_bytes.map_or(size, |bytes| BinaryBytes(bytes).to_string());
         [self.name, self.r#type, self.state.into(), partitions, messages, size]
     }
 }
@@ -319,9 +326,11 @@ async fn row(client: &Client, listed: Listed, in_detail: bool) -> Result<Option<
                 _ if listed.retained => "retained",
                 Err(state) => state,
                 Ok(status) if status.change.is_some() => "changing",
+                Ok(status) if status.full.is_some() => "full",
                 Ok(_) => "active",
             };
-            Row::Topic(Topic { name, r#type, state, status: status.ok() })
+            let (status, retained_bytes) = (status.ok().filter(|_| !listed.retained), listed.retained_bytes);
+            Row::Topic(Topic { name, r#type, state, status, retained_bytes })
         }
         Config::Subscription(config) => {
             let subscription = client.subscription(&name);

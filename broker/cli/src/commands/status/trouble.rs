@@ -43,16 +43,16 @@ pub async fn stuck_keys(subscription: &Subscription) -> Result<Vec<StuckKey>> {
 }
 
 /// Over all of the subscriptions. A table without rows is left out.
-pub fn tables(subscriptions: &[super::Subscription]) -> Vec<String> {
+pub fn tables(subscriptions: &[super::Subscription], in_detail: bool) -> Vec<String> {
     let (mut tenants, mut keys) = (Vec::new(), Vec::new());
     for super::Subscription { name, status, stuck_keys, .. } in subscriptions {
-        let Some((status, stuck_keys)) = status.as_ref().zip(stuck_keys.as_ref()) else { continue };
+        let Some(status) = status.as_ref().filter(|_| in_detail) else { continue };
         for tenant in status.tenants.iter().filter(|tenant| !tenant.tenant.is_empty()) {
             let share = format!("{}%", 100 * tenant.backlog / status.backlog.max(1));
             let cells = [output::cell(&tenant.tenant), name.clone(), tenant.backlog.to_string(), share];
             tenants.push((tenant.backlog, cells));
         }
-        for StuckKey { id, tenant, key, attempts, reason } in stuck_keys {
+        for StuckKey { id, tenant, key, attempts, reason } in stuck_keys.iter().flatten() {
             let cells = [key, tenant, name, id, &attempts.to_string(), reason].map(|text| output::cell(text));
             keys.push((u64::from(*attempts), cells));
         }

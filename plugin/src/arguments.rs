@@ -1,0 +1,79 @@
+//! Dividing the command line between `kubectl` and `millrace`.
+
+use std::ffi::OsString;
+
+/// The flags of `kubectl` that choose the cluster and the user. Each takes a value.
+const OF_KUBECTL: [&str; 6] = ["--kubeconfig", "--context", "--cluster", "--user", "--as", "--as-group"];
+const ABOUT_ITSELF: [&str; 4] = ["-h", "--help", "-V", "--version"];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Arguments {
+    pub for_kubectl: Vec<OsString>,
+    pub for_millrace: Vec<OsString>,
+    /// `millrace` gets its flag too.
+    pub namespace: Option<String>,
+    pub needs_cluster: bool,
+}
+
+impl Arguments {
+    pub fn parse(mut words: impl Iterator<Item = OsString>) -> Self {
+        let (mut parsed, mut asks_about_itself) = (Self::default(), false);
+        while let Some(word) = words.next() {
+            let text = word.to_string_lossy().into_owned();
+            let (flag, value) =
+                text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
+            let for_kubectl = OF_KUBECTL.contains(&flag);
+            let list = if for_kubectl { &mut parsed.for_kubectl } else { &mut parsed.for_millrace };
+            list.push(word);
+            match (flag, value) {
+                ("--", None) => list.extend(&mut words),
+                (_, None) if for_kubectl => list.extend(words.next()),
+                ("-n" | "--namespace", Some(value)) => parsed.namespace = Some(value.into()),
+                ("-n" | "--namespace", None) => {
+                    let value = words.next();
+                    parsed.namespace = value.as_ref().map(|value| value.to_string_lossy().into());
+                    list.extend(value);
+                }
+                (_, None) if flag.starts_with("-n") => parsed.namespace = Some(flag[2..].into()),
+                _ => asks_about_itself |= ABOUT_ITSELF.contains(&flag),
+            }
+        }
+        let first = parsed.for_millrace.first();
+        parsed.needs_cluster =
+            !asks_about_itself && first.is_some_and(|first| first != "help" && first != "completions");
+        parsed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Arguments {
+        Arguments::parse(line.split_whitespace().map(Into::into))
+    }
+
+    #[test]
+    fn the_namespace_is_found_however_it_is_written() {
+        for flag in ["-n shop", "-nshop", "-n=shop", "--namespace shop", "--namespace=shop"] {
+            let parsed = parse(&format!("status {flag}"));
+            assert_eq!(parsed.namespace.as_deref(), Some("shop"), "{flag}");
+            assert_eq!(parsed.for_millrace.join(" ".as_ref()), *format!("status {flag}"));
+        }
+    }
+
+    #[test]
+    fn kubectl_gets_its_own_flags_but_nothing_after_two_dashes() {
+        let parsed = parse("--context prod publish t --as=ada -- --user -nx --help");
+        assert_eq!(parsed.for_kubectl, ["--context", "prod", "--as=ada"]);
+        assert_eq!(parsed.for_millrace, ["publish", "t", "--", "--user", "-nx", "--help"]);
+        assert_eq!((parsed.namespace, parsed.needs_cluster), (None, true));
+    }
+
+    #[test]
+    fn help_needs_no_cluster() {
+        for line in ["", "help status", "status --help", "--version", "completions bash"] {
+            assert!(!parse(line).needs_cluster, "{line}");
+        }
+    }
+}
