@@ -5,6 +5,7 @@ export CARGO_TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 WITH_TOOLS := . scripts/env.sh &&
 # Not in scripts/env.sh, where this Python would displace the caller's own.
 WITH_PYTHON := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/python/bin:$$PATH"
+WITH_CONSOLE_TOOLS := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/console/node_modules/.bin:$$PATH"
 BENCH := --manifest-path bench/Cargo.toml
 # The simulation would give tokio a clock that can be paused, which is slower to read.
 MEASURED := --workspace --exclude millrace-simulation
@@ -17,7 +18,7 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
 
-.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-kubernetes test-simulation test-upgrade test-all simulate soak measure bench
+.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-console test-kubernetes test-simulation test-upgrade test-all simulate soak measure bench
 
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -35,10 +36,10 @@ dist: ## Write the binary archive and the packaged chart to target/dist
 	$(WITH_TOOLS) scripts/package target/dist
 
 # Optimised, since it shows how long tenants wait.
-demo: ## Run the shop on a local broker, upgrading a customer midway
+demo: ## Run the shop on a local broker, upgrading a customer midway; CONSOLE=1 leaves it running with the console
 	@scripts/setup demo
 	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p shop
-	examples/shop/demo "$$CARGO_TARGET_DIR/release"
+	examples/shop/demo "$$CARGO_TARGET_DIR/release" $(if $(filter-out 0,$(CONSOLE)),--console)
 
 demo-kubernetes: ## Run the shop on a throwaway Kubernetes, upgrading a customer midway
 	@scripts/setup kubernetes
@@ -60,7 +61,7 @@ audit: ## Check the dependencies' licences, sources and advisories
 	@scripts/setup audit
 	$(WITH_TOOLS) PATH="$$MILLRACE_CACHE/deny/bin:$$PATH" cargo deny --locked check $(CHECKS)
 
-lint: ## Check formatting, clippy, the scripts, the Python example, the chart and its alerts
+lint: ## Check formatting, clippy, the scripts, the Python example, the console, the chart and its alerts
 	@scripts/setup lint
 	$(WITH_TOOLS) cargo fmt --all --check
 	$(WITH_TOOLS) rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/fuzz_targets/*.rs
@@ -72,6 +73,8 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the chart an
 	$(WITH_PYTHON) ruff check --no-cache examples/python
 	$(WITH_PYTHON) ruff format --no-cache --check examples/python
 	$(WITH_PYTHON) mypy --strict --cache-dir "$$CARGO_TARGET_DIR/mypy" examples/python
+	$(WITH_CONSOLE_TOOLS) tsc --project tests/console
+	$(WITH_CONSOLE_TOOLS) eslint --max-warnings 0 --config tests/console/eslint.config.js broker/console/assets tests/console
 	$(WITH_TOOLS) helm lint --strict charts/millrace
 	$(WITH_TOOLS) helm lint --strict charts/millrace $(EVERY_CHART_OPTION)
 	$(WITH_TOOLS) helm template millrace charts/millrace $(EVERY_CHART_OPTION) >/dev/null
@@ -90,6 +93,11 @@ test-clients: ## Test the clients that are generated from openapi.yaml
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) cargo test --workspace --locked --test clients
 
+test-console: ## Test the console in headless Chromium
+	@scripts/setup console
+	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
+	$(WITH_TOOLS) MILLRACE_BIN="$$CARGO_TARGET_DIR/debug/millrace" node --test --test-reporter=spec tests/console/console.test.js
+
 test-simulation: simulate ## Simulate 100 seeds, and test that each bug that is planted in the brokers is found
 	$(WITH_TOOLS) MILLRACE_SIMULATE="$$CARGO_TARGET_DIR/simulation/simulate" cargo test --workspace --locked --test planted
 
@@ -106,10 +114,11 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
-test-all: ## Run every test: those of `make test`, of the simulation, of clients, of upgrades and on Kubernetes
+test-all: ## Run every test: those of `make test`, of the simulation, of clients, of the console, of upgrades and on Kubernetes
 	$(MAKE) test
 	$(MAKE) test-simulation
 	$(MAKE) test-clients
+	$(MAKE) test-console
 	$(MAKE) test-upgrade
 	$(MAKE) test-kubernetes
 

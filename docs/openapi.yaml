@@ -10,7 +10,8 @@ info:
       another, replace `/v1` with `/v1/namespaces/NAMESPACE`.
     - A request body has at most 32 MiB, and may be encoded with `gzip` or `deflate`.
     - Except in a publish, a body is read as JSON whatever its `Content-Type`. An empty body is `{}`,
-      and an optional member that is `null` counts as absent.
+      and an optional member that is `null` counts as absent, unless it narrows a `Selection`.
+    - A time in a query or a seek is in RFC 3339, or relative to the server's clock, like `-15m` or `+1h`.
     - A route that has query parameters refuses unknown ones.
     - An unknown path gets 404, and a wrong method 405 with `Allow`, each with a `Problem`.
 servers:
@@ -20,6 +21,72 @@ security:
   - token: []
 
 paths:
+  /v1/topics:
+    get:
+      operationId: listTopics
+      summary: List topics with their figures
+      parameters:
+        - {$ref: "#/components/parameters/OnlyName"}
+        - {$ref: "#/components/parameters/AllNamespaces"}
+      responses:
+        "200":
+          description: All that the caller may see.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TopicList"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions:
+    get:
+      operationId: listSubscriptions
+      summary: List subscriptions with their figures
+      parameters:
+        - {$ref: "#/components/parameters/OnlyName"}
+        - {$ref: "#/components/parameters/AllNamespaces"}
+      responses:
+        "200":
+          description: All that the caller may see.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SubscriptionList"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/groups:
+    get:
+      operationId: listGroups
+      summary: List consumer groups with their workers
+      parameters:
+        - {$ref: "#/components/parameters/OnlyName"}
+        - {$ref: "#/components/parameters/AllNamespaces"}
+      responses:
+        "200":
+          description: All that the caller may see.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/GroupList"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
   /v1/topics/{name}:
     parameters: [{$ref: "#/components/parameters/Topic"}]
     get:
@@ -44,12 +111,27 @@ paths:
     parameters: [{$ref: "#/components/parameters/Topic"}]
     get:
       operationId: read
-      summary: Read without a subscription
+      summary: Read or search without a subscription
       parameters:
         - name: from
           in: query
-          description: "`earliest`, `latest`, an RFC 3339 time, or a cursor."
-          schema: {type: string, default: earliest}
+          description: "`earliest` if it is absent, `latest`, a time, or a cursor. Not together with `partition` and `offset`."
+          schema: {type: string}
+        - name: until
+          in: query
+          description: Only what was stored before this time.
+          schema: {type: string}
+        - name: order
+          in: query
+          description: With `newest`, go from the newest message back to `from`, without waiting and in no promised order of keys.
+          schema: {$ref: "#/components/schemas/Order"}
+        - name: type
+          in: query
+          description: Only events of this type.
+          schema: {type: string}
+        - {$ref: "#/components/parameters/EventId"}
+        - {$ref: "#/components/parameters/Partition"}
+        - {$ref: "#/components/parameters/Offset"}
         - name: fromVersion
           in: query
           description: Only with `key`, in entity streams. The first version to return.
@@ -72,6 +154,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "410": {$ref: "#/components/responses/Gone"}
         "429": {$ref: "#/components/responses/Busy"}
         "500": {$ref: "#/components/responses/Internal"}
@@ -96,7 +179,7 @@ paths:
           schema: {$ref: "#/components/schemas/Duration"}
         - name: deliverAt
           in: query
-          description: The same, as an RFC 3339 time. One in the past means now. Not together with `delay`.
+          description: The same, as a time. One in the past means now. Not together with `delay`.
           schema: {type: string}
         - name: ttl
           in: query
@@ -237,7 +320,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/Topic"}]
     post:
       operationId: forget
-      summary: Erase a subject's data
+      summary: Erase the data of one subject, or of all of a tenant's
       description: A topic without `erasure` answers 400.
       requestBody:
         required: true
@@ -255,6 +338,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
         "429": {$ref: "#/components/responses/Busy"}
@@ -460,6 +544,192 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
         "504": {$ref: "#/components/responses/UnknownOutcome"}
 
+  /v1/subscriptions/{name}/seek/preview:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    post:
+      operationId: previewSeek
+      summary: Count what a seek would skip or repeat
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Seek"}
+            example: {to: "-15m"}
+      responses:
+        "200":
+          description: Nothing has moved.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SeekPreview"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Unsupported"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/why:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    get:
+      operationId: why
+      summary: Say where a message stands, and what it waits for
+      description: Give one of `id`, `key`, and `partition` with `offset`.
+      parameters:
+        - {$ref: "#/components/parameters/EventId"}
+        - name: key
+          in: query
+          description: Stands for this key's oldest unsettled message.
+          schema: {type: string}
+        - {$ref: "#/components/parameters/Partition"}
+        - {$ref: "#/components/parameters/Offset"}
+        - {$ref: "#/components/parameters/Tenant"}
+        - name: cursor
+          in: query
+          description: That of an earlier answer to the same question.
+          schema: {type: string}
+      responses:
+        "200":
+          description: The message's state, or a `cursor` if the search is not finished.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Explanation"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/tenants:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    get:
+      operationId: listTenants
+      summary: List the tenants that have a backlog or dead letters, or are paused
+      description: A tenant whose backlog changes between two pages may be listed twice, or missed.
+      parameters:
+        - name: limit
+          in: query
+          description: The most tenants to return.
+          schema: {type: integer, minimum: 1, maximum: 1000, default: 100}
+        - {$ref: "#/components/parameters/Cursor"}
+        - name: tenant
+          in: query
+          description: Only this tenant.
+          schema: {type: string}
+      responses:
+        "200":
+          description: A page, largest backlog first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TenantPage"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/tenants/pause:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    post:
+      operationId: pauseTenant
+      summary: Stop handing out a tenant's messages
+      description: >-
+        Only for `Keyed` and `Competing` delivery. Messages that are out may finish.
+        A subscription holds at most 1,000 paused tenants, with 64 KiB of names.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/NamedTenant"}
+            example: {tenant: globex}
+      responses:
+        "200":
+          description: It is paused. `count` is its backlog.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Count"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Unsupported"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/tenants/resume:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    post:
+      operationId: resumeTenant
+      summary: Hand out a paused tenant's messages again
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/NamedTenant"}
+            example: {tenant: globex}
+      responses:
+        "200":
+          description: It is not paused. `count` is its backlog.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Count"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Unsupported"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/tenants/skip:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    post:
+      operationId: skipTenant
+      summary: Settle a tenant's present backlog without delivering it
+      description: >-
+        Delayed messages and dead letters stay.
+        A message that is out is not counted. It may finish, and is not tried again.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/NamedTenant"}
+            example: {tenant: globex}
+      responses:
+        "200":
+          description: "`count` is how many were skipped."
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Count"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Unsupported"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
   /v1/subscriptions/{name}/dead-letters:
     parameters: [{$ref: "#/components/parameters/Subscription"}]
     get:
@@ -470,9 +740,39 @@ paths:
         - {$ref: "#/components/parameters/Cursor"}
         - {$ref: "#/components/parameters/Tenant"}
         - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Reason"}
+        - {$ref: "#/components/parameters/ReasonContains"}
+        - {$ref: "#/components/parameters/EventId"}
         - {$ref: "#/components/parameters/Data"}
       responses:
         "200": {$ref: "#/components/responses/Failures"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/dead-letters/summary:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    get:
+      operationId: summarizeDeadLetters
+      summary: Count dead letters by reason and by tenant
+      parameters:
+        - {$ref: "#/components/parameters/Tenant"}
+        - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Reason"}
+        - {$ref: "#/components/parameters/ReasonContains"}
+        - {$ref: "#/components/parameters/EventId"}
+      responses:
+        "200":
+          description: The counts.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/FailureSummary"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -492,13 +792,14 @@ paths:
         content:
           application/json:
             schema: {$ref: "#/components/schemas/Selection"}
-            example: {all: true}
+            example: {all: true, tenant: acme}
       responses:
         "200": {$ref: "#/components/responses/Count"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
         "429": {$ref: "#/components/responses/Busy"}
@@ -523,6 +824,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
         "429": {$ref: "#/components/responses/Busy"}
@@ -540,9 +842,39 @@ paths:
         - {$ref: "#/components/parameters/Cursor"}
         - {$ref: "#/components/parameters/Tenant"}
         - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Reason"}
+        - {$ref: "#/components/parameters/ReasonContains"}
+        - {$ref: "#/components/parameters/EventId"}
         - {$ref: "#/components/parameters/Data"}
       responses:
         "200": {$ref: "#/components/responses/Failures"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "429": {$ref: "#/components/responses/Busy"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "504": {$ref: "#/components/responses/UnknownOutcome"}
+
+  /v1/subscriptions/{name}/failing/summary:
+    parameters: [{$ref: "#/components/parameters/Subscription"}]
+    get:
+      operationId: summarizeFailing
+      summary: Count failing messages by reason and by tenant
+      parameters:
+        - {$ref: "#/components/parameters/Tenant"}
+        - {$ref: "#/components/parameters/Key"}
+        - {$ref: "#/components/parameters/Reason"}
+        - {$ref: "#/components/parameters/ReasonContains"}
+        - {$ref: "#/components/parameters/EventId"}
+      responses:
+        "200":
+          description: The counts.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/FailureSummary"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -569,6 +901,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
         "429": {$ref: "#/components/responses/Busy"}
@@ -712,6 +1045,13 @@ components:
     Cursor: {name: cursor, in: query, description: That of the page before., schema: {type: string}}
     Tenant: {name: tenant, in: query, description: Only this tenant's messages., schema: {type: string}}
     Key: {name: key, in: query, description: Only this key's messages., schema: {type: string}}
+    EventId: {name: id, in: query, description: The event's own id., schema: {type: string}}
+    Partition: {name: partition, in: query, description: With `offset` it names one message., schema: {$ref: "#/components/schemas/Uint32"}}
+    Offset: {name: offset, in: query, description: With `partition` it names one message., schema: {$ref: "#/components/schemas/Uint64"}}
+    Reason: {name: reason, in: query, description: Only failures with exactly this reason., schema: {type: string}}
+    ReasonContains: {name: reasonContains, in: query, description: Only failures whose reason has this text., schema: {type: string}}
+    OnlyName: {name: name, in: query, description: Only those of this name., schema: {$ref: "#/components/schemas/Name"}}
+    AllNamespaces: {name: allNamespaces, in: query, description: Those of every namespace that the caller may see., schema: {type: boolean}}
     Data: {name: data, in: query, schema: {$ref: "#/components/schemas/DataForm"}}
     CeSpecversion: {name: ce-specversion, in: header, schema: {type: string, pattern: '^1\.0$'}, example: "1.0"}
     CeId: {name: ce-id, in: header, schema: {type: string, minLength: 1}}
@@ -780,7 +1120,7 @@ components:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
     Conflict:
-      description: The request contradicts what is stored. A wrong `expectedVersion` adds `currentVersion`.
+      description: The request contradicts what is stored, or needs an upgrade to be finished. A wrong `expectedVersion` adds `currentVersion`.
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
@@ -847,6 +1187,8 @@ components:
         declared as anything else; whitespace around it and a byte order mark are left out.
       type: string
       enum: [exact, json]
+    Order: {type: string, enum: [oldest, newest]}
+    StoredAt: {type: string, description: The RFC 3339 time at which it got its offset.}
     Reason: {type: string, description: Cut to 512 bytes. A topic with erasure does not store it.}
     ReceiptList: {type: array, maxItems: 10000, items: {type: string}, description: From this subscription's `receive`.}
     FailureId: {type: string, pattern: "^[df][0-9]+-[0-9]+$", description: "`d` for a dead letter, `f` for a failing message."}
@@ -956,6 +1298,7 @@ components:
         messages: {type: array, items: {$ref: "#/components/schemas/Stored"}}
         cursor: {type: string, description: Pass it as `from` to go on.}
         caughtUp: {type: boolean}
+        remaining: {$ref: "#/components/schemas/Uint64", description: About how many messages have yet to be looked at.}
     Stored:
       type: object
       additionalProperties: false
@@ -964,6 +1307,7 @@ components:
         partition: {$ref: "#/components/schemas/Uint32"}
         offset: {$ref: "#/components/schemas/Uint64"}
         version: {$ref: "#/components/schemas/Version"}
+        storedAt: {$ref: "#/components/schemas/StoredAt"}
         event: {$ref: "#/components/schemas/Event"}
     DelayedPage:
       type: object
@@ -1013,18 +1357,20 @@ components:
         jsonSchema: {description: A JSON Schema.}
         retired: {type: boolean, description: Publishers may no longer use it.}
     Forget:
+      description: Give either `subject`, or `allSubjects` with a `tenant`.
       type: object
       additionalProperties: false
-      required: [subject]
       properties:
         tenant: {type: string, maxLength: 512, description: "At most 512 bytes. Without it, the unnamed tenant."}
         subject: {type: string, minLength: 1, maxLength: 512, description: At most 512 bytes.}
+        allSubjects: {type: boolean, description: Every subject that the tenant has when the call begins.}
     Forgotten:
       type: object
       additionalProperties: false
       required: [hadKey]
       properties:
         hadKey: {type: boolean, description: False if there was nothing to erase.}
+        subjects: {$ref: "#/components/schemas/Uint64", description: Only with `allSubjects`. How many were forgotten.}
     TopicStatus:
       type: object
       additionalProperties: false
@@ -1041,6 +1387,8 @@ components:
         full: {type: string, description: "If the last publish to one of its partitions, within a minute, found no room: the cause and the cure."}
         delayedBytes: {$ref: "#/components/schemas/Uint64"}
         heldBy: {type: array, items: {$ref: "#/components/schemas/Holder"}}
+        publishedPerSecond: {type: number, minimum: 0, description: Over the last five seconds.}
+        subscribers: {type: array, items: {type: string}, description: "As namespace/name, from every namespace."}
     Holder:
       type: object
       description: A subscription that holds messages in a Queue, and delivers none.
@@ -1086,6 +1434,21 @@ components:
         removedBy: {$ref: "#/components/schemas/RemovedBy"}
         withheld: {$ref: "#/components/schemas/Uint64", description: What reverting an edit of the filter brings back from a Queue.}
         startsAt: {type: string, format: date-time, description: A `start` or a seek that still lies in the future.}
+        failing: {$ref: "#/components/schemas/Uint64", description: Those that have failed and will be tried again.}
+        settledPerSecond: {type: number, minimum: 0, description: Over the last five seconds.}
+        pausedTenants: {type: array, items: {type: string}}
+        workers: {type: array, items: {$ref: "#/components/schemas/WorkerStatus"}}
+    WorkerStatus:
+      type: object
+      description: The workers of one tier that has a group of its own, or of all other tenants.
+      additionalProperties: false
+      required: [tier, backlog, inFlight, pods]
+      properties:
+        tier: {type: string, description: Empty for the workers of all other tenants.}
+        backlog: {$ref: "#/components/schemas/Uint64", description: Without that of paused tenants.}
+        inFlight: {$ref: "#/components/schemas/Uint64"}
+        pods: {$ref: "#/components/schemas/Uint32", description: At least this many hold leases.}
+        lastAskedSeconds: {type: number, minimum: 0, description: Since one last asked for messages. Absent if none has asked the present leaders.}
     RemovedBy:
       type: object
       description: Adds up to `removed`.
@@ -1131,6 +1494,7 @@ components:
         partition: {$ref: "#/components/schemas/Uint32"}
         offset: {$ref: "#/components/schemas/Uint64"}
         version: {$ref: "#/components/schemas/Version"}
+        storedAt: {$ref: "#/components/schemas/StoredAt"}
         event: {$ref: "#/components/schemas/Event"}
     Receipts:
       type: object
@@ -1172,13 +1536,21 @@ components:
           additionalProperties: false
           required: [to]
           properties:
-            to: {type: string, description: "`earliest`, `latest`, an RFC 3339 time, or a cursor."}
+            to: {type: string, description: "`earliest`, `latest`, a time, or a cursor."}
         - type: object
           additionalProperties: false
           required: [partition, offset]
           properties:
             partition: {$ref: "#/components/schemas/Uint32"}
             offset: {$ref: "#/components/schemas/Uint64"}
+    SeekPreview:
+      type: object
+      additionalProperties: false
+      required: [skips, repeats, exact]
+      properties:
+        skips: {$ref: "#/components/schemas/Uint64", description: The messages of the backlog that would be passed over.}
+        repeats: {$ref: "#/components/schemas/Uint64", description: The settled messages that would be delivered again.}
+        exact: {type: boolean, description: "Otherwise both are upper bounds, which include messages that the filter refuses."}
     Failures:
       type: object
       additionalProperties: false
@@ -1195,6 +1567,7 @@ components:
         attempts: {$ref: "#/components/schemas/Uint32"}
         reason: {type: string}
         event: {$ref: "#/components/schemas/Event"}
+        failedAt: {type: string, description: "The RFC 3339 time at which it last failed, or became a dead letter. A failing message has none in format 1."}
     Selection:
       oneOf:
         - type: object
@@ -1208,9 +1581,166 @@ components:
           required: [all]
           properties:
             all: {type: boolean, const: true}
+            tenant: {type: string, description: Only this tenant's. Empty for the unnamed tenant.}
+            key: {type: string, description: Only this key's.}
+            reason: {type: string, description: Only those with exactly this reason.}
+            reasonContains: {type: string, minLength: 1, description: Only those whose reason has this text.}
     Count:
       type: object
       additionalProperties: false
       required: [count]
       properties:
         count: {$ref: "#/components/schemas/Uint64", description: Leaves out ids that were not found.}
+    FailureSummary:
+      type: object
+      additionalProperties: false
+      required: [count, reasons, tenants]
+      properties:
+        count: {$ref: "#/components/schemas/Uint64"}
+        reasons: {type: array, items: {$ref: "#/components/schemas/FailureGroup"}, description: "The 100 largest, largest first."}
+        tenants: {type: array, items: {$ref: "#/components/schemas/FailureGroup"}, description: "The 100 largest, largest first."}
+    FailureGroup:
+      type: object
+      additionalProperties: false
+      required: [value, count]
+      properties:
+        value: {type: string, description: "The reason, or the tenant."}
+        count: {$ref: "#/components/schemas/Uint64", description: "It may be short beyond 20,000 distinct values."}
+        firstFailedAt: {type: string, description: An RFC 3339 time.}
+        lastFailedAt: {type: string, description: An RFC 3339 time.}
+
+    MessageState:
+      type: string
+      enum: [Unknown, Delayed, Filtered, Ready, Out, BackingOff, BehindKey, Paused, Limited, NoWorker, DeadLetter, Settled]
+    Explanation:
+      type: object
+      additionalProperties: false
+      required: [state, detail]
+      properties:
+        state: {$ref: "#/components/schemas/MessageState"}
+        detail: {type: string, description: For people.}
+        behind: {$ref: "#/components/schemas/MessagePlace", description: The message that it waits for.}
+        partition: {$ref: "#/components/schemas/Uint32"}
+        offset: {$ref: "#/components/schemas/Uint64"}
+        id: {type: string, description: The event's own.}
+        failureId: {$ref: "#/components/schemas/FailureId", description: "Its id among the dead letters, or the failing messages."}
+        cursor: {type: string, description: Only if the search is not finished. Ask again with it.}
+    MessagePlace:
+      type: object
+      additionalProperties: false
+      required: [partition, offset, id]
+      properties:
+        partition: {$ref: "#/components/schemas/Uint32"}
+        offset: {$ref: "#/components/schemas/Uint64"}
+        id: {type: string, description: The event's own.}
+    TenantPage:
+      type: object
+      additionalProperties: false
+      required: [tenants, cursor]
+      properties:
+        tenants: {type: array, items: {$ref: "#/components/schemas/TenantStatus"}}
+        cursor: {type: [string, "null"], description: Null after the last page.}
+        unlisted: {$ref: "#/components/schemas/Uint64", description: Only if there are more tenants than the brokers' memory tells apart. The backlog of those that are missing.}
+    TenantStatus:
+      type: object
+      additionalProperties: false
+      required: [tenant, backlog, inFlight, failing, deadLetters, oldestAgeSeconds, paused]
+      properties:
+        tenant: {type: string, description: Empty for the unnamed tenant.}
+        tier: {type: string}
+        backlog: {$ref: "#/components/schemas/Uint64"}
+        inFlight: {$ref: "#/components/schemas/Uint64"}
+        failing: {$ref: "#/components/schemas/Uint64"}
+        deadLetters: {$ref: "#/components/schemas/Uint64"}
+        oldestAgeSeconds: {type: number, minimum: 0}
+        paused: {type: boolean}
+    NamedTenant:
+      type: object
+      additionalProperties: false
+      required: [tenant]
+      properties:
+        tenant: {type: string, maxLength: 512, description: At most 512 bytes. Empty for the unnamed tenant.}
+
+    TopicList:
+      type: object
+      additionalProperties: false
+      required: [topics]
+      properties:
+        topics: {type: array, items: {$ref: "#/components/schemas/TopicSummary"}}
+    TopicSummary:
+      type: object
+      description: With the members of `TopicStatus`, unless it is retained or has a `problem`.
+      additionalProperties: false
+      required: [namespace, name, type, state, keyAttribute, tenantAttribute]
+      properties:
+        namespace: {$ref: "#/components/schemas/Name"}
+        name: {$ref: "#/components/schemas/Name"}
+        type: {type: string, description: "`Stream` or `Queue`."}
+        state: {type: string, description: "`active`, or `retained` once it is deleted."}
+        keyAttribute: {type: string}
+        tenantAttribute: {type: string}
+        problem: {type: string, description: Why the figures are missing.}
+        messages: {$ref: "#/components/schemas/Uint64"}
+        bytes: {$ref: "#/components/schemas/Uint64"}
+        partitions: {type: array, items: {$ref: "#/components/schemas/PartitionStatus"}}
+        tiers: {type: array, items: {$ref: "#/components/schemas/TierStatus"}}
+        change: {type: string, description: What a change of tiers or partitions waits for.}
+        unmatched: {$ref: "#/components/schemas/Uint64", description: Kept by a Queue although no subscription matches them.}
+        unmatchedDropped: {$ref: "#/components/schemas/Uint64", description: Such messages that it has given up.}
+        delayed: {$ref: "#/components/schemas/Uint64", description: Those that wait for their time. They are not among `messages`.}
+        full: {type: string, description: "If the last publish to one of its partitions, within a minute, found no room: the cause and the cure."}
+        delayedBytes: {$ref: "#/components/schemas/Uint64"}
+        heldBy: {type: array, items: {$ref: "#/components/schemas/Holder"}}
+        publishedPerSecond: {type: number, minimum: 0, description: Over the last five seconds.}
+        subscribers: {type: array, items: {type: string}, description: "As namespace/name, from every namespace."}
+    SubscriptionList:
+      type: object
+      additionalProperties: false
+      required: [subscriptions]
+      properties:
+        subscriptions: {type: array, items: {$ref: "#/components/schemas/SubscriptionSummary"}}
+    SubscriptionSummary:
+      type: object
+      description: With the members of `SubscriptionStatus`, unless it is retained or has a `problem`.
+      additionalProperties: false
+      required: [namespace, name, topicNamespace, topic, delivery, state, keyAttribute, tenantAttribute]
+      properties:
+        namespace: {$ref: "#/components/schemas/Name"}
+        name: {$ref: "#/components/schemas/Name"}
+        topicNamespace: {$ref: "#/components/schemas/Name"}
+        topic: {$ref: "#/components/schemas/Name"}
+        delivery: {type: string, description: "`Keyed`, `Competing`, `Partitioned` or `Exclusive`."}
+        state: {type: string, description: "`active`, `paused`, or `retained` once it is deleted."}
+        keyAttribute: {type: string, description: The topic's. Empty if the figures are missing.}
+        tenantAttribute: {type: string, description: The topic's. Empty if the figures are missing.}
+        problem: {type: string, description: Why the figures are missing.}
+        backlog: {$ref: "#/components/schemas/Uint64", description: "Matching and unsettled, those in flight included."}
+        inFlight: {$ref: "#/components/schemas/Uint64"}
+        deadLetters: {$ref: "#/components/schemas/Uint64"}
+        removed: {$ref: "#/components/schemas/Uint64", description: Removed before they were settled.}
+        oldestAgeSeconds: {type: number, minimum: 0}
+        tenants: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/TenantBacklog"}, description: Largest first.}
+        removedBy: {$ref: "#/components/schemas/RemovedBy"}
+        withheld: {$ref: "#/components/schemas/Uint64", description: What reverting an edit of the filter brings back from a Queue.}
+        startsAt: {type: string, format: date-time, description: A `start` or a seek that still lies in the future.}
+        failing: {$ref: "#/components/schemas/Uint64", description: Those that have failed and will be tried again.}
+        settledPerSecond: {type: number, minimum: 0, description: Over the last five seconds.}
+        pausedTenants: {type: array, items: {type: string}}
+        workers: {type: array, items: {$ref: "#/components/schemas/WorkerStatus"}}
+    GroupList:
+      type: object
+      additionalProperties: false
+      required: [groups]
+      properties:
+        groups: {type: array, items: {$ref: "#/components/schemas/GroupSummary"}}
+    GroupSummary:
+      type: object
+      additionalProperties: false
+      required: [namespace, name, subscription]
+      properties:
+        namespace: {$ref: "#/components/schemas/Name"}
+        name: {$ref: "#/components/schemas/Name"}
+        subscription: {$ref: "#/components/schemas/Name"}
+        tier: {type: string}
+        handler: {type: string, description: "As `:8080/path`. Absent if the workers pull."}
+        workers: {$ref: "#/components/schemas/WorkerStatus", description: "Of all groups with this subscription and tier. Absent if the subscription has no figures, or its topic no such tier."}

@@ -4,45 +4,60 @@ use prost::Message;
 
 const PUBLIC: &str = "millrace/v1/millrace.proto";
 const INTERNAL: [&str; 2] = ["millrace/admin/v1/admin.proto", "millrace/broker/v1/broker.proto"];
-/// These are also the bodies of HTTP answers, or the output of commands.
-const JSON: [&str; 14] = [
-    "Violation",
+/// The client crate gives these out, so they must be able to gain fields. They are also the bodies of HTTP answers.
+const ANSWERS: [&str; 18] = [
+    "Explanation",
+    "FailureGroup",
+    "FailureSummary",
+    "GroupSummary",
     "Holder",
+    "MessagePlace",
+    "PartitionStatus",
     "RemovedBy",
-    "FinalizeResponse",
-    "PoolUse",
+    "SeekPreview",
+    "SubscriptionStatus",
+    "SubscriptionSummary",
+    "TenantBacklog",
+    "TenantPage",
+    "TenantStatus",
     "TierStatus",
     "TopicStatus",
-    "PartitionStatus",
-    "SubscriptionStatus",
-    "TenantBacklog",
-    "ClusterStatus",
-    "NodeStatus",
-    "RecoverResponse",
-    "Rebuilt",
+    "TopicSummary",
+    "WorkerStatus",
 ];
 
-/// The client crate gives these out, and they must be able to gain fields.
-const GROWING: [&str; 9] = [
-    "Schema",
-    "SchemaVersion",
-    "TopicStatus",
-    "PartitionStatus",
-    "TierStatus",
-    "SubscriptionStatus",
-    "TenantBacklog",
-    "Holder",
-    "RemovedBy",
-];
+/// The others that are written as JSON.
+const JSON: [&str; 7] =
+    ["Violation", "FinalizeResponse", "PoolUse", "ClusterStatus", "NodeStatus", "RecoverResponse", "Rebuilt"];
+
+/// The others that must be able to gain fields.
+const GROWING: [&str; 4] = ["FailureFilter", "MessageState", "Schema", "SchemaVersion"];
 
 /// The fields that JSON leaves out while they are not set.
-const OPTIONAL: [&str; 6] = [
-    "TopicStatus.full",
-    "TopicStatus.change",
-    "SubscriptionStatus.starts_at",
-    "TierStatus.pool",
-    "PartitionStatus.tier",
+const OPTIONAL: [&str; 23] = [
+    "Explanation.behind",
+    "Explanation.cursor",
+    "Explanation.failure_id",
+    "Explanation.id",
+    "Explanation.offset",
+    "Explanation.partition",
+    "FailureGroup.first_failed_at",
+    "FailureGroup.last_failed_at",
+    "GroupSummary.handler",
+    "GroupSummary.tier",
+    "GroupSummary.workers",
+    "NodeStatus.spare_bytes",
     "PartitionStatus.tenant",
+    "PartitionStatus.tier",
+    "SubscriptionStatus.starts_at",
+    "SubscriptionSummary.problem",
+    "TenantPage.unlisted",
+    "TenantStatus.tier",
+    "TierStatus.pool",
+    "TopicStatus.change",
+    "TopicStatus.full",
+    "TopicSummary.problem",
+    "WorkerStatus.last_asked_seconds",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -59,15 +74,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("methods.rs"), format!("&{methods:?}"))?;
 
     let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
-    let builder =
-        JSON.iter().fold(tonic_prost_build::configure(), |builder, name| builder.type_attribute(name, json));
-    let builder = GROWING.iter().fold(builder, |builder, name| {
+    let builder = JSON
+        .iter()
+        .chain(&ANSWERS)
+        .fold(tonic_prost_build::configure(), |builder, name| builder.type_attribute(name, json));
+    let builder = GROWING.iter().chain(&ANSWERS).fold(builder, |builder, name| {
         builder.type_attribute(format!(".millrace.v1.{name}"), "#[non_exhaustive]")
     });
     let omitted = r#"#[serde(skip_serializing_if = "Option::is_none")]"#;
     OPTIONAL
         .iter()
         .fold(builder, |builder, name| builder.field_attribute(name, omitted))
+        .field_attribute("TopicSummary.status", "#[serde(flatten)]")
+        .field_attribute("SubscriptionSummary.status", "#[serde(flatten)]")
+        .field_attribute("Explanation.state", r#"#[serde(serialize_with = "crate::proto::state_by_name")]"#)
         .bytes(".")
         .btree_map(".")
         .compile_fds(all)?;

@@ -22,6 +22,18 @@ impl Duration {
         duration::millis(self.value)
     }
 
+    /// Written in the largest unit that it is a multiple of.
+    pub(crate) fn of_millis(millis: u64) -> Self {
+        let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)];
+        let text = match units.into_iter().find(|(_, unit)| millis >= *unit && millis.is_multiple_of(*unit)) {
+            Some((name, unit)) => format!("{}{name}", millis / unit),
+            // A number has at most nine digits.
+            None if millis >= 1_000_000_000 => format!("{}d{}ms", millis / 86_400_000, millis % 86_400_000),
+            None => format!("{millis}ms"),
+        };
+        Self { text: text.into(), value: std::time::Duration::from_millis(millis) }
+    }
+
     pub(crate) fn constant(text: &'static str) -> Self {
         Self { text: text.into(), value: duration::parse(text).expect("defaults are valid") }
     }

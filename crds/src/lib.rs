@@ -11,6 +11,7 @@
 
 mod definitions;
 mod duration;
+pub mod export;
 mod group;
 pub mod manifest;
 mod opaque;

@@ -38,6 +38,13 @@ impl Quantity {
         &self.text
     }
 
+    /// Written in the largest binary unit that it is a multiple of.
+    pub(crate) fn of_bytes(bytes: u64) -> Self {
+        let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() / 10 };
+        let unit = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize];
+        Self { text: format!("{}{unit}", bytes >> (10 * power)), nanos: u128::from(bytes) * 1_000_000_000 }
+    }
+
     pub(crate) fn constant(text: &str) -> Self {
         text.parse().expect("defaults are valid")
     }

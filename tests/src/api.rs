@@ -202,6 +202,11 @@ impl Api {
         self.get(&format!("/v1/topics/{topic}/messages?{query}")).await.json(200)
     }
 
+    /// A GET of one of a subscription's routes, with its query, which must succeed.
+    pub async fn ask(&self, subscription: &str, route: &str) -> Value {
+        self.get(&format!("/v1/subscriptions/{subscription}/{route}")).await.json(200)
+    }
+
     /// A POST to one of a subscription's routes, which must succeed.
     pub async fn call(&self, subscription: &str, route: &str, body: Value) -> Value {
         Reply::to(self.post(&format!("/v1/subscriptions/{subscription}/{route}")).json(&body)).await.json(200)

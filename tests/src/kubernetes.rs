@@ -102,8 +102,13 @@ impl Kubernetes {
 
     /// Runs `kubectl millrace`, with the plugin that was built beside the test.
     pub async fn plugin(&self, arguments: &str, input: &str) -> Output {
-        let path = format!("{}:{}", binaries().display(), std::env::var("PATH").unwrap());
-        run(self.command(&format!("kubectl millrace {arguments}")).env("PATH", path), input).await
+        run(&mut self.plugin_command(arguments), input).await
+    }
+
+    pub fn plugin_command(&self, arguments: &str) -> tokio::process::Command {
+        let mut command = self.command(&format!("kubectl millrace {arguments}"));
+        command.env("PATH", format!("{}:{}", binaries().display(), std::env::var("PATH").unwrap()));
+        command
     }
 
     /// Waits for an Event about something in `shop`, and gives its note.

@@ -20,6 +20,7 @@ impl Block {
 pub fn blocks() -> Vec<Block> {
     let pages = fs::read_dir(repository().join("docs")).unwrap().map(|page| page.unwrap().path());
     let mut blocks = Vec::new();
+    let pages = pages.filter(|page| page.extension().is_some_and(|extension| extension == "md"));
     for page in pages.chain([repository().join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         let found = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);

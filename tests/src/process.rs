@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     sync::atomic::{AtomicU16, Ordering},
@@ -40,7 +40,12 @@ pub fn free_address() -> SocketAddr {
     let host = if cfg!(target_os = "linux") { Ipv4Addr::new(127, a + 1, b, c) } else { Ipv4Addr::LOCALHOST };
     let mut addresses =
         std::iter::repeat_with(|| SocketAddr::from((host, PORT.fetch_add(1, Ordering::Relaxed))));
-    addresses.find(|address| TcpListener::bind(address).is_ok()).unwrap()
+    // It does not listen: a child that another thread is starting holds a copy for a moment, and would keep the port.
+    let is_free = |address: &SocketAddr| {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).and_then(|()| socket.bind(*address)).is_ok()
+    };
+    addresses.find(is_free).unwrap()
 }
 
 /// What a command that has ended left behind.

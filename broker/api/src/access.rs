@@ -80,7 +80,7 @@ pub enum Right {
     /// Looking up where a subscription's partitions are, which every other right on it needs.
     Locate,
     Consume,
-    /// Whatever shows or changes a subscription's failures, or moves its position.
+    /// Whatever shows or changes a subscription's failures, explains a message, moves its position, or holds a tenant.
     Operate,
     /// Ending or extending a lease, which stays possible once the subscription has lost its grant.
     Settle,
@@ -99,7 +99,7 @@ impl Right {
             Self::Read => "read messages",
             Self::Forget => "erase a subject",
             Self::Consume | Self::Settle => "consume messages",
-            Self::Operate => "see or change failed messages, or seek",
+            Self::Operate => "see or change failed messages, seek, or pause or skip a tenant",
         }
     }
 }
@@ -110,6 +110,16 @@ impl Caller {
         match self {
             Self::Account(account) if account.role() != Some(Role::Admin) => Some(account),
             _ => None,
+        }
+    }
+
+    /// Fails if it is an account of another namespace.
+    pub fn check_own_namespace(&self, namespace: &str) -> Result<(), Error> {
+        match self.limited().filter(|account| account.name.namespace != namespace) {
+            Some(account) => {
+                Err(ErrorKind::Forbidden.because(format!("{account} may look into its own namespace only")))
+            }
+            None => Ok(()),
         }
     }
 

@@ -68,6 +68,10 @@ pub struct Need {
 }
 
 impl Need {
+    pub const PAUSE: Self = Self::format_2("pausing a tenant");
+    pub const SKIP: Self = Self::format_2("skipping a tenant");
+    pub const FORGET_TENANT: Self = Self::format_2("allSubjects");
+
     pub const fn format_2(feature: &'static str) -> Self {
         Self { format: Format::V2, feature }
     }

@@ -41,4 +41,4 @@ pub use stamps::Stamps;
 pub use time::{Start, Time};
 pub use times::{DELIVER_AT, EXPIRES_AT, TIMES, Times};
 pub use timing::Timing;
-pub use tokens::{Cursor, DelayedCursor, FailureId, Receipt};
+pub use tokens::{Cursor, DelayedCursor, FailureId, Receipt, SearchCursor, TenantCursor};

@@ -31,6 +31,12 @@ pub const LISTED_TENANTS: usize = 10;
 /// How many each broker reports, from which those are chosen.
 pub const MEASURED_TENANTS: usize = 1000;
 
+/// The tenants that one subscription may have paused, and the bytes of their names. Every partition holds the list.
+pub const PAUSED_TENANTS: usize = 1000;
+pub const PAUSED_TENANT_BYTES: usize = 64 * KIB;
+/// For how long after a subject is forgotten some node may still use its key.
+pub const KEYS_LINGER: Duration = Duration::from_millis(1100);
+
 /// The partitions of a topic that take messages.
 pub const OPEN_PARTITIONS: usize = 1024;
 /// With those that are sealed.

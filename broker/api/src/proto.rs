@@ -76,6 +76,17 @@ impl v1::SubscriptionStatus {
         self.dead_letters += other.dead_letters;
         self.absorb_removed(other.removed, other.removed_by);
         self.withheld += other.withheld;
+        self.failing += other.failing;
+        self.settled_per_second += other.settled_per_second;
+        if self.paused_tenants.is_empty() {
+            self.paused_tenants = other.paused_tenants;
+        }
+        for workers in other.workers {
+            match self.workers.iter_mut().find(|known| known.tier == workers.tier) {
+                Some(known) => known.absorb(&workers),
+                None => self.workers.push(workers),
+            }
+        }
         self.starts_at = self.starts_at.take().or(other.starts_at);
         self.oldest_age_seconds = self.oldest_age_seconds.max(other.oldest_age_seconds);
         self.tenants.extend(other.tenants);
@@ -117,6 +128,10 @@ impl v1::TopicStatus {
         self.delayed_bytes += other.delayed_bytes;
         self.unmatched += other.unmatched;
         self.unmatched_dropped += other.unmatched_dropped;
+        self.published_per_second += other.published_per_second;
+        if self.subscribers.is_empty() {
+            self.subscribers = other.subscribers;
+        }
         self.partitions.extend(other.partitions);
         self.full = self.full.take().or(other.full);
         for holder in other.held_by {
@@ -125,6 +140,81 @@ impl v1::TopicStatus {
                 None => self.held_by.push(holder),
             }
         }
+    }
+}
+
+impl v1::WorkerStatus {
+    fn absorb(&mut self, other: &Self) {
+        self.backlog += other.backlog;
+        self.in_flight += other.in_flight;
+        self.pods = self.pods.max(other.pods);
+        self.last_asked_seconds =
+            self.last_asked_seconds.into_iter().chain(other.last_asked_seconds).reduce(f64::min);
+    }
+}
+
+impl v1::TenantStatus {
+    /// Adds the figures of further partitions. Only those in which the tenant has a backlog know its name.
+    #[doc(hidden)]
+    pub fn absorb(&mut self, other: Self) {
+        if self.tenant.is_empty() {
+            self.tenant = other.tenant;
+        }
+        self.tier = self.tier.take().or(other.tier);
+        self.backlog += other.backlog;
+        self.in_flight += other.in_flight;
+        self.failing += other.failing;
+        self.dead_letters += other.dead_letters;
+        self.oldest_age_seconds = self.oldest_age_seconds.max(other.oldest_age_seconds);
+        self.paused |= other.paused;
+    }
+}
+
+impl v1::SeekPreview {
+    /// The sum of the previews of some partitions.
+    #[doc(hidden)]
+    pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
+        parts.into_iter().fold(Self { exact: true, ..Self::default() }, |sum, part| Self {
+            skips: sum.skips + part.skips,
+            repeats: sum.repeats + part.repeats,
+            exact: sum.exact && part.exact,
+        })
+    }
+}
+
+impl v1::Explanation {
+    #[doc(hidden)]
+    pub fn new(state: v1::MessageState, detail: impl Into<String>) -> Self {
+        Self { state: state.into(), detail: detail.into(), ..Self::default() }
+    }
+}
+
+impl v1::MessagePlace {
+    #[doc(hidden)]
+    pub fn new(partition: u32, offset: u64, id: String) -> Self {
+        Self { partition, offset, id }
+    }
+}
+
+pub(crate) fn state_by_name<S: serde::Serializer>(state: &i32, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{:?}", v1::MessageState::try_from(*state).unwrap_or_default()))
+}
+
+impl broker::InspectRequest {
+    /// Whether it asks for only some failures by what they are, and not by their numbers.
+    pub fn narrows(&self) -> bool {
+        [&self.tenant, &self.key, &self.id, &self.reason, &self.reason_contains]
+            .into_iter()
+            .any(Option::is_some)
+    }
+}
+
+impl broker::Tally {
+    /// Adds further failures of the same value.
+    pub fn absorb(&mut self, other: &Self) {
+        self.count += other.count;
+        self.first_ms = self.first_ms.into_iter().chain(other.first_ms).min();
+        self.last_ms = self.last_ms.max(other.last_ms);
     }
 }
 
@@ -141,6 +231,10 @@ impl admin::TopicConfig {
 }
 
 impl admin::SubscriptionConfig {
+    pub fn has_filter(&self) -> bool {
+        !self.has_filter_of(&Self::default())
+    }
+
     pub fn has_filter_of(&self, other: &Self) -> bool {
         (&self.filter_types, &self.filter_expression) == (&other.filter_types, &other.filter_expression)
     }

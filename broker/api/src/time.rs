@@ -35,6 +35,18 @@ impl Time {
         Some(Self(u64::try_from(seconds * 1000 + fraction_millis(fraction)?).unwrap_or(0)))
     }
 
+    /// A time as a request or a command gives it: in RFC 3339, or counted from this machine's present, like `-15m`.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let relative = || match text.split_at_checked(1)? {
+            ("-", span) => Some(Self::now() - crate::duration::parse(span).ok()?),
+            ("+", span) => Some(Self::now() + crate::duration::parse(span).ok()?),
+            _ => None,
+        };
+        Self::from_rfc3339(text).or_else(relative).ok_or_else(|| {
+            Error::invalid(format!("{:?} is not a time such as 2026-11-01T00:00:00Z or -15m", excerpt(text)))
+        })
+    }
+
     pub fn rfc3339(self) -> String {
         jiff::Timestamp::from_millisecond(self.0.try_into().unwrap_or(i64::MAX))
             .unwrap_or(jiff::Timestamp::MAX)
@@ -79,10 +91,10 @@ pub enum Start {
 }
 
 impl Start {
-    /// Rewrites an RFC 3339 time into a form that [`FromStr`] takes, and leaves any other text as it is.
+    /// Rewrites what [`Time::parse`] takes into a form that [`FromStr`] takes, and leaves any other text as it is.
     #[doc(hidden)]
     pub fn normalize(text: &str) -> Cow<'_, str> {
-        Time::from_rfc3339(text).map_or(Cow::Borrowed(text), |time| Cow::Owned(time.rfc3339()))
+        Time::parse(text).map_or(Cow::Borrowed(text), |time| Cow::Owned(time.rfc3339()))
     }
 }
 

@@ -38,6 +38,10 @@ impl Timing {
     pub fn parse(deliver_at: Option<&str>, delay: Option<Duration>, ttl: Option<Duration>) -> Result<Self> {
         let due = match (deliver_at, delay) {
             (Some(_), Some(_)) => return Err(Error::invalid("give either deliverAt or delay")),
+            (Some(text), None) if let Some(span) = text.strip_prefix(['+', '-']) => {
+                let span = crate::duration::parse(span).map_err(|error| error.about("deliverAt"))?;
+                Some(Due::After(if text.starts_with('+') { span } else { Duration::ZERO }))
+            }
             (Some(text), None) => Some(Due::At(rounded_up(text).ok_or_else(|| {
                 Error::invalid(format!(
                     "deliverAt: {:?} is not an RFC 3339 time such as 2026-11-01T09:00:00Z",

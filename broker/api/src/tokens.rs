@@ -8,10 +8,15 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Epoch, Error, MemberId, Offset, PartitionId, SubscriptionId, TopicId, excerpt, varint};
+use crate::{
+    Epoch, Error, MemberId, Offset, PartitionId, SubscriptionId, TenantHash, Time, TopicId, excerpt, varint,
+};
 
 const RECEIPT: u8 = b'r';
 const CURSOR: u8 = b'c';
+const NEWEST_CURSOR: u8 = b'n';
+const TENANT_CURSOR: u8 = b't';
+const SEARCH_CURSOR: u8 = b's';
 const DELAYED_CURSOR: u8 = b'y';
 const MAX_LENGTH: usize = 128 * 1024;
 
@@ -39,6 +44,25 @@ pub struct Cursor {
     pub epoch: Epoch,
     #[doc(hidden)]
     pub next: BTreeMap<PartitionId, Offset>,
+    /// Set if the reader goes from the newest message back to this time. `next` then ends what is left to read.
+    #[doc(hidden)]
+    pub back_to: Option<Time>,
+}
+
+/// A place in the list of a subscription's tenants: the last that was listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TenantCursor {
+    pub backlog: u64,
+    pub tenant: TenantHash,
+}
+
+/// How far the search for a message has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SearchCursor {
+    /// How many areas have been searched.
+    pub area: usize,
+    pub partition: PartitionId,
+    pub from: u64,
 }
 
 /// A place in the list of a topic's delayed messages.
@@ -132,7 +156,8 @@ impl FromStr for Receipt {
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let places = self.next.iter().flat_map(|(partition, offset)| [partition.0.into(), offset.0]);
-        f.write_str(&encode(CURSOR, [self.topic.0, self.epoch.0].into_iter().chain(places)))
+        let (kind, bound) = self.back_to.map_or((CURSOR, self.epoch.0), |time| (NEWEST_CURSOR, time.0));
+        f.write_str(&encode(kind, [self.topic.0, bound].into_iter().chain(places)))
     }
 }
 
@@ -141,13 +166,15 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let parse = || {
-            let numbers = decode(CURSOR, text)?;
-            let ([[topic, epoch], places @ ..], []) = numbers.as_chunks() else { return None };
+            let forward = decode(CURSOR, text).map(|numbers| (numbers, false));
+            let (numbers, goes_back) = forward.or_else(|| Some((decode(NEWEST_CURSOR, text)?, true)))?;
+            let ([[topic, bound], places @ ..], []) = numbers.as_chunks() else { return None };
             let place = |&[partition, offset]: &[u64; 2]| {
                 Some((PartitionId(partition.try_into().ok()?), Offset(offset)))
             };
             let next = places.iter().map(place).collect::<Option<_>>()?;
-            Some(Self { topic: TopicId(*topic), epoch: Epoch(*epoch), next })
+            let (epoch, back_to) = if goes_back { (0, Some(Time(*bound))) } else { (*bound, None) };
+            Some(Self { topic: TopicId(*topic), epoch: Epoch(epoch), next, back_to })
         };
         parse().ok_or_else(|| Error::invalid(format!("{:?} is not a cursor", excerpt(text))))
     }
@@ -172,6 +199,45 @@ impl FromStr for DelayedCursor {
         };
         parse()
             .ok_or_else(|| Error::invalid(format!("{:?} is not a cursor of delayed messages", excerpt(text))))
+    }
+}
+
+impl fmt::Display for TenantCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&encode(TENANT_CURSOR, [self.backlog, self.tenant.0]))
+    }
+}
+
+impl FromStr for TenantCursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match decode(TENANT_CURSOR, text).as_deref() {
+            Some(&[backlog, tenant]) => Ok(Self { backlog, tenant: TenantHash(tenant) }),
+            _ => Err(Error::invalid(format!("{:?} is not a cursor of tenants", excerpt(text)))),
+        }
+    }
+}
+
+impl fmt::Display for SearchCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&encode(SEARCH_CURSOR, [self.area as u64, self.partition.0.into(), self.from]))
+    }
+}
+
+impl FromStr for SearchCursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let [area, partition, from] = decode(SEARCH_CURSOR, text)?.try_into().ok()?;
+            Some(Self {
+                area: area.try_into().ok()?,
+                partition: PartitionId(partition.try_into().ok()?),
+                from,
+            })
+        };
+        parse().ok_or_else(|| Error::invalid(format!("{:?} is not the cursor of a search", excerpt(text))))
     }
 }
 
@@ -220,9 +286,10 @@ mod tests {
         }
 
         #[test]
-        fn a_cursor_reads_back(topic: u64, epoch: u64, next: BTreeMap<u32, u64>) {
+        fn a_cursor_reads_back(topic: u64, epoch: u64, next: BTreeMap<u32, u64>, back_to: Option<u64>) {
             let next = next.into_iter().map(|(p, o)| (PartitionId(p), Offset(o))).collect();
-            let cursor = Cursor { topic: TopicId(topic), epoch: Epoch(epoch), next };
+            let (epoch, back_to) = (Epoch(back_to.map_or(epoch, |_| 0)), back_to.map(Time));
+            let cursor = Cursor { topic: TopicId(topic), epoch, next, back_to };
             prop_assert_eq!(cursor.to_string().parse(), Ok(cursor));
         }
     }

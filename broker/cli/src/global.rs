@@ -24,7 +24,10 @@ pub struct Global {
     /// For `kubectl millrace`. Unlike --namespace, it does not contradict a manifest that names another
     #[arg(long, global = true, hide = true, env = "MILLRACE_DEFAULT_NAMESPACE", value_parser = namespace)]
     default_namespace: Option<String>,
-    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(short = 'o', long = "output", global = true, value_name = "FORMAT", default_value = "text")]
+    pub asked_output: Output,
+    /// Set from `asked_output`, for the commands that print no manifests.
+    #[arg(skip = Format::Text)]
     pub output: Format,
     /// A ServiceAccount token with the audience millrace, for brokers that ask for one
     #[arg(long, global = true, value_name = "FILE", env = "MILLRACE_TOKEN_FILE")]
@@ -51,6 +54,14 @@ pub enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+    /// Manifests, from `get`
+    Yaml,
+}
+
 impl Global {
     pub fn client(&self) -> millrace_api::Result<Client> {
         Ok(self.scoped(&Client::connect_with(self.server.trim(), &self.connect_options())?))
@@ -66,8 +77,12 @@ impl Global {
 
     /// `client`, in the namespace that was asked for.
     pub fn scoped(&self, client: &Client) -> Client {
-        client
-            .in_namespace(self.namespace.as_deref().or(self.default_namespace.as_deref()).unwrap_or_default())
+        client.in_namespace(self.namespace().unwrap_or_default())
+    }
+
+    /// `None`: the caller's own.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().or(self.default_namespace.as_deref())
     }
 }
 

@@ -6,6 +6,7 @@ mod lines;
 mod native;
 mod output;
 mod process;
+mod progress;
 mod telemetry;
 
 use std::{io, thread::available_parallelism};
@@ -15,7 +16,7 @@ use commands::{
     apply, bench, consume, delete, failures, hook, nodes, publish, read, recover, seek, serve, sidecar,
     status,
 };
-use global::Global;
+use global::{Format, Global, Output};
 use tokio::runtime::{Builder, Runtime};
 
 /// A message broker with order per key, for any number of workers.
@@ -40,11 +41,20 @@ enum Command {
     Delete(delete::Args),
     /// Show the topics, subscriptions, groups and schemas of a namespace
     Status(status::Args),
+    /// List topics, subscriptions, groups or schemas, or print their manifests with -o yaml
+    Get(commands::get::Args),
+    /// Serve the web console, for this machine's browser
+    Console(commands::console::Args),
+    /// Say why a message has not been handled
+    Why(commands::why::Args),
+    /// The tenants of a subscription
+    #[command(subcommand)]
+    Tenants(commands::tenants::Command),
     /// Publish one message, or one for each line of a file
     Publish(publish::Args),
     /// Take a subscription's messages, and print each or give it to a command
     Consume(consume::Args),
-    /// Print a topic's messages, without a subscription
+    /// Print or search a topic's messages, without a subscription
     Read(read::Args),
     /// Move a subscription's position, once none of its messages is out
     Seek(seek::Args),
@@ -59,7 +69,7 @@ enum Command {
     Delayed(commands::delayed::Command),
     /// Show the schemas that a topic's events must fit
     Schemas(commands::schemas::Args),
-    /// Erase a subject's data from a topic that has erasure. This cannot be undone
+    /// Erase a subject's or a tenant's data from a topic that has erasure. This cannot be undone
     Forget(commands::forget::Args),
     /// Show the brokers of the cluster
     Nodes,
@@ -80,7 +90,10 @@ enum Command {
 }
 
 fn main() {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, mut global } = Cli::parse();
+    if global.asked_output == Output::Json {
+        global.output = Format::Json;
+    }
     telemetry::start_logging(global.log_format);
     let outcome = runtime(&command).map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command, &global));
@@ -117,6 +130,13 @@ fn runtime(command: &Command) -> io::Result<Runtime> {
 
 async fn run(command: Command, global: &Global) -> anyhow::Result<()> {
     match command {
+        Command::Get(args) => commands::get::run(args, global).await,
+        _ if global.asked_output == Output::Yaml => {
+            anyhow::bail!("only `millrace get` prints YAML: use -o json")
+        }
+        Command::Console(args) => commands::console::run(args, global).await,
+        Command::Why(args) => commands::why::run(args, global).await,
+        Command::Tenants(command) => commands::tenants::run(command, global).await,
         Command::Serve(args) => serve::run(*args, global).await,
         Command::Sidecar(args) => sidecar::run(args, global).await,
         Command::Apply(args) => apply::run(args, global).await,

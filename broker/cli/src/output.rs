@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use indicatif::HumanDuration;
 use millrace_api::{Message, Offset, PartitionId};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
@@ -17,6 +18,7 @@ const LOOK_FOR_READER_EVERY: Duration = Duration::from_millis(100);
 
 /// A message as the HTTP API shows it.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
@@ -24,6 +26,8 @@ pub struct Entry<'a> {
     pub offset: Offset,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored_at: Option<String>,
     #[serde(serialize_with = "millrace_api::cloudevents::json::on_one_line")]
     pub event: &'a Message,
 }
@@ -54,6 +58,12 @@ pub async fn closed() {
 /// Such as `1 message` and `2 messages`.
 pub fn count(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The age of a backlog's oldest message, for a table.
+pub fn age(seconds: f64, backlog: u64) -> String {
+    let age = Duration::try_from_secs_f64(seconds).ok().filter(|_| backlog > 0);
+    age.map_or("-".into(), |age| format!("{:#}", HumanDuration(age)))
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {

@@ -12,7 +12,7 @@ use millrace_api::{
             Kind, PoolConfig, RecoverRequest, RecoverResponse, Resource, SidecarTrouble,
             TrustTokenKeysRequest, WatchDemandRequest,
         },
-        broker::{ClusterView, ListRequest, Listed, ReportTroubleRequest},
+        broker::{ClusterView, ReportTroubleRequest},
     },
 };
 
@@ -70,13 +70,6 @@ impl Client {
                 }
             }
         }
-    }
-
-    /// The namespace's topics, subscriptions, groups and schemas. Topics come without their tiers.
-    pub async fn list(&self) -> Result<Vec<Listed>> {
-        let request = ListRequest { namespace: self.namespace.to_string() };
-        let call = |to: Connection| async { to.broker().list(request.clone()).await };
-        Ok(self.cluster.retry().run(|| self.cluster.lookup(call, |_| None)).await?.resources)
     }
 
     pub async fn group(&self, name: &str) -> Result<GroupConfig> {

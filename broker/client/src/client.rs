@@ -92,6 +92,13 @@ impl Client {
         self.cluster.pod.get_or_init(|| name.to_owned());
     }
 
+    /// Has calls given up after so long an outage, for a person who is waiting. Publishes keep their own patience.
+    /// Only the first call counts.
+    #[doc(hidden)]
+    pub fn set_patience(&self, patience: std::time::Duration) {
+        self.cluster.patience.get_or_init(|| patience);
+    }
+
     /// From now on, `receive` and `read` wait for messages no longer than a second. For shutting down.
     #[doc(hidden)]
     pub fn end_waits(&self) {

@@ -46,6 +46,8 @@ pub struct Cluster {
     pub waits_ended: CancellationToken,
     /// The name of this process's pod.
     pub pod: OnceLock<String>,
+    /// For how long a call is tried again, if not for as long as usual.
+    pub patience: OnceLock<Duration>,
 }
 
 #[derive(Default)]
@@ -75,13 +77,14 @@ impl Cluster {
             known: Known { dialer, ..Known::default() }.into(),
             waits_ended: CancellationToken::new(),
             pod: OnceLock::new(),
+            patience: OnceLock::new(),
         }
     }
 
     /// A server that has never answered is more likely a wrong URL than an outage, and is not waited for.
     pub fn retry(&self) -> Retry {
         if self.seed.is_local() || self.known.lock().seed_node.is_some() {
-            Retry::patient()
+            self.patience.get().copied().map_or_else(Retry::patient, Retry::within)
         } else {
             Retry::brief()
         }

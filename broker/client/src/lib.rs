@@ -24,6 +24,9 @@ mod cluster;
 mod connection;
 mod delayed;
 mod dialer;
+mod forget;
+mod listing;
+mod old_brokers;
 mod producer;
 mod read;
 mod retry;
@@ -39,18 +42,22 @@ pub use bytes::Bytes;
 pub use client::Client;
 pub use delayed::{Cancel, Delayed, DelayedOptions, DelayedPage};
 pub use dialer::ConnectOptions;
+pub use listing::Listing;
 pub use millrace_api::{
     Attributes, AttributesBuilder, Cursor, DelayedCursor, Error, ErrorKind, FailureId, Message, Offset,
-    PartitionId, Receipt, Result, Start, Time, Times, Timing, Value,
+    PartitionId, Receipt, Result, SearchCursor, Start, TenantCursor, Time, Times, Timing, Value,
     proto::v1::{
-        Holder, PartitionStatus, RemovedBy, Schema, SchemaVersion, SubscriptionStatus, TenantBacklog,
-        TierStatus, TopicStatus, Violation,
+        Explanation, FailureFilter, FailureGroup, FailureSummary, GroupSummary, Holder, MessagePlace,
+        MessageState, PartitionStatus, RemovedBy, Schema, SchemaVersion, SeekPreview, SubscriptionStatus,
+        SubscriptionSummary, TenantBacklog, TenantPage, TenantStatus, TierStatus, TopicStatus, TopicSummary,
+        Violation, WorkerStatus,
     },
 };
 pub use producer::{Confirmations, Published};
 pub use read::{Page, ReadFrom, ReadOptions, Stored};
 pub use subscription::{
-    Failure, Failures, Leased, ListOptions, ReceiveOptions, SeekTo, Selection, Subscription, Verdict,
+    Failure, Failures, Leased, ListOptions, Question, ReceiveOptions, SeekTo, Selection, Sought,
+    Subscription, TenantOptions, Verdict,
 };
 pub use tokio_util::sync::CancellationToken;
 pub use topic::Topic;

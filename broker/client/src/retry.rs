@@ -26,7 +26,11 @@ impl Retry {
     }
 
     pub fn brief() -> Self {
-        Self { patience: BRIEF_PATIENCE, ..Self::patient() }
+        Self::within(BRIEF_PATIENCE)
+    }
+
+    pub fn within(patience: Duration) -> Self {
+        Self { patience, ..Self::patient() }
     }
 
     /// For a call whose caller must hear if it may have taken effect.

@@ -11,7 +11,7 @@ use millrace_api::{
     Batch, Error, ErrorKind, Message, Result, Stamps, TIMES, Times, Timing, limits,
     proto::{
         admin::TopicConfig,
-        broker::{CheckRequest, ForgetSubjectRequest, LookupRequest, MeasureRequest, PartitionView},
+        broker::{CheckRequest, LookupRequest, MeasureRequest, PartitionView},
         v1::{Schema, TopicStatus},
     },
 };
@@ -128,28 +128,6 @@ impl Topic {
         let (cluster, name) = (&self.view.cluster, &self.view.name);
         let list = |to: Connection| async { to.broker().list_schemas(name.clone()).await };
         Ok(cluster.retry().run(|| cluster.lookup(list, |_| None)).await?.schemas)
-    }
-
-    /// Destroys the key that the subject's data is encrypted with. An empty `tenant` is the unnamed one.
-    /// Says whether there was a key.
-    pub async fn forget(&self, tenant: &str, subject: &str) -> Result<bool> {
-        self.view.invalidate();
-        let view = self.view.current().await?;
-        if !view.config.has_erasure() {
-            return Err(Error::invalid("the topic has no erasure, so nothing in it can be forgotten"));
-        }
-        if subject.is_empty() || subject.len().max(tenant.len()) > limits::KEY_BYTES {
-            return Err(Error::invalid("a subject has from 1 to 512 bytes, and a tenant at most 512"));
-        }
-        let (cluster, request) = (
-            &self.view.cluster,
-            &ForgetSubjectRequest { topic: view.id, tenant: tenant.into(), subject: subject.into() },
-        );
-        let forget = || async {
-            let call = |to: Connection| async { to.broker().forget(request.clone()).await };
-            cluster.call(&cluster.refresh().await?.answered_by, Duration::ZERO, call).await
-        };
-        cluster.retry().of_write().run(forget).await.map(|answer| answer.had_key)
     }
 
     /// The configuration in force, which names the attributes that are the key and the tenant. It has no tiers.

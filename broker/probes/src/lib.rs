@@ -97,6 +97,7 @@ named! {
         DelayedBehindFormer = "due message held for its key's former partition",
         CancelledTooLate = "cancel found a message that was then released",
         ExpiredAtHandout = "message found expired as it was handed out",
+        TenantSkipped = "part of a tenant's backlog skipped",
         ClockStepped = "broker's time stepped",
     }
 }

@@ -131,6 +131,8 @@ pub enum Request {
     /// Asks for the stored bytes of each partition of these topics that the node leads.
     #[serde(with = "format2::variant")]
     Sizes(Vec<TopicId>),
+    #[serde(with = "format2::variant")]
+    ForgetKeys((TopicId, Subjects)),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -167,6 +169,8 @@ pub enum Response {
     Samples(Vec<(Time, Sample)>),
     #[serde(with = "format2::variant")]
     Sizes(Vec<(GroupId, u64)>),
+    #[serde(with = "format2::variant")]
+    Dropped(Dropped),
 }
 
 /// What a node has admitted under quotas since it last said so.
@@ -246,6 +250,27 @@ pub struct Fetch {
     pub subjects: Vec<Digest>,
     /// Whether to issue a key to each subject that has none.
     pub issue: bool,
+    /// Empty, or the tenant of each subject.
+    #[serde(with = "format2::field")]
+    pub tenants: Vec<Digest>,
+}
+
+/// Whose erasure keys to drop.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Subjects {
+    /// Those of this tenant, in one page of the topic's keys that begins with the subject `from`.
+    OfTenant { tenant: Digest, from: Digest },
+    /// These, unless their keys name their tenant.
+    Unnamed(BTreeSet<Digest>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dropped {
+    pub count: u64,
+    /// The subject with which the next page begins, if there is one.
+    pub next: Option<Digest>,
+    /// Whether the page had keys that do not name their tenant.
+    pub has_unnamed: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -292,6 +317,7 @@ responses! {
     Delayed(DelayedAnswer),
     Samples(Vec<(Time, Sample)>),
     Sizes(Vec<(GroupId, u64)>),
+    Dropped(Dropped),
 }
 
 impl From<()> for Response {
@@ -338,6 +364,7 @@ impl Protocol for Wire {
                 | Request::Configure { .. }
                 | Request::TakeOver { .. }
                 | Request::ForgetKey(..)
+                | Request::ForgetKeys(_)
         )
     }
 }

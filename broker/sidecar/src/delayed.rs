@@ -12,8 +12,7 @@ pub fn list_options(
 ) -> Result<DelayedOptions> {
     let mut options = DelayedOptions::default();
     options.limit = limit.unwrap_or(options.limit);
-    options.cursor =
-        (!cursor.is_empty()).then(|| cursor.parse()).transpose().map_err(|e: Error| e.about("cursor"))?;
+    options.cursor = crate::read::cursor(cursor)?;
     (options.tenant, options.key) = (tenant, key);
     Ok(options)
 }

@@ -4,8 +4,10 @@ use std::{ops::Deref, sync::Arc};
 
 use axum::http::Extensions;
 use futures::future::BoxFuture;
-use millrace_api::{Caller, Error, ErrorKind, Name, Result, Right};
-use millrace_client::{Client, Subscription, Topic};
+use millrace_api::{Caller, Error, ErrorKind, Name, Result, Right, proto::v1::ListRequest};
+use millrace_client::{
+    Client, GroupSummary, Listing, Subscription, SubscriptionSummary, Topic, TopicSummary,
+};
 use prometheus_client::registry::Registry;
 
 /// What the API needs of the broker in its own process. Its client has every right there, so the API must
@@ -69,6 +71,67 @@ impl Session {
         right: Right,
     ) -> Result<Permitted<Subscription>> {
         self.permit(namespace, name, right, Client::subscription).await
+    }
+
+    pub async fn topics(&self, request: ListRequest) -> Result<Vec<TopicSummary>> {
+        let (client, listing) = self.listing(request)?;
+        let mut topics = client.topics(&listing).await?;
+        for topic in topics.iter_mut().filter(|topic| topic.status.is_some()) {
+            if let Err(refusal) = self.topic(&topic.namespace, &topic.name, Right::DescribeTopic).await {
+                (topic.status, topic.problem) = (None, Some(refusal.message));
+            }
+        }
+        Ok(topics)
+    }
+
+    pub async fn subscriptions(&self, request: ListRequest) -> Result<Vec<SubscriptionSummary>> {
+        let (client, listing) = self.listing(request)?;
+        let mut subscriptions = client.subscriptions(&listing).await?;
+        for one in subscriptions.iter_mut().filter(|one| one.status.is_some()) {
+            if let Err(refusal) =
+                self.subscription(&one.namespace, &one.name, Right::DescribeSubscription).await
+            {
+                (one.status, one.problem) = (None, Some(refusal.message));
+                (one.key_attribute, one.tenant_attribute) = Default::default();
+            }
+        }
+        Ok(subscriptions)
+    }
+
+    pub async fn groups(&self, request: ListRequest) -> Result<Vec<GroupSummary>> {
+        let (client, listing) = self.listing(request)?;
+        let mut groups = client.groups(&listing).await?;
+        for group in groups.iter_mut().filter(|group| group.workers.is_some()) {
+            if self
+                .subscription(&group.namespace, &group.subscription, Right::DescribeSubscription)
+                .await
+                .is_err()
+            {
+                group.workers = None;
+            }
+        }
+        Ok(groups)
+    }
+
+    /// An account sees the names of its own namespace, and of no other.
+    fn listing(
+        &self,
+        ListRequest { namespace, all_namespaces, name }: ListRequest,
+    ) -> Result<(Client, Listing)> {
+        let Self(Sessions { client, broker }, caller) = self;
+        let meant = if namespace.is_empty() { caller.namespace() } else { &namespace };
+        Name::check_namespace(meant)?;
+        caller.check_own_namespace(meant)?;
+        let mut listing = Listing::default();
+        (listing.all_namespaces, listing.name) = (all_namespaces && caller.limited().is_none(), name);
+        Ok((
+            if broker.is_none() && namespace.is_empty() {
+                client.clone()
+            } else {
+                client.in_namespace(meant)
+            },
+            listing,
+        ))
     }
 
     async fn permit<T>(

@@ -23,10 +23,16 @@ impl Kind for Subscription {
         let figures = figures.map_err(|error| catalog::explain_figures(error, &needs))?;
         (status.backlog, status.in_flight, status.dead_letters) =
             (Some(figures.backlog), Some(figures.in_flight), Some(figures.dead_letters));
-        let message = if spec.paused {
-            "the subscription keeps its position, and is paused"
-        } else {
-            "the subscription delivers"
+        let message = match &figures.paused_tenants[..] {
+            _ if spec.paused => "the subscription keeps its position, and is paused".into(),
+            [] => "the subscription delivers".into(),
+            paused @ [first, ..] => format!(
+                "the subscription delivers, but not to paused tenants ({}, such as {:?}): see `kubectl millrace tenants list {} -n {}`",
+                paused.len(),
+                millrace_api::excerpt(first),
+                owner.name(),
+                owner.namespace
+            ),
         };
         Ok(State::ready(message).with_warnings(warnings))
     }

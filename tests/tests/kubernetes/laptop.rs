@@ -1,8 +1,9 @@
 //! People with rights in one namespace, and `kubectl millrace`.
 
 use millrace_tests::{
-    Kubernetes,
+    Kubernetes, Process, eventually,
     manifest::{subscription, topic},
+    run,
 };
 
 use crate::workers::{STEP, template};
@@ -57,6 +58,20 @@ pub async fn a_viewer_sees_counts_and_someone_on_call_handles_the_incident(kube:
     kube.kubectl("delete --as eve -n shop mgroup/incident", "").await.ok();
     act("ona", "dead-letters redrive incident --all").await.ok();
     assert_eq!(act("vic", "status incident -o json").await.json()["subscriptions"][0]["backlog"], 1);
+
+    act("vic", "tenants pause incident acme").await.fails_with("takes the role millrace-on-call");
+    act("ona", "tenants pause incident acme").await.ok();
+    let mut console =
+        Process::spawn_logging_anywhere(&mut kube.plugin_command(&format!("console --as vic {STAFF}")));
+    let url = async || Some(console.log().split_once("console at ")?.1.split_once('\n')?.0.to_owned());
+    let url = eventually("the console is there", url, Option::is_some).await.unwrap();
+    let get = async |path: &str| {
+        let line = format!("curl -sS --noproxy * {url}v1/subscriptions/{path}");
+        run(&mut kube.command(&line), "").await.json()
+    };
+    assert_eq!(get("incident").await["pausedTenants"][0], "acme");
+    assert_eq!(get("incident/failing").await["status"], 403);
+    assert!(console.terminate().await.success());
 
     kube.kubectl("delete --as eve -n shop msub/incident mtopic/incident", "").await.ok();
     assert_eq!(act("vic", "status incident -o json").await.json()["topics"][0]["state"], "retained");

@@ -78,10 +78,9 @@ async fn failures_are_listed_given_up_redriven_and_purged() {
     let receipts = millrace_tests::field(&broker.take("s", 2).await, "receipt");
     broker.call("s", "nack", serde_json::json!({"receipts": receipts, "reason": "no\u{1b}[2J\nstock"})).await;
     let table = broker.cli("failing list s --key a", "").await.ok();
-    assert_eq!(
-        table.lines().skip(1).flat_map(str::split_whitespace).collect::<Vec<_>>(),
-        ["f0-0", "test", "-", "a", "1", "no\\u{1b}[2J", "stock"]
-    );
+    let mut cells = table.lines().skip(1).flat_map(str::split_whitespace).collect::<Vec<_>>();
+    assert!(millrace_client::Time::from_rfc3339(cells.remove(5)).is_some(), "{table}");
+    assert_eq!(cells, ["f0-0", "test", "-", "a", "1", "no\\u{1b}[2J", "stock"]);
     assert_eq!(broker.cli("failing dead-letter s --all", "").await.ok(), "2 messages dead-lettered\n");
     broker.cli("dead-letters redrive s", "").await.fails_with("required");
     broker.cli("dead-letters redrive s d0-9", "").await.fails_with("1 id not found");

@@ -105,7 +105,10 @@ async fn a_stream_counts_what_an_edit_or_a_seek_takes_out_of_a_backlog() {
     publish(&broker, "a1 b1 b2 c1").await;
     let edit = wanting("s", "a", "");
     let said = broker.cli("apply --dry-run -f -", &edit).await.ok();
-    assert_eq!(said, "subscription/s configured (dry run): the filter takes 2 messages out of the backlog\n");
+    assert_eq!(
+        said,
+        "subscription/s configured (dry run): the filter takes 2 messages out of the backlog\n  spec.filter.types: -\"b\"\n"
+    );
     assert_eq!(broker.cli("apply --dry-run -o json -f -", &edit).await.json()[0]["takenOut"], 2);
     broker.apply(&edit).await;
     broker.await_figure("s", "removed", 2).await;

@@ -141,3 +141,39 @@ async fn a_sidecar_answers_the_single_calls() {
     let status = topics.describe(DescribeTopicRequest { topic: "t".into(), ..Default::default() }).await;
     assert_eq!(status.unwrap().get_ref().messages, 1);
 }
+
+#[tokio::test]
+async fn finding_things_works_as_over_http() {
+    use millrace_api::proto::v1::{
+        FailureFilter, ListRequest, ListTenantsRequest, MessageState, TenantRequest, WhyRequest,
+    };
+
+    let broker = Broker::start(&pair("", "")).await;
+    broker.publish("t", ["a", "b"].map(|name| (name, serde_json::json!({"tenant": name})))).await;
+    broker.settle("s", "reject", &broker.take("s", 2).await).await;
+    let (mut grpc, subscription) = (SubscriptionsClient::new(channel(&broker).await), || "s".to_owned());
+    let mut filter = FailureFilter::default();
+    filter.tenant = Some("a".into());
+    let choice =
+        ChooseFailuresRequest { subscription: subscription(), matching: Some(filter), ..Default::default() };
+    let both = ChooseFailuresRequest { all: true, ..choice.clone() };
+    assert_eq!(grpc.redrive(both).await.unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(grpc.redrive(choice).await.unwrap().get_ref().count, 1);
+
+    let tenant =
+        TenantRequest { subscription: subscription(), tenant: Some("a".into()), ..Default::default() };
+    assert_eq!(grpc.pause_tenant(tenant.clone()).await.unwrap().get_ref().count, 1);
+    let question = WhyRequest { subscription: subscription(), id: Some("a".into()), ..Default::default() };
+    assert_eq!(grpc.why(question).await.unwrap().get_ref().state(), MessageState::Paused);
+    let page = grpc
+        .list_tenants(ListTenantsRequest { subscription: subscription(), ..Default::default() })
+        .await
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(page.get_ref().tenants.iter().map(|row| (row.backlog, row.dead_letters))),
+        [(1, 0), (0, 1)]
+    );
+    assert_eq!(grpc.skip_tenant(tenant).await.unwrap().get_ref().count, 1);
+    let listed = grpc.list(ListRequest::default()).await.unwrap().into_inner().subscriptions.remove(0);
+    assert_eq!(listed.status.unwrap().paused_tenants, ["a"]);
+}

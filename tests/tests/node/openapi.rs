@@ -75,6 +75,7 @@ async fn its_examples_work_and_the_answers_are_as_it_says() {
     );
     let shaped =
         schema("shaped", "orders", "type: shaped, versions: [{name: v1, jsonSchema: {type: object}}]");
+    let brief = brief + &millrace_tests::manifest::group("brief", "brief", "");
     let broker = Broker::start(&(topology + &brief + &shaped + &topic("people", "erasure: {}"))).await;
     for operation in document.operations() {
         // So that no list is empty.
@@ -101,7 +102,7 @@ async fn its_examples_work_and_the_answers_are_as_it_says() {
         for (name, example) in
             [name, "missing"].iter().flat_map(|name| examples.iter().map(move |one| (name, one)))
         {
-            let path = operation.path.replace("{name}", name);
+            let path = operation.path.replace("{name}", name).replace("/why", "/why?id=a");
             let request = match example {
                 Some((media, body)) => broker.post(&path).header("content-type", *media).body(body.clone()),
                 None => broker.request(&path),

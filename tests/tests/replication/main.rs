@@ -15,3 +15,4 @@ mod recovery;
 mod routes;
 mod storage;
 mod subscriptions;
+mod tenants;

@@ -44,6 +44,7 @@ const ACCESS: &str = "access: {publishers: [{namespace: shop, serviceAccount: ch
 
 fn http_call((method, pattern): (&'static str, &str)) -> Call {
     let (name, needs) = match (method, pattern) {
+        ("GET", "/topics" | "/subscriptions" | "/groups") => ("", Needs::TopicsNamespace),
         ("GET", "/topics/{name}" | "/topics/{name}/schemas") => ("t", Needs::TopicsNamespace),
         ("GET", "/topics/{name}/messages" | "/topics/{name}/delayed") => ("t", Needs::Subscriber),
         ("POST", "/topics/{name}/messages" | "/topics/{name}/delayed/cancel") => ("t", Needs::Publisher),
@@ -54,7 +55,8 @@ fn http_call((method, pattern): (&'static str, &str)) -> Call {
     let body = match pattern.rsplit('/').next().unwrap() {
         "ack" | "nack" | "release" | "reject" | "extend" => r#"{"receipts": []}"#,
         "forget" => r#"{"subject": "ada"}"#,
-        "seek" => r#"{"to": "latest"}"#,
+        "seek" | "preview" => r#"{"to": "latest"}"#,
+        "pause" | "resume" | "skip" => r#"{"tenant": "acme"}"#,
         "redrive" | "purge" | "dead-letter" | "cancel" => r#"{"all": true}"#,
         _ => "",
     };
@@ -75,6 +77,13 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
         }
         ("millrace.v1.Topics", "Forget") => (named("t"), Needs::Admin),
         (_, "Forget") => (ForgetSubjectRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Admin),
+        (_, "ForgetTenant" | "ForgetStored") => {
+            (ForgetTenantRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Admin)
+        }
+        (_, "List" | "ListGroups") => (
+            ListRequest { namespace: "shop".into(), ..Default::default() }.encode_to_vec(),
+            Needs::TopicsNamespace,
+        ),
         ("millrace.v1.Topics", "Read" | "ListDelayed") => (named("t"), Needs::Subscriber),
         ("millrace.v1.Topics", "Describe") | (_, "LookupTopic" | "ListSchemas") => {
             (named("t"), Needs::TopicsNamespace)
@@ -85,7 +94,7 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
         ("millrace.v1.Subscriptions", _) | (_, "LookupSubscription") => (named("s"), Needs::Subscriber),
         (_, "LookupCluster" | "ServerReflectionInfo" | "Watch") => (Vec::new(), Needs::AnyToken),
         (_, "ReportTrouble") => (named("g"), Needs::TopicsNamespace),
-        (_, "LookupGroup" | "List") => (named("g"), Needs::TopicsNamespace),
+        (_, "LookupGroup") => (named("g"), Needs::TopicsNamespace),
         (_, "Append") => (AppendRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher),
         (_, "Check") => (CheckRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher),
         (_, "CancelDelayed") => {
@@ -102,10 +111,24 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
                 "Seek" => SeekRequest { subscription, ..Default::default() }.encode_to_vec(),
                 "Lease" => LeaseRequest { topic, subscription, ..Default::default() }.encode_to_vec(),
                 "Settle" => SettleRequest { topic, subscription, ..Default::default() }.encode_to_vec(),
-                "Inspect" => InspectRequest { topic, subscription, ..Default::default() }.encode_to_vec(),
+                "PreviewSeek" => {
+                    let seek = Some(SeekRequest { subscription, ..Default::default() });
+                    PreviewSeekRequest { topic, seek, ..Default::default() }.encode_to_vec()
+                }
+                "PauseTenant" => PauseTenantRequest { subscription, ..Default::default() }.encode_to_vec(),
+                "SkipTenant" => {
+                    SkipTenantRequest { topic, subscription, ..Default::default() }.encode_to_vec()
+                }
+                "Explain" => ExplainRequest { topic, subscription, ..Default::default() }.encode_to_vec(),
+                "CountDeadLetters" => {
+                    CountDeadLettersRequest { topic, subscription, ..Default::default() }.encode_to_vec()
+                }
+                "Inspect" | "Summarize" => {
+                    InspectRequest { topic, subscription, ..Default::default() }.encode_to_vec()
+                }
                 "Dispose" => DisposeRequest { topic, subscription, ..Default::default() }.encode_to_vec(),
                 "Redrive" => RedriveRequest { topic, subscription, ..Default::default() }.encode_to_vec(),
-                "MeasureSubscription" => {
+                "MeasureSubscription" | "RankTenants" | "DescribeTenants" => {
                     MeasureRequest { topic, subscription, ..Default::default() }.encode_to_vec()
                 }
                 _ => panic!("say here who may call {path}"),
@@ -123,6 +146,7 @@ fn role_for(call: &Call) -> Role {
         "ReportTrouble" => Role::Admin,
         _ if [Needs::AnyToken, Needs::TopicsNamespace].contains(&call.needs) => Role::Viewer,
         "s" | "Describe" | "LookupSubscription" | "MeasureSubscription" => Role::Viewer,
+        "tenants" | "ListTenants" | "RankTenants" | "DescribeTenants" | "CountDeadLetters" => Role::Viewer,
         _ if call.needs != Needs::Subscriber => Role::Admin,
         "receive" | "ack" | "nack" | "release" | "reject" | "extend" => Role::Admin,
         "Receive" | "Consume" | "Ack" | "Nack" | "Release" | "Reject" | "Extend" | "Join" | "Lease"
@@ -309,4 +333,35 @@ async fn a_receipt_or_a_cursor_opens_nothing_else() {
         broker.get("/v1/topics/t").await.headers["www-authenticate"].to_str().unwrap().starts_with("Bearer")
     );
     assert!(!broker.process.log().contains(&token));
+}
+
+#[tokio::test]
+async fn a_list_has_only_what_its_caller_may_see() {
+    let theirs = topic("own", "").replace("metadata: {", "metadata: {namespace: finance, ");
+    let secured = Secured::start(&(pair(ACCESS, "") + &group("g", "s", "") + &theirs)).await;
+    let list = async |account, path| {
+        let request = secured.broker.request(path).bearer_auth(secured.trust.token(account));
+        millrace_tests::Reply::to(request)
+            .await
+            .json(200)
+            .as_object()
+            .unwrap()
+            .values()
+            .next()
+            .unwrap()
+            .clone()
+    };
+    for (account, names) in
+        [("finance:books", json!(["own"])), ("system:millrace-role-admin", json!(["own", "t"]))]
+    {
+        let topics = list(account, "/v1/topics?allNamespaces=true").await;
+        assert_eq!(json!(millrace_tests::field(topics.as_array().unwrap(), "name")), names);
+    }
+    assert_eq!(list("shop:shipping", "/v1/subscriptions").await[0]["backlog"], 0);
+    let refused = &list("shop:other", "/v1/subscriptions").await[0];
+    assert!(
+        refused["backlog"].is_null() && refused["problem"].as_str().unwrap().contains("access.subscribers")
+    );
+    assert_eq!(list("shop:shipping", "/v1/groups").await[0]["workers"]["backlog"], 0);
+    assert!(list("shop:other", "/v1/groups").await[0]["workers"].is_null());
 }

@@ -217,7 +217,7 @@ async fn delays_expiry_and_schemas_wait_for_the_upgrade_to_be_finalized() {
     broker.release = This;
     broker.restart().await;
     let (_old_sidecar, old) = broker.sidecar_of(Previous, &[]).await;
-    let numbers = schema("n", "t", "type: n, versions: [{name: v1, jsonSchema: {type: number}}]");
+    let numbers = schema("count", "t", "type: count, versions: [{name: v1, jsonSchema: {type: number}}]");
     let requests = || {
         let by_attribute = broker.to_topic("t").header("ce-millraceexpiresat", "2100-01-01T00:00:00Z");
         [
@@ -238,6 +238,6 @@ async fn delays_expiry_and_schemas_wait_for_the_upgrade_to_be_finalized() {
     }
     broker.apply(&numbers).await;
     assert_eq!(old.take("s", 3).await.len(), 3);
-    Reply::to(old.to_topic("t").header("ce-type", "n").json(&json!([]))).await.is_problem(400, "number");
+    Reply::to(old.to_topic("t").header("ce-type", "count").json(&json!([]))).await.is_problem(400, "number");
     old.cli_of(Previous, "status", "").await.ok();
 }

@@ -6,6 +6,7 @@ mod helm;
 mod protection;
 mod replicas;
 mod rolling;
+mod tenants;
 
 use std::{fs, path::Path};
 

@@ -3,8 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
-use millrace_api::proto::admin::{Change, Kind};
-use millrace_crds::manifest::Manifests;
+use millrace_api::{
+    ErrorKind,
+    proto::admin::{Change, Kind, Resource, resource::Config},
+};
+use millrace_client::Client;
+use millrace_crds::{
+    export::{Difference, Manifest},
+    manifest::Manifests,
+};
 use serde::Serialize;
 
 use crate::{
@@ -20,7 +27,7 @@ pub struct Args {
     /// A file, a directory, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Have the broker check the manifests and say what would change, and change nothing
+    /// Have the broker check the manifests and say which fields would change, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -36,6 +43,9 @@ pub struct Report {
     taken_out: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
+    /// In a dry run: the fields that would change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    fields: Vec<Difference>,
 }
 
 impl Report {
@@ -48,7 +58,7 @@ impl Report {
             Change::Retained => "retained",
             Change::Deleted => "deleted",
         };
-        Self { kind: kind.noun(), name, change, taken_out: None, warnings: Vec::new() }
+        Self { kind: kind.noun(), name, change, taken_out: None, warnings: Vec::new(), fields: Vec::new() }
     }
 }
 
@@ -62,14 +72,20 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     {
         bail!("{} is in the namespace {}, not in {asked}: leave -n out", other.name, other.namespace);
     }
-    let answer = global
-        .client()?
+    let client = global.client()?;
+    let answer = client
         .apply_with_remarks(resources.clone(), args.dry_run)
         .await
         .map_err(|error| locate(&manifests, error))?;
-    let reports = resources.into_iter().zip(answer.changes());
-    let mut reports: Vec<_> =
-        reports.filter_map(|(r, change)| Some(Report::new(r.config?.kind(), r.name, change))).collect();
+    let mut reports = Vec::new();
+    for (resource, change) in resources.into_iter().zip(answer.changes()) {
+        let Some(kind) = resource.config.as_ref().map(Config::kind) else { continue };
+        let mut report = Report::new(kind, resource.name.clone(), change);
+        if args.dry_run && matches!(change, Change::Configured | Change::Resumed) {
+            report.fields = differences(&client, kind, resource).await?;
+        }
+        reports.push(report);
+    }
     for remark in answer.remarks {
         if let Some(report) = reports.get_mut(remark.resource as usize) {
             (report.taken_out, report.warnings) = (remark.taken_out, remark.warnings);
@@ -80,15 +96,30 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     }
     let suffix = if args.dry_run { " (dry run)" } else { "" };
     Ok(reports.iter().try_for_each(|report| {
-        let Report { kind, name, change, taken_out, warnings } = report;
+        let Report { kind, name, change, taken_out, warnings, fields } = report;
         for warning in warnings {
             output::note(format!("warning: {kind}/{name}: {}", output::printable(warning)));
         }
         let effect = taken_out.map(|count| {
             format!(": the filter takes {} out of the backlog", output::count(count, "message"))
         });
-        output::line(format!("{kind}/{name} {change}{suffix}{}", effect.unwrap_or_default()))
+        output::line(format!("{kind}/{name} {change}{suffix}{}", effect.unwrap_or_default()))?;
+        fields
+            .iter()
+            .try_for_each(|field| output::line(format!("  {}", output::printable(&field.to_string()))))
     })?)
+}
+
+/// The fields in which `wanted` differs from what the brokers have. Brokers of 0.1 do not tell.
+async fn differences(client: &Client, kind: Kind, wanted: Resource) -> millrace_api::Result<Vec<Difference>> {
+    let client =
+        if wanted.namespace.is_empty() { client.clone() } else { client.in_namespace(&wanted.namespace) };
+    let present = match client.resource(kind, &wanted.name).await {
+        Err(error) if error.kind == ErrorKind::NotFinalized => return Ok(Vec::new()),
+        present => present?,
+    };
+    let wanted = Manifest::of(Resource { namespace: present.namespace.clone(), ..wanted })?;
+    Ok(wanted.differences_from(&Manifest::of(present)?))
 }
 
 /// Reads manifests, and says what it passes over.

@@ -1,6 +1,6 @@
 //! `millrace delete`.
 
-use millrace_api::proto::admin::{self, Change, DeletionPolicy};
+use millrace_api::proto::admin::{Change, DeletionPolicy, Kind};
 
 use super::apply::Report;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    kind: Kind,
+    kind: KindName,
     name: String,
     /// Delete the data too, whatever the deletionPolicy says
     #[arg(long)]
@@ -18,20 +18,30 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
+pub enum KindName {
+    #[value(alias = "topics")]
     Topic,
+    #[value(alias = "subscriptions")]
     Subscription,
+    #[value(aliases = ["groups", "consumergroup", "consumergroups"])]
     Group,
+    #[value(alias = "schemas")]
     Schema,
 }
 
+impl From<KindName> for Kind {
+    fn from(name: KindName) -> Self {
+        match name {
+            KindName::Topic => Self::Topic,
+            KindName::Subscription => Self::Subscription,
+            KindName::Group => Self::Group,
+            KindName::Schema => Self::Schema,
+        }
+    }
+}
+
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
-    let kind = match args.kind {
-        Kind::Topic => admin::Kind::Topic,
-        Kind::Subscription => admin::Kind::Subscription,
-        Kind::Group => admin::Kind::Group,
-        Kind::Schema => admin::Kind::Schema,
-    };
+    let kind = args.kind.into();
     let change =
         global.client()?.delete(kind, &args.name, args.purge.then_some(DeletionPolicy::Delete)).await?;
     let kept = if change == Change::Retained { "; its data is retained until you add --purge" } else { "" };

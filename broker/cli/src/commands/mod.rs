@@ -2,11 +2,13 @@
 
 pub mod apply;
 pub mod bench;
+pub mod console;
 pub mod consume;
 pub mod delayed;
 pub mod delete;
 pub mod failures;
 pub mod forget;
+pub mod get;
 pub mod hook;
 pub mod nodes;
 pub mod publish;
@@ -17,3 +19,5 @@ pub mod seek;
 pub mod serve;
 pub mod sidecar;
 pub mod status;
+pub mod tenants;
+pub mod why;

@@ -53,8 +53,8 @@ pub struct Args {
     /// Deliver it no sooner than this long from now, such as 10m; at most 366d
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with_all = ["deliver_at", "expected_version"])]
     delay: Option<Duration>,
-    /// Deliver it no sooner than at this RFC 3339 time
-    #[arg(long, value_name = "TIME", conflicts_with = "expected_version")]
+    /// Deliver it no sooner than at this time: RFC 3339, or relative like +15m
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with = "expected_version")]
     deliver_at: Option<String>,
     /// Hand it out only within this long of when it is due
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]

@@ -10,12 +10,16 @@ use std::{
 };
 
 use millrace_api::{
-    Attributes, Batch, Error, ErrorKind, FailureId, Message, PartitionId, Result, limits,
-    proto::broker::{DisposeRequest, Failure as Record, InspectRequest, InspectResponse, RedriveRequest},
+    Attributes, Batch, Error, ErrorKind, FailureId, Message, PartitionId, Result, Time, limits,
+    proto::{
+        broker::{DisposeRequest, Failure as Record, InspectRequest, InspectResponse, RedriveRequest},
+        v1::FailureFilter,
+    },
 };
+use tokio::time::Instant;
 
-use super::Subscription;
-use crate::{connection::Connection, retry::unknown_outcome, view::SubscriptionView};
+use super::{SCAN_FOR, Subscription};
+use crate::{connection::Connection, old_brokers::too_old, retry::unknown_outcome, view::SubscriptionView};
 
 /// A dead letter, or a message that has failed and will be tried again.
 #[derive(Clone, Debug)]
@@ -26,6 +30,8 @@ pub struct Failure {
     /// Why the last attempt failed.
     pub reason: String,
     pub message: Message,
+    /// When it last failed, or became a dead letter. Format 1 has no time for a failing message.
+    pub failed_at: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,11 +43,36 @@ pub struct ListOptions {
     pub cursor: Option<FailureId>,
     pub tenant: Option<String>,
     pub key: Option<String>,
+    /// These three are as in a [`FailureFilter`].
+    pub reason: Option<String>,
+    pub reason_contains: Option<String>,
+    pub id: Option<String>,
+}
+
+impl ListOptions {
+    /// Lists only the failures that have all which `filter` gives.
+    pub fn matching(self, filter: FailureFilter) -> Self {
+        let FailureFilter { tenant, key, reason, reason_contains, id, .. } = filter;
+        Self { tenant, key, reason, reason_contains, id, ..self }
+    }
+
+    pub(super) fn request(&self, failing: bool) -> InspectRequest {
+        let Self { tenant, key, reason, reason_contains, id, .. } = self.clone();
+        InspectRequest { failing, tenant, key, reason, reason_contains, id, ..Default::default() }
+    }
 }
 
 impl Default for ListOptions {
     fn default() -> Self {
-        Self { limit: 100, cursor: None, tenant: None, key: None }
+        Self {
+            limit: 100,
+            cursor: None,
+            tenant: None,
+            key: None,
+            reason: None,
+            reason_contains: None,
+            id: None,
+        }
     }
 }
 
@@ -49,7 +80,7 @@ impl Default for ListOptions {
 #[non_exhaustive]
 pub struct Failures {
     pub messages: Vec<Failure>,
-    /// Where the next page begins. `None` after the last.
+    /// Where the next page begins. `None` after the last. A page that had to search may be short or empty before that.
     pub cursor: Option<FailureId>,
 }
 
@@ -60,6 +91,8 @@ pub enum Selection {
     All,
     /// One that is there no longer is not counted.
     Ids(Vec<FailureId>),
+    /// Like `All`, of those that have all which the filter gives.
+    Matching(FailureFilter),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,34 +135,36 @@ impl Subscription {
             .cursor
             .unwrap_or(FailureId { failing, partition: PartitionId(0), number: 0 })
             .of_kind(failing)?;
-        self.view.invalidate();
-        let (view, mut messages, mut bytes) = (self.view.current().await?, Vec::new(), 0);
+        let (view, mut messages, mut bytes) = (self.fresh_view().await?, Vec::new(), 0);
+        let mut deadline = None;
         for partition in view.topic.partitions().filter(|partition| *partition >= start.partition.0) {
             let id = |number| FailureId { failing, partition: PartitionId(partition), number };
             let mut next = Some(if partition == start.partition.0 { start.number } else { 0 });
             while let Some(from) = next {
+                if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + SCAN_FOR)
+                    && options.request(failing).narrows()
+                {
+                    return Ok(Failures { messages, cursor: Some(id(from)) });
+                }
                 // Once the page is full, this only finds out whether there is another.
                 let limit =
                     if bytes < limits::ANSWER_BYTES { options.limit - messages.len() as u32 } else { 0 };
-                let (tenant, key) = (options.tenant.clone(), options.key.clone());
                 let page = self
-                    .inspect(InspectRequest {
-                        partition,
-                        failing,
-                        from,
-                        limit,
-                        tenant,
-                        key,
-                        ..Default::default()
-                    })
+                    .inspect(InspectRequest { partition, from, limit, ..options.request(failing) })
                     .await?;
                 if limit == 0 && page.next.is_some() {
                     return Ok(Failures { messages, cursor: page.next.map(id) });
                 }
-                for Record { number, attempts, reason, attributes, data } in page.failures {
+                for Record { number, attempts, reason, attributes, data, failed_at_ms } in page.failures {
                     let (message, _) = Message::received(attributes, data);
                     bytes += message.size();
-                    messages.push(Failure { id: id(number), attempts, reason, message });
+                    messages.push(Failure {
+                        id: id(number),
+                        attempts,
+                        reason,
+                        message,
+                        failed_at: failed_at_ms.map(Time),
+                    });
                 }
                 next = page.next;
             }
@@ -151,11 +186,13 @@ impl Subscription {
 
     /// Sets `begun` once something has been changed.
     async fn act_on_pages(&self, selection: &Selection, act: Act, begun: &mut bool) -> Result<u64> {
-        self.view.invalidate();
-        let (view, failing) = (self.view.current().await?, act == Act::GiveUp);
+        let (view, failing) = (self.fresh_view().await?, act == Act::GiveUp);
+        let filter =
+            if let Selection::Matching(filter) = selection { filter.clone() } else { Default::default() };
+        let narrowed = ListOptions::default().matching(filter).request(failing);
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
         match selection {
-            Selection::All => {
+            Selection::All | Selection::Matching(_) => {
                 partitions.extend(view.topic.partitions().map(|partition| (partition, Vec::new())))
             }
             Selection::Ids(ids) if ids.len() > limits::REQUEST_MESSAGES => {
@@ -174,8 +211,7 @@ impl Subscription {
             numbers.sort_unstable();
             numbers.dedup();
             let (limit, numbers_only) = (1000, act != Act::Redrive);
-            let request =
-                InspectRequest { partition, failing, numbers, limit, numbers_only, ..Default::default() };
+            let request = InspectRequest { partition, numbers, limit, numbers_only, ..narrowed.clone() };
             // A redriven message may be back before the last has gone, and is not taken again.
             let (mut next, mut end) = (Some(0), u64::MAX);
             while let Some(from) = next.filter(|from| *from < end) {
@@ -195,18 +231,18 @@ impl Subscription {
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<InspectResponse> {
-        let (cluster, request) = (&self.view.cluster, &request);
-        let inspect = |view: Arc<SubscriptionView>| async move {
-            if view.topic.has_outlived(request.partition) {
-                return Ok(InspectResponse::default());
-            }
+        let call = |to: Connection, view: Arc<SubscriptionView>| {
             let request = InspectRequest { topic: view.topic.id, subscription: view.id, ..request.clone() };
-            let leader = view.topic.leader(request.partition);
-            cluster
-                .call(leader, Duration::ZERO, |to: Connection| async { to.broker().inspect(request).await })
-                .await
+            async { to.broker().inspect(request).await }
         };
-        self.view.run(cluster.retry(), inspect).await
+        let page = self.at_partition(request.partition, self.view.cluster.retry(), call).await?;
+        let InspectRequest { reason, reason_contains, id, numbers_only, .. } = &request;
+        let is_new = [reason, reason_contains, id].into_iter().any(Option::is_some)
+            || (*numbers_only && request.narrows());
+        match is_new && !page.understood && !page.failures.is_empty() {
+            true => Err(too_old("choosing failures in that way")),
+            false => Ok(page),
+        }
     }
 
     async fn dispose(&self, partition: u32, failing: bool, numbers: Vec<u64>) -> Result<u64> {

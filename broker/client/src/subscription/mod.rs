@@ -5,6 +5,9 @@ mod members;
 mod receive;
 mod seek;
 mod settle;
+mod summary;
+mod tenants;
+mod why;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,11 +25,20 @@ use millrace_api::{
 pub use receive::{Leased, ReceiveOptions};
 pub use seek::SeekTo;
 pub use settle::Verdict;
+pub use tenants::TenantOptions;
+pub(crate) use tenants::check_tenant;
+pub use why::{Question, Sought};
 
 use crate::{
-    cluster::Cluster,
+    cluster::{Answer, Cluster},
+    connection::Connection,
+    old_brokers::unknown_call,
+    retry::Retry,
     view::{Cached, SubscriptionView},
 };
+
+/// A call that scans answers with a cursor once it has taken this long.
+const SCAN_FOR: Duration = Duration::from_secs(2);
 
 /// A cheap handle.
 #[derive(Clone)]
@@ -75,8 +87,7 @@ impl Subscription {
     /// Those of its topic, as they are now.
     #[doc(hidden)]
     pub async fn tiers(&self) -> Result<Vec<TierStatus>> {
-        self.view.invalidate();
-        Ok(self.view.current().await?.topic.tiers.clone())
+        Ok(self.fresh_view().await?.topic.tiers.clone())
     }
 
     pub(crate) fn new(cluster: Arc<Cluster>, name: LookupRequest) -> Self {
@@ -89,25 +100,63 @@ impl Subscription {
 
     /// The figures of each broker that leads partitions, with the `tenants` of these hashes, or else its largest.
     async fn measure(&self, view: &SubscriptionView, tenants: Vec<u64>) -> Result<Vec<SubscriptionStatus>> {
-        let mut calls = Vec::new();
-        for (leader, partitions) in view.topic.by_leader(view.topic.partitions()) {
-            let request = MeasureRequest {
-                topic: view.topic.id,
-                partitions,
-                subscription: view.id,
-                epoch: view.topic.routes.epoch,
-                tenants: tenants.clone(),
-            };
-            calls.push(self.measure_at(leader, request));
-        }
-        try_join_all(calls).await
+        let call = |to: Connection, partitions| {
+            let request = view.measure_request(partitions, tenants.clone());
+            async { to.broker().measure_subscription(request).await }
+        };
+        self.at_leaders(view, call).await
     }
 
-    async fn measure_at(&self, leader: &str, request: MeasureRequest) -> Result<SubscriptionStatus> {
-        self.view
-            .cluster
-            .call(leader, Duration::ZERO, |to| async { to.broker().measure_subscription(request).await })
-            .await
+    /// One try of a call to each broker that leads partitions, with their ids.
+    async fn at_leaders<T, F>(
+        &self,
+        view: &SubscriptionView,
+        call: impl Fn(Connection, Vec<u32>) -> F,
+    ) -> Result<Vec<T>>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        let (call, mut calls) = (&call, Vec::new());
+        for (leader, partitions) in view.topic.by_leader(view.topic.partitions()) {
+            calls.push(self.view.cluster.call(leader, Duration::ZERO, move |to| call(to, partitions)));
+        }
+        try_join_all(calls).await.map_err(unknown_call)
+    }
+
+    /// A call to the partition's leader, with retries. A partition that has been removed gives the empty answer.
+    async fn at_partition<T: Default, F>(
+        &self,
+        partition: u32,
+        retry: Retry,
+        call: impl Fn(Connection, Arc<SubscriptionView>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        let call = &call;
+        let once = |view: Arc<SubscriptionView>| async move {
+            if !view.topic.partitions.contains_key(&partition) {
+                return Ok(T::default());
+            }
+            self.view
+                .cluster
+                .call(view.topic.leader(partition), Duration::ZERO, |to| call(to, view.clone()))
+                .await
+        };
+        self.view.run(retry, once).await.map_err(unknown_call)
+    }
+
+    /// The view as the catalog has it now.
+    async fn fresh_view(&self) -> Result<Arc<SubscriptionView>> {
+        self.view.invalidate();
+        self.view.current().await
+    }
+}
+
+impl SubscriptionView {
+    fn measure_request(&self, partitions: Vec<u32>, tenants: Vec<u64>) -> MeasureRequest {
+        let (topic, epoch) = (self.topic.id, self.topic.routes.epoch);
+        MeasureRequest { topic, partitions, subscription: self.id, epoch, tenants }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_api::{
-    Error, MemberId, Message, Offset, PartitionId, Receipt, Result, SubscriptionId, duration, limits,
+    Error, MemberId, Message, Offset, PartitionId, Receipt, Result, SubscriptionId, Time, duration, limits,
     proto::broker::{LeaseRequest, LeaseResponse, LookupRequest, Record},
 };
 use tokio::time::Instant;
@@ -50,6 +50,8 @@ pub struct Leased {
     /// In entity streams.
     pub version: Option<u64>,
     pub message: Message,
+    /// `None` from a broker of 0.1.
+    pub stored_at: Option<Time>,
 }
 
 impl Subscription {
@@ -163,6 +165,7 @@ impl Subscription {
                 attempt: record.attempt,
                 version,
                 message,
+                stored_at: (record.stored_at_ms > 0).then_some(Time(record.stored_at_ms)),
             }
         };
         Ok(self.lease(leader, request).await?.records.into_iter().map(leased).collect())

@@ -92,6 +92,16 @@ pub enum Command {
     /// Raises the cluster's format.
     #[serde(with = "format2::variant")]
     Finalize(Format),
+    #[serde(with = "format2::variant")]
+    Pause(Pause),
+}
+
+/// Pauses or resumes one tenant of a subscription.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub subscription: SubscriptionId,
+    pub tenant: String,
+    pub paused: bool,
 }
 
 impl Command {
@@ -115,6 +125,7 @@ impl Command {
             | Self::Reset { .. }
             | Self::ForgetPool(_)
             | Self::TrustTokenKeys(_)
+            | Self::Pause(_)
             | Self::Finalize(_) => false,
         }
     }

@@ -68,6 +68,11 @@ impl Catalog {
             let (count, bytes) = subscriptions.entry(subscription.topic).or_default();
             *count += 1;
             *bytes += SUBSCRIPTION_BYTES + 4 * subscription.config.encoded_len() as u64;
+            *bytes += subscription
+                .paused_tenants
+                .iter()
+                .map(|name| NAMED_TENANT_BYTES + name.len() as u64)
+                .sum::<u64>();
         }
         let mut footprints = BTreeMap::<_, Footprint>::new();
         for topic in self.topics.values() {

@@ -13,6 +13,7 @@ mod key_store;
 mod layout;
 mod moves;
 mod nodes;
+mod pause;
 mod placement;
 mod placer;
 mod records;
@@ -27,7 +28,7 @@ mod validate;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use access::Object;
-pub use command::{Command, Entry, Move, Recovery};
+pub use command::{Command, Entry, Move, Pause, Recovery};
 pub use footprint::{Footprint, Memory};
 pub use key_store::KEY_STORE;
 pub use millrace_api::DEFAULT_POOL;
@@ -124,6 +125,7 @@ impl Catalog {
                 self.topics.values_mut().for_each(|topic| Arc::make_mut(topic).step.0 += 1);
             }
             Command::Finalize(_) => {}
+            Command::Pause(pause) => self.pause(pause)?,
         }
         Ok(changes)
     }
@@ -199,6 +201,7 @@ impl Catalog {
                     .map(|group| group.config.tier.clone())
                     .filter(|tier| !tier.is_empty())
                     .collect(),
+                paused_tenants: s.paused_tenants.clone(),
             };
             (s.id, settings)
         };
@@ -237,6 +240,10 @@ impl Catalog {
 
     fn topic_mut(&mut self, id: TopicId) -> Option<&mut Topic> {
         self.topics.values_mut().find(|topic| topic.id == id).map(Arc::make_mut)
+    }
+
+    fn subscription_mut(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
+        self.subscriptions.values_mut().find(|subscription| subscription.id == id).map(Arc::make_mut)
     }
 
     /// Has the partitions hear that the tiers which a subscription's groups claim have changed.

@@ -185,6 +185,8 @@ pub struct Subscription {
     pub removed: u64,
     #[serde(with = "format2::field")]
     pub causes: Causes,
+    #[serde(with = "format2::field")]
+    pub paused_tenants: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

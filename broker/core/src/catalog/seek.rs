@@ -4,8 +4,6 @@
 //! leader has it [reset](super::Command::Reset), and the partitions take the new position with their
 //! next step. So no worker still holds a message of the old position when one of the new goes out.
 
-use std::sync::Arc;
-
 use millrace_api::{
     Error, ErrorKind, Result, SubscriptionId,
     proto::admin::{SubscriptionConfig, TopicType},
@@ -61,10 +59,6 @@ impl Catalog {
             subscription.generation.0 += 1;
             self.take_step(topic);
         }
-    }
-
-    fn subscription_mut(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
-        self.subscriptions.values_mut().find(|subscription| subscription.id == id).map(Arc::make_mut)
     }
 }
 

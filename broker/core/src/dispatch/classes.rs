@@ -1,6 +1,9 @@
 //! What a tenant's tier means to one subscription: its weight, and whose workers serve it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use millrace_api::{TenantHash, proto::admin::TopicConfig};
 
@@ -12,6 +15,8 @@ pub struct Class(pub u8);
 
 impl Class {
     pub const UNCLAIMED: Self = Self(0);
+    /// No worker serves these.
+    pub const PAUSED: Self = Self(u8::MAX);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +51,7 @@ pub struct Classes {
     roster: Arc<Roster>,
     /// By tier.
     claimed: Vec<bool>,
+    paused: BTreeSet<TenantHash>,
 }
 
 impl Classes {
@@ -53,6 +59,7 @@ impl Classes {
         Self {
             roster: roster.clone(),
             claimed: roster.tiers.iter().map(|(name, _)| settings.claimed.contains(name)).collect(),
+            paused: settings.paused_tenants.iter().map(|name| TenantHash::of(name)).collect(),
         }
     }
 
@@ -62,11 +69,27 @@ impl Classes {
         tier.map_or("", |tier| &self.roster.tiers[usize::from(*tier)].0)
     }
 
-    pub fn is_tiered(&self, tenant: TenantHash) -> bool {
-        self.roster.tenants.contains_key(&tenant)
+    /// Whether the tenant is in a tier or paused, and so cannot share a record with others.
+    pub fn is_named(&self, tenant: TenantHash) -> bool {
+        self.roster.tenants.contains_key(&tenant) || self.is_paused(tenant)
+    }
+
+    pub fn is_paused(&self, tenant: TenantHash) -> bool {
+        self.paused.contains(&tenant)
+    }
+
+    /// Each class that has workers, with the tier of their groups.
+    pub fn served(&self) -> impl Iterator<Item = (Class, &str)> {
+        let claimed = self.roster.tiers.iter().enumerate().filter(|(index, _)| self.claimed[*index]);
+        [(Class::UNCLAIMED, "")]
+            .into_iter()
+            .chain(claimed.map(|(index, (name, _))| (self.class(index), &**name)))
     }
 
     pub fn share(&self, tenant: Option<TenantHash>) -> Share {
+        if tenant.is_some_and(|tenant| self.is_paused(tenant)) {
+            return Share { class: Class::PAUSED, weight: 1 };
+        }
         match tenant.and_then(|tenant| self.roster.tenants.get(&tenant)) {
             Some(&tier) => Share {
                 class: self.class(tier.into()),

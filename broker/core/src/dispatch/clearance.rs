@@ -59,7 +59,8 @@ impl Dispatcher {
     pub(super) fn hold_on(&self, item: &Item, progress: &Progress) -> Option<Hold> {
         let ordered = item.key.is_some() || self.follows_log();
         ordered.then(|| {
-            self.gates.check(item, self.backlog.tenants.hash(item.tenant), progress.was_tried(item.offset))
+            let (tenant, tried) = (self.backlog.tenants.hash(item.tenant), progress.was_tried(item.offset));
+            self.gates.check((item.offset, item.key), tenant, tried, &self.classes)
         })?
     }
 }

@@ -27,6 +27,7 @@ use super::{
     intake::Faults,
     load::Meter,
     misses::Misses,
+    rate::Rate,
     reserve::Reserved,
     rules::{Rules, Unfit},
     throttle::Throttle,
@@ -54,6 +55,8 @@ pub struct Dispatcher {
     pub(super) flooded: Option<(TenantHash, u8)>,
     pub(super) reserved: Option<Reserved>,
     pub(super) meters: BTreeMap<Class, Meter>,
+    /// The messages that came up and were settled.
+    pub(super) settled: Rate,
     /// The subscription's count of removed messages, when the schedule last dropped them.
     removed: u64,
     pub(super) backlog: Backlog,
@@ -136,11 +139,11 @@ impl Dispatcher {
         now: Now,
     ) -> Self {
         let classes = Classes::new(&setting.roster, &config.subscriptions[&id]);
-        // A tenant that has entered a tier must leave the record that tenants share.
+        // A tenant that has entered a tier or been paused must leave the record that tenants share.
         let tangled = |earlier: &Self| earlier.backlog.tenants.overflows() && earlier.classes != classes;
         let mut dispatcher = match earlier {
             Some(earlier) if earlier.rules.revision == progress.revision() && !tangled(&earlier) => earlier,
-            Some(Self { deadlines, throttle, meters, misdated, followed, mut holdings, .. }) => {
+            Some(Self { deadlines, throttle, meters, settled, misdated, followed, mut holdings, .. }) => {
                 for (offset, (_, whereabouts)) in followed {
                     if let Whereabouts::Out(Some(holding)) = whereabouts {
                         holdings.insert(offset, holding);
@@ -151,6 +154,7 @@ impl Dispatcher {
                     deadlines,
                     throttle,
                     meters,
+                    settled,
                     misdated,
                     ..Self::new(id, config, progress, setting)
                 };
@@ -195,6 +199,7 @@ impl Dispatcher {
             flooded: None,
             reserved: None,
             meters: BTreeMap::new(),
+            settled: Rate::default(),
             removed: progress.removed(),
             backlog: Backlog::new(&setting.budget, follows_log),
             turns: Turns::default(),
@@ -323,6 +328,7 @@ impl Dispatcher {
                 }
                 DeliveryState::Settled => {
                     self.backlog.finish(item);
+                    self.settled.add(1, now.wall);
                     match item.key.and_then(|key| self.backlog.next_of_key(item.lane, key)) {
                         Some(next) => item = next,
                         None => return,

@@ -10,11 +10,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millrace_api::{Offset, SubscriptionId, TenantHash};
+use millrace_api::{Offset, PartitionId, SubscriptionId, TenantHash};
 use millrace_probes::{Bug, RarePath};
 use serde::{Deserialize, Serialize};
 
-use super::backlog::{Item, KeyHash, LaneId};
+use super::{
+    backlog::{Item, KeyHash, LaneId},
+    classes::Classes,
+};
 use crate::{
     history::{Close, Lineage},
     partition::{Generation, Markers},
@@ -50,6 +53,13 @@ pub struct Hold {
     close: Close,
     /// What follows in its lane is likely to be held too, so it counts as the lane's ready message.
     fills_lane: bool,
+}
+
+impl Hold {
+    /// The partition that had the key before.
+    pub fn former(self) -> PartitionId {
+        self.close.partition
+    }
 }
 
 #[derive(Debug, Default)]
@@ -96,24 +106,38 @@ impl Gates {
 
     /// The first gate that is shut to the message. One that has been `tried` came up ahead of its lane, and
     /// must not keep the older ones there from following.
-    pub fn check(&self, item: &Item, tenant: Option<TenantHash>, tried: bool) -> Option<Hold> {
+    ///
+    /// Without a `tenant`, it is in the record that tenants share, which has none that `classes` name.
+    pub fn check(
+        &self,
+        (offset, key): (Offset, Option<KeyHash>),
+        tenant: Option<TenantHash>,
+        tried: bool,
+        classes: &Classes,
+    ) -> Option<Hold> {
         if self.lineage.is_empty() || Bug::OpenGates.is_planted() {
             return None;
         }
+        let is_not_among = |tenants: &[TenantHash]| match tenant {
+            Some(tenant) => tenants.binary_search(&tenant).is_err(),
+            None => tenants.iter().all(|other| classes.is_named(*other)),
+        };
         // `Some(true)` if it is shut to the whole tenant.
-        let shut = |close| match (self.gates.get(&close).map(|gate| &gate.clearance), item.key) {
+        let shut = |close| match (self.gates.get(&close).map(|gate| &gate.clearance), key) {
             (Some(Clearance::Everything), _) => None,
-            (Some(Clearance::AllBut { tenants, keys }), Some(key))
-                if tenant.map_or(tenants.is_empty(), |tenant| tenants.binary_search(&tenant).is_err()) =>
-            {
+            (Some(Clearance::AllBut { tenants, keys }), Some(key)) if is_not_among(tenants) => {
                 keys.binary_search(&key).is_ok().then_some(false)
             }
             _ => Some(true),
         };
-        let close = self
-            .lineage
-            .find(tenant, item.key, self.markers.epoch_at(item.offset), |close| shut(close).is_some())?;
+        let close =
+            self.lineage.find(tenant, key, self.markers.epoch_at(offset), |close| shut(close).is_some())?;
         Some(Hold { close, fills_lane: !tried && shut(close) == Some(true) })
+    }
+
+    /// Whether any message has come up to the gate. Until then nobody has asked whether it is open.
+    pub fn is_holding(&self, hold: Hold) -> bool {
+        self.gates.get(&hold.close).is_some_and(|gate| !gate.waiting.is_empty())
     }
 
     pub fn hold(&mut self, item: &Item, hold: Hold) {

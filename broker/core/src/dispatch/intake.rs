@@ -101,7 +101,7 @@ impl Dispatcher {
     /// Adds a new message to its tenant's backlog.
     fn count_in(&mut self, offset: Offset, name: &str, hash: TenantHash, now: Now) -> TenantId {
         let (run, Backlog { tenants, account, .. }) = (offset..offset.plus(1), &mut self.backlog);
-        let tenant = tenants.add(name, hash, self.classes.is_tiered(hash), run.clone(), account);
+        let tenant = tenants.add(name, hash, self.classes.is_named(hash), run.clone(), account);
         self.meter_arrivals(tenant, run, now);
         tenant
     }
@@ -109,7 +109,7 @@ impl Dispatcher {
     fn meter_arrivals(&mut self, tenant: TenantId, run: Range<Offset>, now: Now) {
         let arrived = run.end.0.saturating_sub(run.start.max(self.inherited).0);
         if arrived > 0 {
-            self.meter(tenant).arrive(arrived, now.wall);
+            self.meter(tenant).arrivals.add(arrived, now.wall);
         }
     }
 

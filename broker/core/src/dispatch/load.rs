@@ -1,47 +1,30 @@
 //! How much work a subscription has here for one class of workers, which is what they are scaled by.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
-use millrace_api::{MemberId, Time, proto::admin::Load};
+use millrace_api::{MemberId, proto::admin::Load};
 
-use super::{Dispatcher, Now, classes::Class, dispatcher::Whereabouts, tenants::TenantId};
+use super::{Dispatcher, Now, classes::Class, dispatcher::Whereabouts, rate::Rate, tenants::TenantId};
 
-const SECONDS: usize = 6;
 /// What is left of a lease's part in the handling time after the next has ended.
 const MEMORY: f64 = 0.99;
 
 #[derive(Debug, Default)]
 pub struct Meter {
-    /// Each second, with what arrived in it.
-    arrivals: [(u64, u64); SECONDS],
+    pub arrivals: Rate,
+    /// When a worker last asked for messages.
+    pub asked_at: Option<Instant>,
     busy_seconds: f64,
     handled: f64,
 }
 
 impl Meter {
-    pub fn arrive(&mut self, count: u64, now: Time) {
-        let second = now.0 / 1000;
-        let slot = &mut self.arrivals[second as usize % SECONDS];
-        *slot = (second, if slot.0 == second { slot.1 + count } else { count });
-    }
-
     pub fn finish(&mut self, lasted: Duration) {
         self.busy_seconds = self.busy_seconds * MEMORY + lasted.as_secs_f64();
         self.handled = self.handled * MEMORY + 1.0;
-    }
-
-    /// The mean of the last full seconds but the two busiest. A single burst, which may straddle two, is
-    /// backlog and no rate.
-    fn arrivals_per_second(&self, now: Time) -> f64 {
-        let count = |ago| {
-            let second = (now.0 / 1000).saturating_sub(ago as u64);
-            Some(self.arrivals[second as usize % SECONDS])
-                .filter(|slot| slot.0 == second)
-                .map_or(0, |slot| slot.1)
-        };
-        let mut counts: Vec<_> = (1..SECONDS).map(count).collect();
-        counts.sort_unstable();
-        counts[..SECONDS - 3].iter().sum::<u64>() as f64 / (SECONDS - 3) as f64
     }
 }
 
@@ -92,7 +75,8 @@ impl Dispatcher {
         load.tenants = tenants.len() as u64;
         if let Some(meter) = self.meters.get(&class) {
             (load.busy_seconds, load.handled) = (meter.busy_seconds, meter.handled);
-            load.arrivals_per_second = meter.arrivals_per_second(now.wall);
+            // A single burst is backlog, and no rate.
+            load.arrivals_per_second = meter.arrivals.steady_per_second(now.wall);
         }
         (self.scanned >= self.inherited).then_some(load)
     }
@@ -116,21 +100,7 @@ impl Dispatcher {
         self.meters.entry(self.class_of(tenant)).or_default()
     }
 
-    fn class_of(&self, tenant: TenantId) -> Class {
+    pub(super) fn class_of(&self, tenant: TenantId) -> Class {
         self.classes.share(self.backlog.tenants.hash(tenant)).class
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_steady_flow_is_a_rate_and_a_burst_is_not() {
-        let mut meter = Meter::default();
-        (0..10_000).step_by(100).for_each(|millis| meter.arrive(1, Time(millis)));
-        (0..5000).for_each(|step| meter.arrive(1, Time(8900 + step / 25)));
-        assert_eq!(meter.arrivals_per_second(Time(10_000)), 10.0);
-        assert_eq!(meter.arrivals_per_second(Time(60_000)), 0.0);
     }
 }

@@ -13,6 +13,8 @@ mod clearance;
 mod deadlines;
 mod dispatcher;
 mod expiries;
+mod explain;
+mod figures;
 mod gates;
 mod head;
 mod intake;
@@ -20,6 +22,7 @@ mod line;
 mod load;
 mod misses;
 mod pick;
+mod rate;
 mod refill;
 mod reserve;
 mod review;
@@ -36,10 +39,13 @@ pub use budget::Budget;
 pub use census::{Census, Notice, held_elsewhere};
 use classes::Roster;
 pub use dispatcher::Dispatcher;
+pub use explain::{Finding, Sighted};
 pub use gates::{Clearance, Question};
 use millrace_api::{Offset, SubscriptionId, Time};
 pub use pick::{Offer, Picks, Worker};
+use rate::Rate;
 pub use review::{Review, Reviewed};
+pub use rules::Rules;
 use rules::Unfit;
 use scan::Found;
 pub use scan::{Scan, Scanned, Scanner};
@@ -67,6 +73,9 @@ pub struct Schedule {
     setting: Setting,
     floor: Offset,
     last_stored_at: Time,
+    /// That of the log, after the last command.
+    end: Offset,
+    appended: Rate,
     step: Step,
     /// Boxed, since a map keeps room for eleven values however few it has.
     dispatchers: BTreeMap<SubscriptionId, Box<Dispatcher>>,
@@ -80,6 +89,8 @@ impl Schedule {
             setting: Setting { budget, roster, lineage, markers, end },
             floor: partition.floor(),
             last_stored_at: partition.last_stored_at(),
+            end: partition.end(),
+            appended: Rate::default(),
             step: Step(0),
             dispatchers: BTreeMap::new(),
         };
@@ -89,6 +100,9 @@ impl Schedule {
 
     /// To be called after every command, with what that touched.
     pub fn observe(&mut self, partition: &Partition, touched: &Touched, now: Now) {
+        // The first configuration says where the log begins, which appends nothing.
+        let earlier_end = std::mem::replace(&mut self.end, partition.end()).max(partition.floor());
+        self.appended.add(self.end.0.saturating_sub(earlier_end.0), now.wall);
         let is_revised = |id, dispatcher: &Dispatcher| {
             partition.progress(id).is_some_and(|now| now.revision() != dispatcher.rules.revision)
         };
@@ -142,6 +156,10 @@ impl Schedule {
                 offsets.iter().for_each(|&offset| dispatcher.follow(offset, progress, now));
             }
         }
+    }
+
+    pub fn appended_per_second(&self, now: Time) -> f64 {
+        self.appended.per_second(now)
     }
 
     pub fn lineage(&self) -> Arc<Lineage> {

@@ -7,6 +7,7 @@ use millrace_api::{
     proto::admin::{Delivery, SubscriptionConfig, TopicConfig},
 };
 
+use super::Sighted;
 use crate::{
     filter::Filter,
     partition::{Config, FormerFilter, Horizon, Miss, Progress, Revision},
@@ -37,7 +38,7 @@ struct Former {
 
 /// Why a message is not for the workers.
 #[derive(Clone, Debug)]
-pub enum Unfit {
+pub(super) enum Unfit {
     Missed(Miss),
     FilterFailed(Box<str>),
     Expired,
@@ -74,7 +75,12 @@ impl Rules {
         self.filter.as_ref().ok().filter(|_| !self.goes_by_time())?.reads()
     }
 
-    pub fn judge(&self, offset: Offset, stored_at: Time, attributes: Attributes<'_>) -> Option<Unfit> {
+    /// Whether an unsettled message is in the subscription's backlog. One on which the filter fails is.
+    pub fn takes(&self, Sighted { offset, stored_at, attributes, is_copy }: Sighted<'_>) -> bool {
+        is_copy || !matches!(self.judge(offset, stored_at, attributes), Some(Unfit::Missed(_)))
+    }
+
+    pub(super) fn judge(&self, offset: Offset, stored_at: Time, attributes: Attributes<'_>) -> Option<Unfit> {
         let is_early = stored_at < self.not_before;
         let miss =
             match self.filter.as_ref().map_err(Clone::clone).and_then(|filter| filter.matches(attributes)) {

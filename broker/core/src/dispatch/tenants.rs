@@ -63,18 +63,18 @@ impl Tenants {
         self[TenantId::SHARED].backlog > 0
     }
 
-    /// Counts a run of further messages. A tenant that is in a tier always has a record of its own.
+    /// Counts a run of further messages. A tenant that is `named` by a tier or a pause always has a record of its own.
     pub fn add(
         &mut self,
         name: &str,
         hash: TenantHash,
-        tiered: bool,
+        named: bool,
         run: Range<Offset>,
         account: &mut Account,
     ) -> TenantId {
         let id = match self.find(hash) {
             Some(id) => id,
-            None if !tiered && (!account.allows_tenant() || self.overflows()) => TenantId::SHARED,
+            None if !named && (!account.allows_tenant() || self.overflows()) => TenantId::SHARED,
             None => self.register(name, hash),
         };
         account.set_tenants(self.ids.len());

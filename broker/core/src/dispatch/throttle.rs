@@ -74,6 +74,13 @@ impl Throttle {
         held_until(self.paid_at, now)
     }
 
+    /// The limit on a rate that the tenant's messages are at, as manifests name it.
+    pub fn rate_reached(&self, tenant: TenantHash, now: Instant) -> Option<&'static str> {
+        let own = self.tenants.get(&tenant).and_then(|tab| tab.paid_at);
+        let rates = [(own, "limits.perTenantPerSecond"), (self.paid_at, "limits.perSecond")];
+        rates.into_iter().find(|(paid_at, _)| *paid_at > Some(now)).map(|(_, name)| name)
+    }
+
     pub fn held_until(&self, tenant: &Tenant, now: Instant) -> Option<Instant> {
         let tab = self.tenants.get(&tenant.hash).copied().unwrap_or_default();
         let elsewhere = tab.elsewhere.filter(|(_, until)| *until > now);

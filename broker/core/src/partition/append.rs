@@ -77,7 +77,8 @@ impl Partition {
             true => self.lease(id, revision, offsets.clone(), work),
             false => Vec::new(),
         };
-        Ok(Outcome::AppendedAndLeased(appended.into(), subscriptions.iter().map(lease).collect()))
+        let grants = subscriptions.iter().map(lease).collect();
+        Ok(Outcome::AppendedAndLeased(appended.into(), grants, self.head.last_stored_at))
     }
 
     /// Appends delayed messages, which were deduplicated when they were accepted.

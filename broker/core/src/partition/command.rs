@@ -7,7 +7,7 @@ use std::{
 };
 
 use millrace_api::{
-    Batch, Epoch, Error, ErrorKind, Format, Offset, Owner, PartitionId, ProducerId, SubscriptionId,
+    Batch, Epoch, Error, ErrorKind, Format, Offset, Owner, PartitionId, ProducerId, SubscriptionId, Time,
     proto::{
         admin::{SubscriptionConfig, TopicConfig},
         broker::Routes,
@@ -105,6 +105,16 @@ pub enum Command {
     Delayed(Box<DelayedChange>),
     #[serde(with = "format2::variant")]
     Expire(Expiry),
+    #[serde(with = "format2::variant")]
+    Discard(Discard),
+}
+
+/// A person has messages of the backlog settled undelivered. One that is out is settled once its lease has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Discard {
+    pub subscription: SubscriptionId,
+    pub revision: Revision,
+    pub ranges: Vec<Range<Offset>>,
 }
 
 /// An append that also leases the batch, provided that all of it is stored, from the offset `first` on.
@@ -156,6 +166,7 @@ impl Command {
             | Self::Settle { subscription, .. }
             | Self::Skip { subscription, .. }
             | Self::Pass(Pass { subscription, .. })
+            | Self::Discard(Discard { subscription, .. })
             | Self::Expire(Expiry::Advance(subscription) | Expiry::Settle { subscription, .. })
             | Self::GiveUp { subscription, .. }
             | Self::Purge { subscription, .. }
@@ -228,6 +239,8 @@ pub struct SubscriptionSettings {
     pub position: Option<Position>,
     /// The tiers that have a group of their own.
     pub claimed: BTreeSet<String>,
+    #[serde(with = "format2::field")]
+    pub paused_tenants: BTreeSet<String>,
 }
 
 /// Copies of dead letters, checked like an [`Append`].
@@ -303,8 +316,8 @@ pub enum Outcome {
     /// The batch does not belong here, and a retry of it will hear the same.
     TurnedAway,
     Leased(Vec<Grant>),
-    /// The outcome of the append, and the leases of each subscription that the command named.
-    AppendedAndLeased(Box<Outcome>, Vec<Vec<Grant>>),
+    /// The outcome of the append, the leases of each subscription that the command named, and the batch's time.
+    AppendedAndLeased(Box<Outcome>, Vec<Vec<Grant>>, Time),
     /// The indexes of the leases that were stale.
     Settled(Vec<u32>),
     /// How many messages it acted on.

@@ -3,12 +3,13 @@
 
 use std::ops::ControlFlow;
 
-use millrace_api::{Message, Offset, SubscriptionId, Time};
+use bytes::Bytes;
+use millrace_api::{Format, Offset, SubscriptionId, Time, limits};
 use serde::{Deserialize, Serialize};
 
 use super::{Log, Outcome, Partition, Progress, Refusal, Work, keys};
 use crate::{
-    codec,
+    codec::format2,
     tables::{Change, Key, StorageError, Table},
 };
 
@@ -16,11 +17,27 @@ use crate::{
 const BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct DeadLetter {
+pub(super) struct DeadLetter {
+    attempts: u32,
+    reason: String,
+    time: Time,
+    bytes: u64,
+    /// The message's place in the log.
+    #[serde(with = "format2::field")]
+    offset: Option<Offset>,
+}
+
+/// A dead letter or a failing message, without its data.
+#[derive(Debug)]
+pub struct Failed {
+    /// A dead letter's number, or a failing message's offset.
+    pub number: u64,
     pub attempts: u32,
     pub reason: String,
-    pub time: Time,
-    bytes: u64,
+    /// Format 1 stores no time for a failing message, and no offset for a dead letter.
+    pub time: Option<Time>,
+    pub offset: Option<Offset>,
+    pub attributes: Bytes,
 }
 
 pub fn has_room(progress: &Progress) -> bool {
@@ -33,7 +50,8 @@ pub fn copy_aside(progress: &mut Progress, offset: Offset, work: &mut Work<'_>) 
         .ok_or_else(|| StorageError::Damaged(format!("the unsettled message at {offset} is missing")))?;
     let tries = progress.tries_mut(offset);
     let (attempts, reason) = (tries.failures, tries.reason.to_string());
-    let letter = DeadLetter { attempts, reason, time: work.time, bytes: message.size() as u64 };
+    let (bytes, offset) = (message.size() as u64, (work.format >= Format::V2).then_some(offset));
+    let letter = DeadLetter { attempts, reason, time: work.time, bytes, offset };
     let key = keys::dead_letters(progress.id()).number(progress.tally.next_dead_letter);
     progress.tally.next_dead_letter += 1;
     progress.tally.dead_letters += 1;
@@ -71,41 +89,46 @@ impl Partition {
 }
 
 impl Log<'_> {
-    pub fn has_dead_letter(&self, id: SubscriptionId, number: u64) -> Result<bool, StorageError> {
-        Ok(self.0.get(Table::State, &keys::dead_letters(id).number(number))?.is_some())
-    }
-
-    /// The numbers of up to `limit` dead letters, from `from` on.
-    pub fn dead_letter_numbers(
+    /// Up to `limit` dead letters from the number `from` on, and fewer if their attributes are long. Also returns where
+    /// to go on, if there are more.
+    pub fn dead_letters(
         &self,
         id: SubscriptionId,
         from: u64,
         limit: usize,
-    ) -> Result<Vec<u64>, StorageError> {
-        let mut numbers = Vec::new();
-        self.0.scan(
-            Table::State,
-            &keys::dead_letters(id),
-            &keys::dead_letters(id).number(from),
-            &mut |key, _| {
-                numbers.push(Key::last_number(key)?);
-                Ok(if numbers.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-            },
-        )?;
-        Ok(numbers)
+    ) -> Result<(Vec<Failed>, Option<u64>), StorageError> {
+        let (all, mut rows, mut bytes, mut next) = (keys::dead_letters(id), Vec::new(), 0, None);
+        self.0.scan(Table::Attributes, &all, &all.clone().number(from), &mut |key, attributes| {
+            let number = Key::last_number(key)?;
+            if rows.len() == limit || bytes >= limits::ANSWER_BYTES {
+                next = Some(number);
+                return Ok(ControlFlow::Break(()));
+            }
+            bytes += attributes.len();
+            rows.push((number, Bytes::copy_from_slice(attributes)));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let keys = Vec::from_iter(rows.iter().map(|(number, _)| all.clone().number(*number)));
+        let failed = |((number, attributes), letter): (_, Option<DeadLetter>)| {
+            Some(letter?.failed(number, attributes))
+        };
+        Ok((rows.into_iter().zip(self.0.load_each(&keys)?).filter_map(failed).collect(), next))
     }
 
-    pub fn dead_letter(
-        &self,
-        id: SubscriptionId,
-        number: u64,
-    ) -> Result<Option<(DeadLetter, Message)>, StorageError> {
-        let row = |table| self.0.get(table, &keys::dead_letters(id).number(number));
-        let (Some(letter), Some(attributes), Some(data)) =
-            (row(Table::State)?, row(Table::Attributes)?, row(Table::Data)?)
-        else {
-            return Ok(None);
-        };
-        Ok(Some((codec::decode(&letter)?, Message::from_stored(attributes, data))))
+    pub fn dead_letter(&self, id: SubscriptionId, number: u64) -> Result<Option<Failed>, StorageError> {
+        let key = keys::dead_letters(id).number(number);
+        let rows = self.0.load::<DeadLetter>(&key)?.zip(self.0.get(Table::Attributes, &key)?);
+        Ok(rows.map(|(letter, attributes)| letter.failed(number, attributes)))
+    }
+
+    pub fn dead_letter_data(&self, id: SubscriptionId, number: u64) -> Result<Option<Bytes>, StorageError> {
+        self.0.get(Table::Data, &keys::dead_letters(id).number(number))
+    }
+}
+
+impl DeadLetter {
+    fn failed(self, number: u64, attributes: Bytes) -> Failed {
+        let Self { attempts, reason, time, offset, .. } = self;
+        Failed { number, attempts, reason, time: Some(time), offset, attributes }
     }
 }

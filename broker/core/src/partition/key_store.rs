@@ -7,7 +7,10 @@ use millrace_api::{Digest, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Work, keys};
-use crate::tables::{Change, Key, StorageError, Table, Tables};
+use crate::{
+    codec::{self, format2},
+    tables::{Change, Key, StorageError, Table, Tables},
+};
 
 /// One subject's, until it is forgotten.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +18,9 @@ pub struct DataKey {
     /// Tells it from the subject's earlier and later ones.
     pub id: u32,
     pub secret: [u8; 32],
+    /// Stands for the subject's tenant. A key that was issued in format 1 has none.
+    #[serde(with = "format2::field")]
+    pub tenant: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +30,9 @@ pub enum KeyChange {
     Forget(Digest),
     /// The topic is gone.
     ForgetAll,
+    /// None is named twice.
+    #[serde(with = "format2::variant")]
+    ForgetEach(Vec<Digest>),
 }
 
 impl fmt::Debug for DataKey {
@@ -39,6 +48,23 @@ pub struct KeyStore<'a>(pub &'a dyn Tables);
 impl KeyStore<'_> {
     pub fn key(&self, topic: TopicId, subject: Digest) -> Result<Option<DataKey>, StorageError> {
         self.0.load(&keys::data_key(topic, subject))
+    }
+
+    /// Up to `limit` of the topic's keys, in the order of their subjects, from the subject `from` on.
+    pub fn keys(
+        &self,
+        topic: TopicId,
+        from: Digest,
+        limit: usize,
+    ) -> Result<Vec<(Digest, DataKey)>, StorageError> {
+        let (all, mut found) = (keys::data_keys().number(topic.0), Vec::new());
+        self.0.scan(Table::State, &all, &keys::data_key(topic, from), &mut |key, value| {
+            let subject =
+                key.last_chunk().ok_or_else(|| StorageError::Damaged("a key has no subject".into()))?;
+            found.push((Digest(*subject), codec::decode(value)?));
+            Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(found)
     }
 
     /// How often keys have been dropped.
@@ -65,7 +91,7 @@ impl KeyStore<'_> {
 
 pub fn change(topic: TopicId, change: KeyChange, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
     let key_store = KeyStore(work.log.0);
-    match change {
+    let subjects = match change {
         KeyChange::Issue(issued) => {
             for (subject, key) in issued {
                 if key_store.key(topic, subject)?.is_none() {
@@ -74,14 +100,23 @@ pub fn change(topic: TopicId, change: KeyChange, work: &mut Work<'_>) -> Result<
             }
             return Ok(Outcome::Done);
         }
-        KeyChange::Forget(subject) if key_store.key(topic, subject)?.is_none() => {
-            return Ok(Outcome::Counted(0));
-        }
-        KeyChange::Forget(subject) => work.changes.forget(keys::data_key(topic, subject)),
         KeyChange::ForgetAll => {
-            work.changes.0.push(Change::DeletePrefix(Table::State, keys::data_keys().number(topic.0)))
+            work.changes.0.push(Change::DeletePrefix(Table::State, keys::data_keys().number(topic.0)));
+            work.changes.save(keys::erasures(), &(key_store.erasures()? + 1));
+            return Ok(Outcome::Counted(1));
+        }
+        KeyChange::Forget(subject) => vec![subject],
+        KeyChange::ForgetEach(subjects) => subjects,
+    };
+    let mut count = 0;
+    for subject in subjects {
+        if key_store.key(topic, subject)?.is_some() {
+            work.changes.forget(keys::data_key(topic, subject));
+            count += 1;
         }
     }
-    work.changes.save(keys::erasures(), &(key_store.erasures()? + 1));
-    Ok(Outcome::Counted(1))
+    if count > 0 {
+        work.changes.save(keys::erasures(), &(key_store.erasures()? + 1));
+    }
+    Ok(Outcome::Counted(count))
 }

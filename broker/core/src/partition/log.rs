@@ -9,7 +9,7 @@ use bytes::Bytes;
 use millrace_api::{Batch, Message, Offset, TenantHash, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{KEPT_BYTES, OpenChunk, gather, keys};
+use super::{KEPT_BYTES, OpenChunk, Stored, gather, keys};
 use crate::{
     codec::{self, format2},
     tables::{Change, Changes, StorageError, Table, Tables},
@@ -87,12 +87,25 @@ impl Log<'_> {
         self.0.get(Table::Attributes, &chunk.key())
     }
 
+    /// The chunk that holds `offset`, and its attributes.
+    pub fn attributes_around(&self, offset: Offset) -> Result<Option<(Chunk, Bytes)>, StorageError> {
+        let Some(chunk) = self.chunk_from(offset)?.filter(|chunk| chunk.first <= offset) else {
+            return Ok(None);
+        };
+        Ok(self.attributes(&chunk)?.map(|attributes| (chunk, attributes)))
+    }
+
     pub fn data(&self, chunk: &Chunk) -> Result<Option<Bytes>, StorageError> {
         self.0.get(Table::Data, &chunk.key())
     }
 
     /// The messages at `offsets`, which are sorted. Reads each chunk once.
     pub fn messages(&self, offsets: &[Offset]) -> Result<Vec<Option<Message>>, StorageError> {
+        Ok(self.stored(offsets)?.into_iter().map(|stored| Some(stored?.message)).collect())
+    }
+
+    /// Like [`Self::messages`], with their times.
+    pub fn stored(&self, offsets: &[Offset]) -> Result<Vec<Option<Stored>>, StorageError> {
         gather(offsets, KEPT_BYTES, |wanted| Ok(self.open(wanted[0])?.map(Arc::new)))
     }
 

@@ -12,6 +12,7 @@ mod configure;
 mod dead_letters;
 mod deduplicate;
 mod delayed;
+mod discard;
 mod entities;
 mod expiry;
 mod forget;
@@ -37,9 +38,10 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 pub use cleanup::{CleanupQueue, Cutoffs, DELETIONS_STAY_FOR, SUPERSEDED_STAY_FOR};
 pub use command::{
-    Append, AppendAndLease, Command, Config, Generation, Grant, Lease, Outcome, Pass, Redrive, Refusal,
-    Revision, Step, SubscriptionSettings, Verdict,
+    Append, AppendAndLease, Command, Config, Discard, Generation, Grant, Lease, Outcome, Pass, Redrive,
+    Refusal, Revision, Step, SubscriptionSettings, Verdict,
 };
+pub use dead_letters::Failed;
 pub use deduplicate::Original;
 pub use delayed::{
     Delayed, DelayedChange, Found, Handover, Heads, Held, Parcel, Place, Questions, Release, Round,
@@ -54,7 +56,7 @@ pub use key_store::{DataKey, KeyChange, KeyStore};
 pub use log::{Chunk, Log, PRIORITY};
 pub use markers::{Markers, PartitionSummary};
 use millrace_api::{Format, Offset, ProducerId, SubscriptionId, Time};
-pub use open_chunk::{KEPT_BYTES, OpenChunk, detach, gather};
+pub use open_chunk::{KEPT_BYTES, OpenChunk, Stored, detach, gather};
 pub use passed::{FormerFilter, Miss};
 pub use position::Position;
 use producers::Producers;
@@ -180,7 +182,7 @@ impl Partition {
             Command::Append(append) => self.append(&append, &mut work)?,
             Command::AppendAndLease(command) => {
                 let outcome = self.append_and_lease(&command, &mut work)?;
-                if let Outcome::AppendedAndLeased(_, grants) = &outcome {
+                if let Outcome::AppendedAndLeased(_, grants, _) = &outcome {
                     let leased = command.subscriptions.iter().zip(grants).filter(|(_, own)| !own.is_empty());
                     lessees.extend(leased.map(|((id, _), _)| *id));
                 }
@@ -216,6 +218,7 @@ impl Partition {
             Command::Rewind(()) => self.rewind(&mut work)?,
             Command::Delayed(change) => self.change_delayed(*change, &mut work)?,
             Command::Expire(expiry) => self.expire(expiry, &mut work)?,
+            Command::Discard(discard) => self.discard(discard, &mut work),
         };
         let concerns_all = !work.settled.is_empty() && self.keeps_messages();
         self.forget_settled(judge, &mut work)?;

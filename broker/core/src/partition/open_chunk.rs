@@ -3,13 +3,27 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use millrace_api::{Batch, Message, Offset};
+use millrace_api::{Batch, Message, Offset, Time};
 
 use super::Chunk;
 use crate::tables::StorageError;
 
 /// How much of other messages one answer may keep in memory. Beyond that, it copies its own.
 pub const KEPT_BYTES: usize = 4 << 20;
+
+/// A message of the log, and its chunk's time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub message: Message,
+    pub at: Time,
+}
+
+impl Stored {
+    /// See [`detach`].
+    pub fn detached(self) -> Self {
+        Self { message: detach(self.message), ..self }
+    }
+}
 
 pub struct OpenChunk {
     chunk: Chunk,
@@ -48,12 +62,12 @@ impl OpenChunk {
     }
 
     /// `None` for the blank row that compaction leaves.
-    pub fn message(&self, offset: Offset) -> Option<Message> {
+    pub fn message(&self, offset: Offset) -> Option<Stored> {
         let places = self.rows[(offset.0 - self.chunk.first.0) as usize].clone();
         let [attributes, data] = places.map(|place| place.start as usize..place.end as usize);
         let message =
             Message::from_stored(self.batch.attributes.slice(attributes), self.batch.data.slice(data));
-        (message.size() > 0).then_some(message)
+        (message.size() > 0).then_some(Stored { message, at: self.chunk.stored_at })
     }
 }
 
@@ -63,7 +77,7 @@ pub fn gather(
     offsets: &[Offset],
     allowance: usize,
     mut open: impl FnMut(&[Offset]) -> Result<Option<Arc<OpenChunk>>, StorageError>,
-) -> Result<Vec<Option<Message>>, StorageError> {
+) -> Result<Vec<Option<Stored>>, StorageError> {
     let (mut messages, mut kept) = (Vec::with_capacity(offsets.len()), 0);
     while let rest @ [_, ..] = &offsets[messages.len()..] {
         let Some(chunk) = open(rest)? else {
@@ -76,7 +90,7 @@ pub fn gather(
         // One message is mostly asked for by a caller that collects many.
         let copies = is_sparse && (kept > allowance || offsets.len() == 1);
         let take = |offset: &Offset| {
-            chunk.message(*offset).map(|message| if copies { detach(message) } else { message })
+            chunk.message(*offset).map(|stored| if copies { stored.detached() } else { stored })
         };
         messages.extend(wanted.iter().map(take));
     }

@@ -1,11 +1,11 @@
 //! Where a subscription starts, and where a seek puts it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
-use millrace_api::{Format, Offset, PartitionId, Start, SubscriptionId, Time};
+use millrace_api::{Format, Offset, PartitionId, Start, SubscriptionId, Time, proto::v1::SeekPreview};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Config, Partition, Progress, Work};
+use super::{Cause, Config, Log, Partition, Progress, Work};
 use crate::{offset_set::OffsetSet, tables::StorageError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,28 @@ impl From<Start> for Position {
     }
 }
 
+impl Position {
+    /// In the partition `own`, whose log ends at `end`: the first offset, and the time before which messages are passed
+    /// over. `None`: it stays where it is.
+    pub fn resolve(
+        &self,
+        own: PartitionId,
+        end: Offset,
+        log: Log<'_>,
+    ) -> Result<Option<(Offset, Time)>, StorageError> {
+        let first = match self {
+            Self::Earliest => Offset(0),
+            Self::Latest => end,
+            Self::At(time) => return Ok(Some((log.first_stored_at(*time, end)?, *time))),
+            Self::LatestAsOf(time) => log.first_stored_at(Time(time.0 + 1), end)?,
+            Self::Each(offsets) => offsets.get(&own).copied().unwrap_or_default(),
+            Self::One(partition, offset) if *partition == own => *offset,
+            Self::One(..) => return Ok(None),
+        };
+        Ok(Some((first.min(end), Time(0))))
+    }
+}
+
 impl Partition {
     /// The progress of a new subscription. It `is_first` if the topic had none.
     pub(super) fn begin(
@@ -47,7 +69,8 @@ impl Partition {
             Start::Latest if queue && is_first => Start::Earliest,
             start => start,
         };
-        let (first, not_before) = self.resolve(&start.into(), config, work)?.unwrap_or_default();
+        let (first, not_before) =
+            Position::from(start).resolve(config.partition, self.head.end, work.log)?.unwrap_or_default();
         let mut progress = Progress::new(id, self.settled_from(id, first), not_before);
         if queue && config.format >= Format::V2 {
             let passed = &mut progress.passed;
@@ -69,7 +92,9 @@ impl Partition {
         config: &Config,
         work: &mut Work<'_>,
     ) -> Result<(), StorageError> {
-        let Some((first, not_before)) = self.resolve(to, config, work)? else { return Ok(()) };
+        let Some((first, not_before)) = to.resolve(config.partition, self.head.end, work.log)? else {
+            return Ok(());
+        };
         if config.format >= Format::V2 {
             let passed_over = progress.unsettled(Offset(0)..first).map(|run| run.end.0 - run.start.0).sum();
             progress.count_removed(Cause::Seek, passed_over, config.format);
@@ -88,23 +113,18 @@ impl Partition {
         Ok(())
     }
 
-    /// The first offset, and the time before which messages are passed over. `None`: it stays where it is.
-    fn resolve(
-        &self,
-        position: &Position,
-        config: &Config,
-        work: &Work<'_>,
-    ) -> Result<Option<(Offset, Time)>, StorageError> {
-        let first = match position {
-            Position::Earliest => Offset(0),
-            Position::Latest => self.head.end,
-            Position::At(time) => return Ok(Some((work.log.first_stored_at(*time, self.head.end)?, *time))),
-            Position::LatestAsOf(time) => work.log.first_stored_at(Time(time.0 + 1), self.head.end)?,
-            Position::Each(offsets) => offsets.get(&config.partition).copied().unwrap_or_default(),
-            Position::One(partition, offset) if *partition == config.partition => *offset,
-            Position::One(..) => return Ok(None),
-        };
-        Ok(Some((first.min(self.head.end), Time(0))))
+    /// What a seek to the offset `first` would do to the subscription's progress.
+    pub fn preview_seek(&self, id: SubscriptionId, first: Offset) -> Option<SeekPreview> {
+        let (config, progress, end) = (self.config()?, self.progress(id)?, self.head.end);
+        let length = |run: Range<Offset>| run.end.0 - run.start.0;
+        let mut preview = SeekPreview::default();
+        preview.skips = progress.unsettled(Offset(0)..first).map(length).sum();
+        if !config.topic.is_queue() {
+            let afterwards = end.0.saturating_sub(self.settled_from(id, first).len());
+            preview.repeats = afterwards.saturating_sub(progress.unsettled(first..end).map(length).sum());
+        }
+        preview.exact = !config.subscriptions.get(&id)?.config.has_filter();
+        Some(preview)
     }
 
     /// All that a subscription which begins at `first` is not to get.

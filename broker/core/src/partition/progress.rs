@@ -65,6 +65,11 @@ pub(super) struct Tries {
     /// A person has given it up while it was out.
     pub given_up: bool,
     pub reason: Arc<str>,
+    #[serde(with = "format2::field")]
+    pub failed_at: Option<Time>,
+    /// A person has skipped it while it was out.
+    #[serde(with = "format2::field")]
+    pub discarded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +152,11 @@ impl Progress {
             .get(&offset)
             .filter(|tries| tries.failures > 0)
             .map(|tries| (tries.failures, tries.reason.to_string()))
+    }
+
+    /// When an unsettled message last failed. Format 1 does not store that.
+    pub fn failed_at(&self, offset: Offset) -> Option<Time> {
+        self.tries.get(&offset)?.failed_at
     }
 
     pub(super) fn is_given_up(&self, offset: Offset) -> bool {

@@ -13,11 +13,12 @@ pub enum Cause {
     Seek,
     Filter,
     Expiry,
+    Skip,
 }
 
 /// A count for each [`Cause`]. Format 1 counts only their sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Causes([u64; 6]);
+pub struct Causes([u64; 7]);
 
 impl Causes {
     pub(super) fn add(&mut self, cause: Cause, count: u64) {
@@ -33,8 +34,15 @@ impl Causes {
         };
         self.add(likeliest, total.saturating_sub(self.0.iter().sum()));
         let mut causes = RemovedBy::default();
-        [causes.retention, causes.compaction, causes.erasure, causes.seek, causes.filter, causes.expiry] =
-            self.0;
+        [
+            causes.retention,
+            causes.compaction,
+            causes.erasure,
+            causes.seek,
+            causes.filter,
+            causes.expiry,
+            causes.skip,
+        ] = self.0;
         causes
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use millrace_api::{Offset, SubscriptionId, proto::admin::SubscriptionConfig};
+use millrace_api::{Format, Offset, SubscriptionId, proto::admin::SubscriptionConfig};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
@@ -228,9 +228,13 @@ impl Subscriber<'_> {
     ) -> Result<(), StorageError> {
         let tries = self.progress.tries_mut(offset);
         tries.failures = tries.failures.saturating_add(1);
-        let failures = tries.failures;
+        tries.failed_at = (work.format >= Format::V2).then_some(work.time);
+        let (failures, discarded) = (tries.failures, tries.discarded);
         self.progress.set_reason(offset, reason);
-        if (retry == Retry::No || failures >= self.config.max_attempts) && self.may_dead_letter() {
+        if (retry == Retry::No || failures >= self.config.max_attempts)
+            && !discarded
+            && self.may_dead_letter()
+        {
             if retry != Retry::No {
                 self.recall_behind(offset, work);
             }
@@ -256,8 +260,9 @@ impl Subscriber<'_> {
         tries.due = if delay.is_zero() { Default::default() } else { work.time + delay };
         if tries.given_up {
             return self.dead_letter(offset, work);
-        } else if offset < self.floor {
-            self.progress.count_removed(Cause::Retention, 1, work.format);
+        } else if tries.discarded || offset < self.floor {
+            let cause = if tries.discarded { Cause::Skip } else { Cause::Retention };
+            self.progress.count_removed(cause, 1, work.format);
             self.mark_settled(offset, work);
         } else {
             work.touched.push(offset);

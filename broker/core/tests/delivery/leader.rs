@@ -16,8 +16,8 @@ use millrace_api::{
 use millrace_core::{
     dispatch::{Budget, Now, Scanner, Schedule, Worker},
     partition::{
-        self, Append, AppendAndLease, Command, Config, Lease, Log, Outcome, Partition, Position, Redrive,
-        Step, Verdict,
+        self, Append, AppendAndLease, Command, Config, Discard, Lease, Log, Outcome, Partition, Position,
+        Redrive, Step, Verdict,
     },
     tables::{MemoryTables, Table},
 };
@@ -64,6 +64,12 @@ pub enum Action {
     GiveUp(usize),
     /// Redrives every dead letter, twice over.
     Redrive,
+    /// Proposes to skip the tenant's present backlog.
+    Skip(u8),
+    Pause {
+        tenant: u8,
+        paused: bool,
+    },
     /// Lets the leader finish all that it has to do, and compares it with the model.
     Quiesce,
     /// A new leader starts from the stored rows. Only some proposals outlive the old one.
@@ -149,6 +155,26 @@ impl Leader {
                 });
             }
             Action::Redrive => self.redrive(),
+            Action::Skip(tenant) => {
+                let ranges = self.model.backlog_of(tenant).map(|offset| offset..offset.plus(1)).collect();
+                let revision = self.partition.progress(SUBSCRIPTION).expect("it is configured").revision();
+                self.proposals.push_back(Command::Discard(Discard {
+                    subscription: SUBSCRIPTION,
+                    revision,
+                    ranges,
+                }));
+            }
+            Action::Pause { .. } if self.settings.delivery.follows_log() => {}
+            Action::Pause { tenant, paused } => {
+                // What has been picked may still go out.
+                while self.commit() {}
+                self.model.paused[usize::from(tenant)] = paused;
+                let names = (0..3)
+                    .filter(|tenant| self.model.paused[*tenant])
+                    .map(|tenant| tenant.to_string())
+                    .collect();
+                self.reconfigure(|settings| settings.paused_tenants = names);
+            }
             Action::Fail { surviving } => {
                 self.proposals.truncate(surviving);
                 while self.commit() {}
@@ -160,6 +186,7 @@ impl Leader {
 
     /// With workers that ack everything, every message must end up settled.
     pub fn drain(mut self) {
+        (0..3).for_each(|tenant| self.act(Action::Pause { tenant, paused: false }));
         for _ in 0..=2 * self.model.entries.len() + 2 {
             self.act(Action::Wait(5000));
             self.quiesce();
@@ -205,7 +232,11 @@ impl Leader {
         if self.partition.config().is_some_and(|config| !config.delivers_to(SUBSCRIPTION)) {
             assert_eq!(ready, 0);
         } else if !self.settings.delivery.follows_log() && self.settings.memory >= 1 << 30 {
-            assert_eq!(ready, deliverable);
+            // It is an estimate, which includes the messages of paused tenants.
+            assert!(
+                ready == deliverable
+                    || (ready > deliverable && deliverable > 0 && self.model.paused.contains(&true))
+            );
         } else if !self.settings.delivery.follows_log() || out == 0 {
             assert_eq!(ready > 0, deliverable > 0);
         }
@@ -240,10 +271,12 @@ impl Leader {
 
     fn redrive(&mut self) {
         let (log, subscription) = (Log(&self.tables), SUBSCRIPTION);
-        let numbers = log.dead_letter_numbers(subscription, 0, 10_000).expect("the rows are whole");
-        let message =
-            |number: &u64| log.dead_letter(subscription, *number).ok().flatten().expect("it is there").1;
-        let batch = numbers.iter().map(message).collect::<Vec<_>>().iter().collect();
+        let (letters, _) = log.dead_letters(subscription, 0, 10_000).expect("the rows are whole");
+        let numbers: Vec<_> = letters.iter().map(|letter| letter.number).collect();
+        let data = |number| log.dead_letter_data(subscription, number).ok().flatten().expect("it is there");
+        let messages =
+            letters.into_iter().map(|letter| Message::from_stored(letter.attributes, data(letter.number)));
+        let batch = messages.collect::<Vec<_>>().iter().collect();
         let redrive = Redrive {
             subscription,
             epoch: Epoch(1),
@@ -318,6 +351,12 @@ impl Leader {
         match &command {
             Command::Remove { before } => self.model.remove(before.0 as usize),
             Command::GiveUp { offsets, .. } => self.model.give_up(offsets[0].0 as usize),
+            Command::Discard(Discard { revision, ranges, .. })
+                if Some(*revision)
+                    == self.partition.progress(SUBSCRIPTION).map(|progress| progress.revision()) =>
+            {
+                ranges.iter().for_each(|range| self.model.skip(range.start.0 as usize))
+            }
             Command::AppendAndLease(_) => {
                 self.reserved.iter().for_each(|sent| self.model.publish(*sent, false))
             }
@@ -325,7 +364,7 @@ impl Leader {
         }
         let grants = match self.apply(command) {
             Outcome::Leased(grants) => grants,
-            Outcome::AppendedAndLeased(_, grants) => grants.concat(),
+            Outcome::AppendedAndLeased(_, grants, _) => grants.concat(),
             _ => Vec::new(),
         };
         for grant in grants {
@@ -371,6 +410,8 @@ fn config(settings: SubscriptionSettings) -> Config {
         r#type: if settings.queue { TopicType::Queue } else { TopicType::Stream }.into(),
         key_attribute: "partitionkey".into(),
         tenant_attribute: "tenant".into(),
+        // The model keeps nothing that the filter refuses.
+        unmatched_for_ms: Some(0),
         ..Default::default()
     };
     let config = SubscriptionConfig {

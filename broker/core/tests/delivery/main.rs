@@ -31,6 +31,10 @@ fn action() -> impl Strategy<Value = Action> {
             any::<usize>().prop_map(Action::GiveUp),
             Just(Action::Redrive),
         ],
+        1 => prop_oneof![
+            (0..3u8).prop_map(Action::Skip),
+            (0..3u8, any::<bool>()).prop_map(|(tenant, paused)| Action::Pause { tenant, paused }),
+        ],
         1 => (0..3usize).prop_map(|surviving| Action::Fail { surviving }),
     ]
 }

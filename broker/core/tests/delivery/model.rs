@@ -29,6 +29,7 @@ pub struct Entry {
     handouts: u32,
     failures: u32,
     given_up: bool,
+    skipped: bool,
     /// A redrive made it.
     copy: bool,
 }
@@ -42,6 +43,8 @@ pub struct Model {
     /// Every handout up to this is from before a seek.
     stale: u32,
     pub removed: u64,
+    /// By tenant.
+    pub paused: [bool; 3],
 }
 
 impl Entry {
@@ -52,12 +55,28 @@ impl Entry {
 
 impl Model {
     pub fn new(settings: SubscriptionSettings) -> Self {
-        Self { settings, entries: Vec::new(), dead_letters: Vec::new(), floor: 0, stale: 0, removed: 0 }
+        Self {
+            settings,
+            entries: Vec::new(),
+            dead_letters: Vec::new(),
+            floor: 0,
+            stale: 0,
+            removed: 0,
+            paused: [false; 3],
+        }
     }
 
     pub fn publish(&mut self, sent: Sent, copy: bool) {
         let state = if sent.matches { State::Due(Time(0)) } else { State::Settled };
-        self.entries.push(Entry { sent, state, handouts: 0, failures: 0, given_up: false, copy });
+        self.entries.push(Entry {
+            sent,
+            state,
+            handouts: 0,
+            failures: 0,
+            given_up: false,
+            skipped: false,
+            copy,
+        });
     }
 
     pub fn seek(&mut self, to: usize) {
@@ -68,7 +87,8 @@ impl Model {
             if index < to.max(self.floor) {
                 entry.state = State::Settled;
             } else if !self.settings.queue && entry.sent.matches && (entry.is_open() || !entry.copy) {
-                *entry = Entry { state: State::Due(Time(0)), handouts: 0, failures: 0, ..*entry };
+                *entry =
+                    Entry { state: State::Due(Time(0)), handouts: 0, failures: 0, skipped: false, ..*entry };
             }
         }
     }
@@ -89,6 +109,21 @@ impl Model {
                 self.dead_letters.push(entry.sent);
             }
             None => {}
+        }
+    }
+
+    pub fn backlog_of(&self, tenant: u8) -> impl Iterator<Item = Offset> {
+        let own =
+            (0..).zip(&self.entries).filter(move |(_, entry)| entry.is_open() && entry.sent.tenant == tenant);
+        own.map(|(offset, _)| Offset(offset))
+    }
+
+    pub fn skip(&mut self, index: usize) {
+        let entry = &mut self.entries[index];
+        match entry.state {
+            State::Due(_) => (entry.state, self.removed) = (State::Settled, self.removed + 1),
+            State::Out { .. } => entry.skipped = true,
+            State::Settled => {}
         }
     }
 
@@ -117,7 +152,10 @@ impl Model {
     }
 
     fn may_go_out(&self, index: usize, now: Time) -> bool {
-        matches!(self.entries[index].state, State::Due(due) if due <= now) && self.has_its_turn(index)
+        let Entry { state, sent, .. } = self.entries[index];
+        matches!(state, State::Due(due) if due <= now)
+            && !self.paused[usize::from(sent.tenant)]
+            && self.has_its_turn(index)
     }
 
     pub fn grant(&mut self, Grant { lease, attempt }: Grant, now: Time) {
@@ -135,7 +173,7 @@ impl Model {
         if entry.handouts != lease.handout || !entry.is_open() {
             return;
         }
-        let may_die = !self.settings.keep_retrying;
+        let may_die = !self.settings.keep_retrying && !entry.skipped;
         // `None` for a dead letter.
         let (state, recalls) = match (entry.state, verdict) {
             (_, Verdict::Ack | Verdict::Remove | Verdict::Expire(())) => (Some(State::Settled), false),
@@ -154,7 +192,7 @@ impl Model {
             }
         };
         entry.state = match state.filter(|state| *state == State::Settled || !entry.given_up) {
-            Some(State::Due(_)) if (lease.offset.0 as usize) < self.floor => {
+            Some(State::Due(_)) if entry.skipped || (lease.offset.0 as usize) < self.floor => {
                 self.removed += 1;
                 State::Settled
             }

@@ -121,8 +121,10 @@ impl World {
         let epoch = Epoch(config.routes.epoch);
         if place.0 == catalog::KEY_STORE {
             let subject = Digest::of_subject("", &dice.below(3).to_string());
-            let issue =
-                KeyChange::Issue(vec![(subject, DataKey { id: dice.below(99) as u32, secret: [7; 32] })]);
+            let issue = KeyChange::Issue(vec![(
+                subject,
+                DataKey { id: dice.below(99) as u32, secret: [7; 32], tenant: None },
+            )]);
             let change = dice.pick([issue, KeyChange::Forget(subject), KeyChange::ForgetAll])?;
             return Some((place, Keys(TopicId(1), change)));
         }

@@ -5,31 +5,30 @@
 //! returned no node reads or writes with the old key.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use millrace_api::{Digest, ErrorKind, Result, TopicId};
+use millrace_api::{Digest, ErrorKind, Result, TopicId, limits};
 use millrace_core::partition::DataKey;
 use millrace_format::GroupId;
 use millrace_transport::FromResponse;
 use parking_lot::Mutex;
 
-use crate::protocol::{Fetch, Fetched, Peers, Request, Wire};
+use crate::protocol::{Dropped, Fetch, Fetched, Peers, Request, Subjects, Wire};
 
-const TRUSTED_FOR: Duration = Duration::from_secs(1);
-/// Added to a forget's wait, since the nodes' clocks do not run equally fast.
-const MARGIN: Duration = Duration::from_millis(100);
+/// Less than a forget waits, since the nodes' clocks do not run equally fast.
+const TRUSTED_FOR: Duration = limits::KEYS_LINGER.saturating_sub(Duration::from_millis(100));
 /// The estimated memory of one cached key, including the hash table's free slots.
-const BYTES_PER_KEY: u64 = 128;
+const BYTES_PER_KEY: u64 = 160;
 
 /// Which key a message needs.
 #[derive(Clone, Copy, Debug)]
-pub enum Need {
+pub enum Need<'a> {
     Nothing,
-    /// The subject's current key, which is issued if the subject has none.
-    Current(Digest),
+    /// The subject's current key, which is issued if the subject has none. From format 2 on it names its tenant.
+    Current(Digest, Option<&'a str>),
     /// The subject's key with this id, unless it has been forgotten.
     Certain(Digest, u32),
 }
@@ -63,10 +62,10 @@ impl Keyring {
 
     /// Returns the key, if any, for each of `needs`. A cache miss is always fetched, since only the
     /// key store can say that a key is gone.
-    pub async fn keys(&self, topic: TopicId, needs: &[Need]) -> Result<Vec<Option<DataKey>>> {
+    pub async fn keys(&self, topic: TopicId, needs: &[Need<'_>]) -> Result<Vec<Option<DataKey>>> {
         let (mut keys, erasures) = {
             let cache = self.cache.lock();
-            let known = |need: &Need| {
+            let known = |need: &Need<'_>| {
                 cache.keys.get(&(topic, need.subject()?)).copied().filter(|key| need.takes(key))
             };
             (needs.iter().map(known).collect::<Vec<_>>(), cache.erasures)
@@ -75,14 +74,16 @@ impl Keyring {
             erasures.filter(|(_, asked)| asked.elapsed() >= TRUSTED_FOR && keys.iter().any(Option::is_some));
         loop {
             let missing = needs.iter().zip(&keys).filter(|(_, key)| key.is_none());
-            let mut subjects: Vec<_> = missing.filter_map(|(need, _)| need.subject()).collect();
-            if subjects.is_empty() && in_doubt.is_none() {
+            let missing =
+                BTreeMap::from_iter(missing.filter_map(|(need, _)| Some((need.subject()?, need.tenant()))));
+            if missing.is_empty() && in_doubt.is_none() {
                 return Ok(keys);
             }
-            subjects.sort_unstable();
-            subjects.dedup();
-            let (issue, asked) = (needs.iter().any(|need| matches!(need, Need::Current(_))), Instant::now());
-            let request = Request::FetchKeys(Fetch { topic, subjects: subjects.clone(), issue });
+            let subjects = Vec::from_iter(missing.keys().copied());
+            let tenants = missing.into_values().map(|tenant| tenant.map(Digest::of_text));
+            let tenants = tenants.collect::<Option<_>>().unwrap_or_default();
+            let (issue, asked) = (needs.iter().any(|need| matches!(need, Need::Current(..))), Instant::now());
+            let request = Request::FetchKeys(Fetch { topic, subjects: subjects.clone(), issue, tenants });
             let fetched: Fetched = self.ask(request).await?;
             self.learn(topic, &subjects, &fetched, asked);
             if in_doubt.take().is_some_and(|(known, _)| known != fetched.erasures) {
@@ -101,8 +102,13 @@ impl Keyring {
     /// the subject had a key.
     pub async fn forget(&self, topic: TopicId, subject: Digest) -> Result<bool> {
         let had_key = self.ask(Request::ForgetKey(topic, subject)).await?;
-        tokio::time::sleep(TRUSTED_FOR + MARGIN).await;
+        tokio::time::sleep(limits::KEYS_LINGER).await;
         Ok(had_key)
+    }
+
+    /// Drops the keys of many subjects. The caller must wait [`limits::KEYS_LINGER`] before it calls them forgotten.
+    pub async fn forget_many(&self, topic: TopicId, subjects: Subjects) -> Result<Dropped> {
+        self.ask(Request::ForgetKeys((topic, subjects))).await
     }
 
     /// Calls the key store's leader. Every failure becomes `Unavailable`, since the request cannot
@@ -128,12 +134,16 @@ impl Keyring {
     }
 }
 
-impl Need {
+impl<'a> Need<'a> {
     fn subject(self) -> Option<Digest> {
         match self {
             Self::Nothing => None,
-            Self::Current(subject) | Self::Certain(subject, _) => Some(subject),
+            Self::Current(subject, _) | Self::Certain(subject, _) => Some(subject),
         }
+    }
+
+    fn tenant(self) -> Option<&'a str> {
+        if let Self::Current(_, tenant) = self { tenant } else { None }
     }
 
     fn takes(self, key: &DataKey) -> bool {

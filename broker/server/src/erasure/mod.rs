@@ -16,29 +16,38 @@ use bytes::Bytes;
 pub use keyring::Keyring;
 use keyring::Need;
 use millrace_api::{
-    Attributes, Batch, BatchBuilder, Error, ErrorKind, Result, Stamps, TopicId, proto::admin::TopicConfig,
+    Attributes, Batch, BatchBuilder, Digest, Error, ErrorKind, Format, Result, Stamps, TopicId,
+    proto::admin::TopicConfig,
 };
-use millrace_core::{partition::DataKey, publish::Origin};
+use millrace_core::{
+    partition::{Config, DataKey},
+    publish::Origin,
+};
 
 /// Encrypts a checked batch. Each dead letter keeps the key that it had, or stays erased.
 pub async fn seal(
     keyring: &Keyring,
     topic: TopicId,
-    config: &TopicConfig,
+    Config { topic: config, format, .. }: &Config,
     batch: &Batch,
     origin: Origin,
 ) -> Result<Batch> {
     let rows: Vec<_> = Batch::rows(&batch.attributes)
         .map(|row| (Stamps::split(row.attributes), &batch.data[row.data]))
         .collect();
-    let need = |((stamps, own), data): &((Stamps, _), &[u8])| match stamps.key {
-        // A compacted topic's deletion gets no key, so that it still reaches consumers after its subject is forgotten.
-        None if config.compaction && data.is_empty() => Need::Nothing,
-        _ if origin == Origin::Producer => Need::Current(config.subject(*own)),
-        Some(id) => Need::Certain(config.subject(*own), id),
-        None => Need::Nothing,
+    let need = |index: usize| {
+        let ((stamps, own), data) = rows[index];
+        match stamps.key {
+            // A compacted topic's deletion gets no key, so that it still reaches consumers after its subject is forgotten.
+            None if config.compaction && data.is_empty() => Need::Nothing,
+            _ if origin == Origin::Producer => {
+                Need::Current(config.subject(own), (*format >= Format::V2).then(|| config.owner(own).tenant))
+            }
+            Some(id) => Need::Certain(config.subject(own), id),
+            None => Need::Nothing,
+        }
     };
-    let keys = keyring.keys(topic, &rows.iter().map(need).collect::<Vec<_>>()).await?;
+    let keys = keyring.keys(topic, &Vec::from_iter((0..rows.len()).map(need))).await?;
     let (mut nonces, mut sealed, mut buffer) =
         (vec![0; NONCE_LEN * rows.len()], BatchBuilder::default(), Vec::new());
     aws_lc_rs::rand::fill(&mut nonces).map_err(failed)?;
@@ -105,10 +114,10 @@ pub fn reason(given: &str) -> String {
     })
 }
 
-pub fn generate_key() -> Result<DataKey> {
+pub fn generate_key(tenant: Option<Digest>) -> Result<DataKey> {
     let mut secret = [0; 32];
     aws_lc_rs::rand::fill(&mut secret).map_err(failed)?;
-    Ok(DataKey { id: fastrand::u32(..), secret })
+    Ok(DataKey { id: fastrand::u32(..), secret, tenant })
 }
 
 fn cipher(key: &DataKey) -> Result<LessSafeKey> {

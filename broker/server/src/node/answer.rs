@@ -111,6 +111,11 @@ impl PeerService {
                     .await?
                     .into()
             }
+            Request::ForgetKeys((topic, subjects)) => {
+                key_store::forget_many(&*key_store::replica_for(partitions, topic).await?, topic, subjects)
+                    .await?
+                    .into()
+            }
 
             Request::Laggards => {
                 join_all(partitions.rafts().iter().map(Raft::laggards)).await.concat().into()

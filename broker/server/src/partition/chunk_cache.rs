@@ -5,9 +5,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use millrace_api::{Message, Offset};
+use millrace_api::Offset;
 use millrace_core::{
-    partition::{Log, OpenChunk, gather},
+    partition::{Log, OpenChunk, Stored, gather},
     tables::StorageError,
 };
 use parking_lot::Mutex;
@@ -75,7 +75,7 @@ impl Section {
         offsets: &[Offset],
         ahead: &[Offset],
         allowance: usize,
-    ) -> Result<Vec<Option<Message>>, StorageError> {
+    ) -> Result<Vec<Option<Stored>>, StorageError> {
         let open = |wanted: &[Offset]| {
             let chunk = self.open(log, wanted)?;
             if let Some(chunk) = chunk.as_ref().filter(|_| !ahead.is_empty()) {

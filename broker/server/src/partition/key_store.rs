@@ -11,10 +11,11 @@ use super::{PartitionReplica, Partitions};
 use crate::{
     catalog::CatalogReplica,
     erasure::generate_key,
-    protocol::{Fetch, Fetched},
+    protocol::{Dropped, Fetch, Fetched, Subjects},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+pub(super) const KEYS_PER_PAGE: usize = 4096;
 
 /// This node's replica of the key store, for a call about `topic`.
 ///
@@ -35,7 +36,10 @@ pub async fn replica_for(partitions: &Partitions, topic: TopicId) -> Result<Arc<
     }
 }
 
-pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }: Fetch) -> Result<Fetched> {
+pub async fn fetch(
+    replica: &PartitionReplica,
+    Fetch { topic, subjects, issue, tenants }: Fetch,
+) -> Result<Fetched> {
     replica.raft.confirm_leadership().await?;
     let subjects = Arc::new(subjects);
     let read = async || {
@@ -54,8 +58,10 @@ pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }:
         blocking(read).await
     };
     let fetched = read().await?;
-    let new = subjects.iter().zip(&fetched.keys).filter(|(_, key)| issue && key.is_none());
-    let new = new.map(|(subject, _)| Ok((*subject, generate_key()?))).collect::<Result<Vec<_>>>()?;
+    let new = subjects.iter().zip(&fetched.keys).enumerate().filter(|(_, (_, key))| issue && key.is_none());
+    let new = new
+        .map(|(index, (subject, _))| Ok((*subject, generate_key(tenants.get(index).copied())?)))
+        .collect::<Result<Vec<_>>>()?;
     if new.is_empty() {
         return Ok(fetched);
     }
@@ -67,6 +73,39 @@ pub async fn fetch(replica: &PartitionReplica, Fetch { topic, subjects, issue }:
 /// Drops the subject's key, and returns whether it had one.
 pub async fn forget(replica: &PartitionReplica, topic: TopicId, subject: Digest) -> Result<bool> {
     Ok(replica.propose(Command::Keys(topic, KeyChange::Forget(subject))).await? == Outcome::Counted(1))
+}
+
+pub async fn forget_many(replica: &PartitionReplica, topic: TopicId, subjects: Subjects) -> Result<Dropped> {
+    replica.raft.confirm_leadership().await?;
+    let mut dropped = Dropped { count: 0, next: None, has_unnamed: false };
+    let find = || match subjects {
+        Subjects::OfTenant { tenant, from } => {
+            let mut keys = KeyStore(&replica.tables).keys(topic, from, KEYS_PER_PAGE + 1)?;
+            dropped.next = keys.drain(KEYS_PER_PAGE.min(keys.len())..).next().map(|(subject, _)| subject);
+            dropped.has_unnamed = keys.iter().any(|(_, key)| key.tenant.is_none());
+            Ok(keys
+                .into_iter()
+                .filter(|(_, key)| key.tenant == Some(tenant))
+                .map(|(subject, _)| subject)
+                .collect())
+        }
+        Subjects::Unnamed(subjects) => {
+            let mut unnamed = Vec::new();
+            for subject in subjects {
+                let key = KeyStore(&replica.tables).key(topic, subject)?;
+                unnamed.extend(key.filter(|key| key.tenant.is_none()).map(|_| subject));
+            }
+            Ok(unnamed)
+        }
+    };
+    let doomed = replica.tables.store.read(find).await?;
+    if !doomed.is_empty()
+        && let Outcome::Counted(count) =
+            replica.propose(Command::Keys(topic, KeyChange::ForgetEach(doomed))).await?
+    {
+        dropped.count = count;
+    }
+    Ok(dropped)
 }
 
 /// Periodically drops the keys of deleted topics. Never returns.

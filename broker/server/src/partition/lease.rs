@@ -7,12 +7,12 @@ use std::{
 
 use futures::future::join_all;
 use millrace_api::{
-    Attributes, Epoch, Message, Offset, PartitionId, Result, Stamps, SubscriptionId, limits,
+    Attributes, Epoch, Offset, PartitionId, Result, Stamps, SubscriptionId, limits,
     proto::broker::{LeaseResponse, Record},
 };
 use millrace_core::{
     dispatch::{Offer, Picks, Worker, apportion},
-    partition::{Command, Grant, KEPT_BYTES, Lease, Log, Outcome, Refusal, Verdict},
+    partition::{Command, Grant, KEPT_BYTES, Lease, Log, Outcome, Refusal, Stored, Verdict},
 };
 use millrace_probes::{Bug, RarePath};
 use millrace_replication::Leadership;
@@ -328,18 +328,22 @@ impl PartitionReplica {
         offsets: &[Offset],
         ahead: &[Offset],
         allowance: usize,
-    ) -> Result<Vec<Option<Message>>> {
+    ) -> Result<Vec<Option<Stored>>> {
         // The leases stand even if the leadership has just ended. The messages are then read without the cache.
         let (cached, log) = (self.as_leader(|_, leader, _| leader.cached.clone()), &self.tables);
         let read = move || match cached {
             Ok(cached) => cached.messages(Log(log), offsets, ahead, allowance),
-            Err(_) => Log(log).messages(offsets),
+            Err(_) => Log(log).stored(offsets),
         };
         Ok(self.tables.store.read_briefly(read).await.map_err(|error| self.tables.store.fail(error))?)
     }
 }
 
-pub(super) fn record(partition: PartitionId, Grant { lease, attempt }: Grant, message: Message) -> Record {
+pub(super) fn record(
+    partition: PartitionId,
+    Grant { lease, attempt }: Grant,
+    Stored { message, at }: Stored,
+) -> Record {
     let (attributes, data) = message.into_parts();
     Record {
         partition: partition.0,
@@ -348,6 +352,7 @@ pub(super) fn record(partition: PartitionId, Grant { lease, attempt }: Grant, me
         data,
         attempt,
         handout: lease.handout,
+        stored_at_ms: at.0,
     }
 }
 

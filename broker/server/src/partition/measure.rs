@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use millrace_api::{
     ErrorKind, Offset, Result, SubscriptionId,
-    proto::v1::{SubscriptionStatus, TopicStatus},
+    proto::v1::{SeekPreview, SubscriptionStatus, TopicStatus},
 };
-use millrace_core::partition::{Log, Refusal};
+use millrace_core::partition::{Log, Position, Refusal};
 use millrace_storage::blocking;
 
 use super::PartitionReplica;
@@ -61,6 +61,7 @@ impl PartitionReplica {
         self.as_leader(|partition, leader, _| {
             let mut size = TopicStatus::default();
             size.full = leader.full.clone().filter(|(at, _)| at.elapsed() < FULL_FOR).map(|(_, cause)| cause);
+            size.published_per_second = leader.schedule.appended_per_second(self.now().wall);
             (size.messages, size.bytes) = (partition.messages(), partition.bytes());
             (size.unmatched, size.unmatched_dropped) = (partition.unmatched(), partition.unmatched_dropped());
             (size.delayed, size.delayed_bytes) = (partition.delayed().count(), partition.delayed().bytes());
@@ -115,7 +116,8 @@ impl PartitionReplica {
         Some(PartitionLoad(self.group().partition, load.ok()??))
     }
 
-    pub async fn status(&self, subscription: SubscriptionId) -> Result<SubscriptionStatus> {
+    /// Gives the scan a moment to see all that is published by now. Says whether it has.
+    pub(super) async fn await_scan(&self, subscription: SubscriptionId) -> Result<bool> {
         self.raft.confirm_leadership().await?;
         let published = self.as_leader(|_, _, end| end)?;
         let scanned = async {
@@ -137,12 +139,19 @@ impl PartitionReplica {
                 changed.await;
             }
         };
-        // After the timeout, an upper bound on the backlog is better than no answer.
-        let _ = tokio::time::timeout(WAIT_FOR_SCAN, scanned).await;
+        Ok(tokio::time::timeout(WAIT_FOR_SCAN, scanned).await.is_ok())
+    }
 
+    pub async fn status(&self, subscription: SubscriptionId) -> Result<SubscriptionStatus> {
+        // If the scan is behind, an upper bound on the backlog is better than no answer.
+        self.await_scan(subscription).await?;
         let figures = self.as_leader(|partition, leader, end| {
             let progress = partition.progress(subscription)?;
-            let mut status = leader.schedule.dispatcher(subscription)?.status(progress, end);
+            let (dispatcher, now) = (leader.schedule.dispatcher(subscription)?, self.now());
+            let mut status = dispatcher.status(progress, end);
+            (status.workers, status.settled_per_second) =
+                (dispatcher.workers(now), dispatcher.settled_per_second(now));
+            status.failing = progress.failing(Offset(0)).count() as u64;
             status.starts_at =
                 Some(progress.not_before()).filter(|time| *time > self.now().wall).map(|time| time.rfc3339());
             Some((status, progress.unsettled(Offset(0)..end).next().map(|run| run.start)))
@@ -150,6 +159,17 @@ impl PartitionReplica {
         let (mut status, oldest) = figures.ok_or(Refusal::NoSubscription)?;
         status.oldest_age_seconds = self.backlog(status.backlog, oldest).await?.age.as_secs_f64();
         Ok(status)
+    }
+
+    pub async fn preview_seek(&self, subscription: SubscriptionId, to: &Position) -> Result<SeekPreview> {
+        self.raft.confirm_leadership().await?;
+        let (end, own) = (self.as_leader(|_, _, end| end)?, self.group().partition);
+        let Some((first, _)) = self.tables.store.read(|| to.resolve(own, end, Log(&self.tables))).await?
+        else {
+            return Ok(SeekPreview::sum([]));
+        };
+        let preview = self.as_leader(|partition, _, _| partition.preview_seek(subscription, first))?;
+        preview.ok_or_else(|| Refusal::NoSubscription.into())
     }
 
     async fn backlog(&self, messages: u64, oldest: Option<Offset>) -> Result<Backlog> {

@@ -7,6 +7,7 @@
 //! | `leader.rs` | A leader's main loop, which also runs its duties |
 //! | `reconciler.rs`, `retention.rs`, `kept.rs`, `ahead.rs`, `cleanup.rs`, `release.rs`, `key_store.rs` | Those duties |
 //! | `rounds.rs` | The pauses between their rounds |
+//! | `searches.rs` | The turns that people's searches take |
 //! | `waiting.rs` | The calls that wait for messages, and appending a batch together with their leases |
 //! | `held_acks.rs` | The acks that wait for such a batch |
 //! | The others | One kind of call each |
@@ -15,6 +16,7 @@ mod ahead;
 mod chunk_cache;
 mod cleanup;
 mod delayed;
+mod explain;
 mod failures;
 mod held_acks;
 mod kept;
@@ -32,8 +34,11 @@ mod replica;
 mod retention;
 mod rounds;
 mod sample;
+mod searches;
 mod set;
 mod settle;
+mod skip;
+mod subjects;
 mod tenants;
 mod waiting;
 
@@ -44,5 +49,5 @@ use replica::LeaderState;
 pub use replica::PartitionReplica;
 pub use sample::SAMPLES;
 pub use set::Partitions;
-pub use tenants::largest_tenants;
+pub use tenants::{largest_tenants, rank_tenants};
 pub use waiting::Waiters;

@@ -14,7 +14,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::PartitionReplica;
 
-struct Led<'a>(&'a PartitionReplica);
+/// A replica as the source of a read, for as long as it leads.
+pub(super) struct Led<'a>(pub &'a PartitionReplica);
 
 /// Reads one page from the given positions. Waits for up to `wait` while there is nothing to read.
 pub async fn read(
@@ -23,7 +24,7 @@ pub async fn read(
     wait: Duration,
 ) -> Result<ReadResponse> {
     let Some((first, _)) = from.first() else {
-        return Ok(ReadResponse { caught_up: true, ..Default::default() });
+        return Ok(ReadResponse { caught_up: true, remaining: Some(0), ..Default::default() });
     };
     let config = first.config()?;
     for (replica, _) in from {
@@ -33,7 +34,11 @@ pub async fn read(
     let mut readers: Vec<_> = from.iter().map(|(replica, at)| Reader::new(Led(replica), *at)).collect();
     loop {
         let changed = first.news().notified();
-        let page = first.tables.store.read(|| Ok(read_page(&mut readers, &query, &config.topic))).await??;
+        let mut read = || read_page(&mut readers, &query, &config.topic);
+        let page = match query.is_search() {
+            true => first.search(read).await?,
+            false => first.tables.store.read(|| Ok(read())).await??,
+        };
         if !page.records.is_empty()
             || query.limit == 0
             || page.held_back.is_some()

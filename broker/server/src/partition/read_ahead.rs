@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millrace_api::{Message, Offset};
-use millrace_core::partition::{OpenChunk, detach};
+use millrace_api::Offset;
+use millrace_core::partition::{OpenChunk, Stored};
 
 /// What a message costs here besides its own bytes.
 const ENTRY_BYTES: usize = 128;
@@ -19,13 +19,13 @@ const KEPT_FOR: Duration = Duration::from_secs(60);
 /// By a [section's](super::chunk_cache::Section) number and offset.
 #[derive(Default)]
 pub struct ReadAhead {
-    messages: HashMap<(u64, Offset), Message>,
+    messages: HashMap<(u64, Offset), Stored>,
     bytes: usize,
     since: Option<Instant>,
 }
 
 impl ReadAhead {
-    pub fn take(&mut self, section: u64, offset: Offset) -> Option<Message> {
+    pub fn take(&mut self, section: u64, offset: Offset) -> Option<Stored> {
         let message = self.messages.remove(&(section, offset))?;
         self.bytes -= cost(&message);
         Some(message)
@@ -49,12 +49,12 @@ impl ReadAhead {
             {
                 self.bytes += cost(&message);
                 self.bytes -=
-                    self.messages.insert((section, offset), detach(message)).map_or(0, |old| cost(&old));
+                    self.messages.insert((section, offset), message.detached()).map_or(0, |old| cost(&old));
             }
         }
     }
 }
 
-fn cost(message: &Message) -> usize {
-    message.size() + ENTRY_BYTES
+fn cost(stored: &Stored) -> usize {
+    stored.message.size() + ENTRY_BYTES
 }

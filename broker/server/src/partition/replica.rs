@@ -28,6 +28,7 @@ use super::{
     Waiters, chunk_cache,
     held_acks::HeldAcks,
     rounds::{Round, Stretch},
+    searches::Searches,
 };
 use crate::{
     clock::NodeClock,
@@ -45,6 +46,7 @@ pub struct PartitionReplica {
     pub(super) parcels: Arc<Semaphore>,
     /// Node-wide permits for reading messages while their leases are being committed.
     pub(super) early_reads: Arc<Semaphore>,
+    pub(super) searches: Arc<Searches>,
     /// How many producers' batches are proposed and not yet applied.
     pub(super) appending: AtomicUsize,
     /// Locked before the machine's state, where both are.
@@ -59,6 +61,7 @@ pub(super) struct Shared {
     pub copying: Arc<Semaphore>,
     pub parcels: Arc<Semaphore>,
     pub early_reads: Arc<Semaphore>,
+    pub searches: Arc<Searches>,
     pub stretch: Stretch,
 }
 
@@ -102,7 +105,7 @@ impl PartitionReplica {
         host: Host,
         (group, id): (GroupId, ReplicaId),
         placement: &Placement,
-        Shared { clock, waiters, copying, parcels, early_reads, stretch }: Shared,
+        Shared { clock, waiters, copying, parcels, early_reads, searches, stretch }: Shared,
     ) -> Result<Arc<Self>, StorageError> {
         let (state, work, tidying, releasing, written) = Default::default();
         let machine = Arc::new(PartitionMachine { state, work, tidying, releasing, written, clock, waiters });
@@ -118,6 +121,7 @@ impl PartitionReplica {
             copying,
             parcels,
             early_reads,
+            searches,
             appending: 0.into(),
             held_acks: Mutex::default(),
             stretch,

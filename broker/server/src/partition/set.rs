@@ -22,6 +22,7 @@ use super::{
     chunk_cache::ChunkCache,
     replica::{PartitionReplica, Shared},
     rounds::Stretch,
+    searches::Searches,
 };
 use crate::{
     catalog::CatalogReplica,
@@ -52,6 +53,7 @@ pub struct Partitions {
     copying: Arc<Semaphore>,
     parcels: Arc<Semaphore>,
     early_reads: Arc<Semaphore>,
+    searches: Arc<Searches>,
     replicas: RwLock<BTreeMap<GroupId, Arc<PartitionReplica>>>,
 }
 
@@ -76,6 +78,7 @@ impl Partitions {
             copying: permits(),
             parcels: permits(),
             early_reads: permits(),
+            searches: Arc::default(),
             replicas: RwLock::default(),
         })
     }
@@ -135,6 +138,7 @@ impl Partitions {
             copying: self.copying.clone(),
             parcels: self.parcels.clone(),
             early_reads: self.early_reads.clone(),
+            searches: self.searches.clone(),
             stretch: self.stretch.clone(),
         };
         let replica = PartitionReplica::start(host, ids, placement, shared).await?;

@@ -7,12 +7,12 @@ use std::{
 };
 
 use millrace_api::{
-    Batch, Epoch, ErrorKind, Format, MemberId, Offset, PartitionId, Result, SubscriptionId,
+    Batch, Epoch, ErrorKind, Format, MemberId, Offset, PartitionId, Result, SubscriptionId, Time,
     proto::broker::Record,
 };
 use millrace_core::{
     dispatch::Worker,
-    partition::{Append, AppendAndLease, Command, Config, Grant, Outcome, Revision},
+    partition::{Append, AppendAndLease, Command, Config, Grant, Outcome, Revision, Stored},
 };
 use millrace_probes::RarePath;
 use parking_lot::Mutex;
@@ -134,14 +134,14 @@ impl PartitionReplica {
         };
         let batch = append.batch.clone();
         let command = Command::AppendAndLease(AppendAndLease { append, first, subscriptions }.into());
-        let Outcome::AppendedAndLeased(appended, grants) = self.propose(command).await? else {
+        let Outcome::AppendedAndLeased(appended, grants, at) = self.propose(command).await? else {
             return Err(ErrorKind::Internal.because("an append gave another command's answer"));
         };
         for (Call { subscription, answer, .. }, grants) in calls.into_iter().zip(grants) {
             if !grants.is_empty() {
                 RarePath::LeasedWithAppend.reached();
             }
-            if let Err(records) = answer.send(records(self.group().partition, &batch, grants)) {
+            if let Err(records) = answer.send(records(self.group().partition, (&batch, at), grants)) {
                 let replica = self.clone();
                 tokio::spawn(async move { replica.release_unclaimed(subscription, &records).await });
             }
@@ -201,7 +201,9 @@ impl Drop for Appending<'_> {
 }
 
 /// `grants` has one for each message of the batch, or none.
-fn records(partition: PartitionId, batch: &Batch, grants: Vec<Grant>) -> Vec<Record> {
-    let record = |(row, grant)| Some(super::lease::record(partition, grant, batch.message(&row)?));
+fn records(partition: PartitionId, (batch, at): (&Batch, Time), grants: Vec<Grant>) -> Vec<Record> {
+    let record = |(row, grant)| {
+        Some(super::lease::record(partition, grant, Stored { message: batch.message(&row)?, at }))
+    };
     Batch::rows(&batch.attributes).zip(grants).filter_map(record).collect()
 }

@@ -1,7 +1,6 @@
 //! `millrace.broker.v1.Broker`.
 
 use std::{
-    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,11 +8,14 @@ use std::{
 use futures::future::try_join_all;
 use millrace_api::{
     Digest, Epoch, Error, ErrorKind, MemberId, Name, Offset, PartitionId, Result, Right, Role,
-    SubscriptionId, TenantHash, TopicId, limits,
+    SubscriptionId, TenantHash, Time, TopicId, limits,
     proto::{
         admin::GroupConfig,
         broker::{self as proto, Action, broker_server::Broker},
-        v1::{ForgetResponse, ListSchemasResponse, PartitionStatus, SubscriptionStatus, TopicStatus},
+        v1::{
+            ForgetResponse, ListSchemasResponse, PartitionStatus, SeekPreview, SubscriptionStatus,
+            TenantPage, TopicStatus,
+        },
     },
 };
 use millrace_core::{
@@ -25,7 +27,7 @@ use millrace_core::{
 use millrace_format::GroupId;
 use tonic::{Request, Response, Status};
 
-use super::{Troubles, caller, lookup, publish::Publisher, refusals, room, schemas};
+use super::{Troubles, caller, lookup, publish::Publisher, refusals, room, schemas, tenants};
 use crate::{
     access::Access,
     catalog::CatalogReplica,
@@ -86,9 +88,12 @@ impl Broker for BrokerService {
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Answer<proto::ListResponse> {
         let namespace = caller::own_namespace(&request, &request.get_ref().namespace)?;
+        let sees_all = request.get_ref().all_namespaces && caller::of(&request)?.limited().is_none();
         // If the catalog has no leader, answer from this node's copy, which may be stale.
         let _ = self.catalog.sync().await;
-        Ok(proto::ListResponse { resources: lookup::list(&self.catalog, namespace).await }.into())
+        let resources =
+            lookup::list(&self.catalog, (!sees_all).then_some(namespace), request.get_ref().name.as_deref());
+        Ok(proto::ListResponse { resources: resources.await, namespace: namespace.into() }.into())
     }
 
     async fn report_trouble(
@@ -129,8 +134,25 @@ impl Broker for BrokerService {
     async fn forget(&self, request: Request<proto::ForgetSubjectRequest>) -> Answer<ForgetResponse> {
         let request = caller::open(&self.access, request, Right::Forget, |r| r.topic).await?;
         let subject = Digest::of_subject(&request.tenant, &request.subject);
-        Ok(ForgetResponse { had_key: self.partitions.keyring.forget(TopicId(request.topic), subject).await? }
-            .into())
+        let had_key = self.partitions.keyring.forget(TopicId(request.topic), subject).await?;
+        Ok(ForgetResponse { had_key, subjects: had_key.into() }.into())
+    }
+
+    async fn forget_tenant(
+        &self,
+        request: Request<proto::ForgetTenantRequest>,
+    ) -> Answer<proto::ForgetTenantResponse> {
+        let request = caller::open(&self.access, request, Right::Forget, |r| r.topic).await?;
+        Ok(tenants::forget(&self.partitions, request).await?.into())
+    }
+
+    async fn forget_stored(
+        &self,
+        request: Request<proto::ForgetStoredRequest>,
+    ) -> Answer<proto::ForgetTenantResponse> {
+        let request = caller::open(&self.access, request, Right::Forget, |r| r.topic).await?;
+        let replica = self.replica(request.topic, request.partition)?;
+        Ok(tenants::forget_stored(&self.partitions, &replica, request).await?.into())
     }
 
     async fn join(&self, request: Request<proto::JoinRequest>) -> Answer<proto::JoinResponse> {
@@ -235,10 +257,77 @@ impl Broker for BrokerService {
         Ok(proto::SeekResponse {}.into())
     }
 
+    async fn preview_seek(&self, request: Request<proto::PreviewSeekRequest>) -> Answer<SeekPreview> {
+        let id =
+            |request: &proto::PreviewSeekRequest| request.seek.as_ref().map_or(0, |seek| seek.subscription);
+        let request = caller::open(&self.access, request, Right::Operate, id).await?;
+        let replicas = self.replicas_as_of(request.topic, &request.partitions, request.epoch)?;
+        let subscription = SubscriptionId(id(&request));
+        let to = super::seek::try_out(&self.catalog, &request.seek.unwrap_or_default())?;
+        let parts =
+            try_join_all(replicas.iter().map(|replica| replica.preview_seek(subscription, &to))).await?;
+        Ok(SeekPreview::sum(parts).into())
+    }
+
+    async fn explain(&self, request: Request<proto::ExplainRequest>) -> Answer<proto::ExplainResponse> {
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
+        Ok(self.replica(request.topic, request.partition)?.explain(request).await?.into())
+    }
+
+    async fn pause_tenant(
+        &self,
+        request: Request<proto::PauseTenantRequest>,
+    ) -> Answer<proto::PauseTenantResponse> {
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
+        tenants::pause(&self.catalog, request).await?;
+        Ok(proto::PauseTenantResponse {}.into())
+    }
+
+    async fn skip_tenant(
+        &self,
+        request: Request<proto::SkipTenantRequest>,
+    ) -> Answer<proto::SkipTenantResponse> {
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
+        Ok(self
+            .replica_of(request.subscription, request.topic, request.partition)?
+            .skip_tenant(request)
+            .await?
+            .into())
+    }
+
+    async fn rank_tenants(
+        &self,
+        request: Request<proto::MeasureRequest>,
+    ) -> Answer<proto::RankTenantsResponse> {
+        let (replicas, subscription, only) = self.measured(request).await?;
+        Ok(partition::rank_tenants(replicas, subscription, &only.into_iter().collect()).await?.into())
+    }
+
+    async fn describe_tenants(&self, request: Request<proto::MeasureRequest>) -> Answer<TenantPage> {
+        let (replicas, subscription, named) = self.measured(request).await?;
+        Ok(tenants::describe(&replicas, subscription, &named).await?.into())
+    }
+
+    async fn count_dead_letters(
+        &self,
+        request: Request<proto::CountDeadLettersRequest>,
+    ) -> Answer<proto::SummarizeResponse> {
+        let proto::CountDeadLettersRequest { topic, partition, subscription, from } =
+            caller::open(&self.access, request, Right::DescribeSubscription, |r| r.subscription).await?;
+        let request = proto::InspectRequest { subscription, from, ..Default::default() };
+        let summary = self.replica(topic, partition)?.summarize(request).await?;
+        Ok(proto::SummarizeResponse { reasons: Vec::new(), ..summary }.into())
+    }
+
+    async fn summarize(&self, request: Request<proto::InspectRequest>) -> Answer<proto::SummarizeResponse> {
+        let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
+        Ok(self.replica(request.topic, request.partition)?.summarize(request).await?.into())
+    }
+
     async fn inspect(&self, request: Request<proto::InspectRequest>) -> Answer<proto::InspectResponse> {
         let request = caller::open(&self.access, request, Right::Operate, |r| r.subscription).await?;
         let replica = self.replica(request.topic, request.partition)?;
-        let mut page = replica.clone().inspect(request).await?;
+        let mut page = replica.inspect(request).await?;
         self.unseal(
             &replica,
             page.failures.iter_mut().map(|failure| [&mut failure.attributes, &mut failure.data]),
@@ -301,9 +390,13 @@ impl Broker for BrokerService {
 
     async fn measure_topic(&self, request: Request<proto::MeasureRequest>) -> Answer<TopicStatus> {
         let request = caller::open(&self.access, request, Right::DescribeTopic, |r| r.topic).await?;
-        let replicas = self.replicas(request.topic, &request.partitions)?;
-        replicas.iter().try_for_each(|replica| replica.check_epoch(Epoch(request.epoch)))?;
-        let mut total = TopicStatus::default();
+        let replicas = self.replicas_as_of(request.topic, &request.partitions, request.epoch)?;
+        let (mut total, catalog) = (TopicStatus::default(), self.catalog.current());
+        let subscribers = catalog
+            .subscriptions
+            .values()
+            .filter(|s| s.topic.0 == request.topic && s.retained_until.is_none());
+        total.subscribers = subscribers.map(|subscription| subscription.name.to_string()).collect();
         try_join_all(replicas.iter().map(|replica| self.measure(replica)))
             .await?
             .into_iter()
@@ -315,22 +408,15 @@ impl Broker for BrokerService {
         &self,
         request: Request<proto::MeasureRequest>,
     ) -> Answer<SubscriptionStatus> {
-        let request =
-            caller::open(&self.access, request, Right::DescribeSubscription, |r| r.subscription).await?;
-        if request.tenants.len() > limits::MEASURED_TENANTS {
-            return Err(Error::invalid(format!("give up to {} tenants", limits::MEASURED_TENANTS)).into());
-        }
-        let replicas = self.replicas(request.topic, &request.partitions)?;
-        replicas.iter().try_for_each(|replica| replica.check_epoch(Epoch(request.epoch)))?;
-        let statuses =
-            try_join_all(replicas.iter().map(|replica| replica.status(SubscriptionId(request.subscription))))
-                .await?;
+        let (replicas, subscription, only) = self.measured(request).await?;
+        let statuses = try_join_all(replicas.iter().map(|replica| replica.status(subscription))).await?;
+        let mut total = SubscriptionStatus::default();
+        total.paused_tenants =
+            replicas.first().map(|replica| replica.paused_tenants(subscription)).unwrap_or_default();
         let partitions: Vec<_> =
             replicas.into_iter().zip(statuses.iter().map(|status| status.backlog)).collect();
-        let only: HashSet<_> = request.tenants.iter().copied().map(TenantHash).collect();
-        let mut total = SubscriptionStatus::default();
         statuses.into_iter().for_each(|status| total.absorb(status));
-        total.tenants = partition::largest_tenants(&partitions, SubscriptionId(request.subscription), &only)?;
+        total.tenants = partition::largest_tenants(&partitions, subscription, &only.into_iter().collect())?;
         Ok(total.into())
     }
 }
@@ -348,6 +434,11 @@ impl BrokerService {
         let places = request.from.iter().map(|from| from.at.unwrap_or(proto::position::At::Earliest(true)));
         let query = Query {
             limit: (request.limit as usize).min(limits::REQUEST_MESSAGES),
+            order: request.order(),
+            id: request.id.clone(),
+            r#type: request.r#type.clone(),
+            since: (request.since_ms > 0).then_some(Time(request.since_ms)),
+            until: request.until_ms.map(Time),
             tenant: request.tenant.clone(),
             key: request.key.clone(),
             from_version: request.from_version,
@@ -430,6 +521,31 @@ impl BrokerService {
         let replica = self.replica(topic, partition)?;
         let has_it = replica.config()?.subscriptions.contains_key(&SubscriptionId(subscription));
         if has_it { Ok(replica) } else { Err(Refusal::NoSubscription.into()) }
+    }
+
+    /// The partitions, the subscription and the tenants that a request names, if its caller may see their figures.
+    async fn measured(
+        &self,
+        request: Request<proto::MeasureRequest>,
+    ) -> Result<(Vec<Arc<PartitionReplica>>, SubscriptionId, Vec<TenantHash>)> {
+        let proto::MeasureRequest { topic, partitions, subscription, epoch, tenants } =
+            caller::open(&self.access, request, Right::DescribeSubscription, |r| r.subscription).await?;
+        if tenants.len() > limits::MEASURED_TENANTS {
+            return Err(Error::invalid(format!("give up to {} tenants", limits::MEASURED_TENANTS)));
+        }
+        let replicas = self.replicas_as_of(topic, &partitions, epoch)?;
+        Ok((replicas, SubscriptionId(subscription), tenants.into_iter().map(TenantHash).collect()))
+    }
+
+    /// Like [`Self::replicas`], but fails if a caller whose routes are of `epoch` may not know all of the partitions.
+    fn replicas_as_of(
+        &self,
+        topic: u64,
+        partitions: &[u32],
+        epoch: u64,
+    ) -> Result<Vec<Arc<PartitionReplica>>> {
+        let replicas = self.replicas(topic, partitions)?;
+        replicas.iter().try_for_each(|replica| replica.check_epoch(Epoch(epoch))).map(|()| replicas)
     }
 
     fn replicas(&self, topic: u64, partitions: &[u32]) -> Result<Vec<Arc<PartitionReplica>>> {

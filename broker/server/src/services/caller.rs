@@ -46,12 +46,8 @@ pub fn namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&'a s
 
 /// Like [`namespace`], but fails if an account names a namespace other than its own.
 pub fn own_namespace<'a, T>(request: &'a Request<T>, named: &'a str) -> Result<&'a str> {
-    match (of(request)?.limited(), namespace(request, named)?) {
-        (Some(account), namespace) if account.name.namespace != namespace => {
-            Err(ErrorKind::Forbidden.because(format!("{account} may look into its own namespace only")))
-        }
-        (_, namespace) => Ok(namespace),
-    }
+    let namespace = namespace(request, named)?;
+    of(request)?.check_own_namespace(namespace).map(|()| namespace)
 }
 
 pub async fn name(access: &Access, request: &Request<LookupRequest>, right: Right) -> Result<Name> {

@@ -102,24 +102,33 @@ pub fn subscription(
     })
 }
 
-pub async fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
+/// The resources of one `namespace`, or of all. Those of one `name` come whole.
+pub async fn list(replica: &CatalogReplica, namespace: Option<&str>, name: Option<&str>) -> Vec<Listed> {
     let catalog = replica.current();
-    let retained =
-        catalog.topics.values().filter(|topic| topic.retained && topic.name.namespace == namespace);
-    let sizes = sizes(replica, retained.map(AsRef::as_ref).collect()).await;
-    let topics =
-        catalog.topics.values().map(|t| (&t.name, Config::Topic(t.config.without_tiers()), t.retained));
-    let subscriptions = catalog
-        .subscriptions
-        .values()
-        .map(|s| (&s.name, Config::Subscription(s.config.clone()), s.retained_until.is_some()));
-    let groups = catalog.groups.values().map(|g| (&g.name, Config::Group(g.config.clone()), false));
-    let schemas =
-        catalog.schemas.values().filter(|schema| schema.name.namespace == namespace).map(|schema| {
-            let mut config = schema.config.clone();
-            config.versions.iter_mut().for_each(|version| version.json_schema = String::new());
-            (&schema.name, Config::Schema(config), false)
-        });
+    let is_wanted = |own: &Name| {
+        namespace.is_none_or(|namespace| own.namespace == namespace)
+            && name.is_none_or(|name| own.name == name)
+    };
+    let topics = || catalog.declared_topics().filter(|topic| is_wanted(&topic.name));
+    let sizes = sizes(replica, topics().filter(|topic| topic.retained).collect()).await;
+    let topics = topics().map(|topic| {
+        let config = if name.is_some() { topic.config.clone() } else { topic.config.without_tiers() };
+        (&topic.name, Config::Topic(config), topic.retained)
+    });
+    let subscriptions = catalog.subscriptions.values().filter(|s| is_wanted(&s.name));
+    let subscriptions =
+        subscriptions.map(|s| (&s.name, Config::Subscription(s.config.clone()), s.retained_until.is_some()));
+    let groups = catalog.groups.values().filter(|group| is_wanted(&group.name));
+    let groups = groups.map(|group| (&group.name, Config::Group(group.config.clone()), false));
+    let schemas = catalog.schemas.values().filter(|schema| is_wanted(&schema.name)).map(|schema| {
+        let mut config = schema.config.clone();
+        config
+            .versions
+            .iter_mut()
+            .filter(|_| name.is_none())
+            .for_each(|version| version.json_schema = String::new());
+        (&schema.name, Config::Schema(config), false)
+    });
     let listed = |(name, config, retained): (&Name, Config, _)| Listed {
         retained_bytes: sizes.get(name).copied().filter(|_| matches!(config, Config::Topic(_))),
         resource: Some(Resource {
@@ -129,13 +138,7 @@ pub async fn list(replica: &CatalogReplica, namespace: &str) -> Vec<Listed> {
         }),
         retained,
     };
-    topics
-        .chain(subscriptions)
-        .chain(groups)
-        .chain(schemas)
-        .filter(|(name, ..)| name.namespace == namespace)
-        .map(listed)
-        .collect()
+    topics.chain(subscriptions).chain(groups).chain(schemas).map(listed).collect()
 }
 
 /// The stored bytes of those `topics` whose partitions can all tell.

@@ -13,6 +13,7 @@ mod remarks;
 mod room;
 mod schemas;
 mod seek;
+mod tenants;
 mod tiers;
 mod troubles;
 

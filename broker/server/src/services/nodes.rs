@@ -56,6 +56,7 @@ pub fn describe(replica: &CatalogReplica, laggards: &[NodeId]) -> ClusterStatus 
             catalog: role.into(),
             behind: laggards.iter().filter(|id| **id == node.id).count() as u32,
             newest_format: release.as_ref().map_or(node.format, |release| release.newest.0).into(),
+            spare_bytes: peers.report(node.id).map(|report| report.spare_bytes),
             release: release.map(|release| release.version).unwrap_or_default(),
         }
     };

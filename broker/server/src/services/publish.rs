@@ -160,14 +160,9 @@ impl Publisher {
             return Err(full);
         }
         if config.topic.has_erasure() {
-            append.batch = erasure::seal(
-                &self.partitions.keyring,
-                topic,
-                &config.topic,
-                &append.batch,
-                Origin::Producer,
-            )
-            .await?;
+            append.batch =
+                erasure::seal(&self.partitions.keyring, topic, config, &append.batch, Origin::Producer)
+                    .await?;
             append.conditions.sealed = true;
         }
         Ok(())
@@ -192,7 +187,7 @@ impl Publisher {
             batch = erasure::seal(
                 &self.partitions.keyring,
                 replica.group().topic,
-                &config.topic,
+                &config,
                 &batch,
                 Origin::DeadLetters,
             )

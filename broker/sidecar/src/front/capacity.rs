@@ -76,10 +76,20 @@ impl Capacity {
         let (kind, what) = match request.uri().path().rsplit('/').next().unwrap_or_default() {
             "messages" if request.method() == Method::POST => (0, "publishes"),
             "Publish" | "PublishStream" | "Append" => (0, "publishes"),
-            "messages" | "receive" | "dead-letters" | "failing" => (1, "calls for messages"),
+            "messages" | "receive" | "dead-letters" | "failing" | "summary" | "tenants" | "why" => {
+                (1, "calls for messages")
+            }
             "Read" | "Receive" | "Consume" | "Lease" | "Inspect" | "ListDeadLetters" | "ListFailing" => {
                 (1, "calls for messages")
             }
+            "Why"
+            | "Explain"
+            | "ListTenants"
+            | "RankTenants"
+            | "CountDeadLetters"
+            | "Summarize"
+            | "SummarizeDeadLetters"
+            | "SummarizeFailing" => (1, "calls for messages"),
             _ => (2, "requests"),
         };
         // Answers grow after their calls are admitted, so one caller's may pass the bound.

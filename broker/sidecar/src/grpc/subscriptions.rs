@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use millrace_api::{
-    Error, Right, Start, limits,
+    Error, Right, Time, limits,
     proto::v1::{
         ChooseFailuresRequest, ChooseFailuresResponse, ConsumeRequest, DescribeSubscriptionRequest,
-        FailedMessage, LeasedMessage, ListFailuresRequest, ListFailuresResponse, ReceiveRequest,
-        ReceiveResponse, SeekRequest, SeekResponse, SettleRequest, SettleResponse, SubscriptionStatus,
+        Explanation, FailedMessage, FailureSummary, LeasedMessage, ListFailuresRequest, ListFailuresResponse,
+        ListGroupsResponse, ListRequest, ListSubscriptionsResponse, ListTenantsRequest, ReceiveRequest,
+        ReceiveResponse, SeekPreview, SeekRequest, SeekResponse, SettleRequest, SettleResponse,
+        SubscriptionStatus, SummarizeFailuresRequest, TenantPage, TenantRequest, TenantResponse, WhyRequest,
         subscriptions_server::Subscriptions,
     },
 };
@@ -23,6 +25,7 @@ use super::Service;
 use crate::{
     failures, receive,
     session::{Permitted, Session},
+    tenants, why,
 };
 
 const WAIT_PER_CALL: Duration = Duration::from_secs(1);
@@ -90,8 +93,7 @@ impl Subscriptions for Service {
 
     async fn seek(&self, request: Request<SeekRequest>) -> Answer<SeekResponse> {
         let (session, request) = self.open(request)?;
-        let to = request.to.as_deref().map(Start::normalize);
-        let to = failures::seek_to(to.as_deref(), request.partition, request.offset)?;
+        let to = failures::seek_to(request.to.as_deref(), request.partition, request.offset)?;
         session
             .subscription(&request.namespace, &request.subscription, Right::Operate)
             .await?
@@ -124,6 +126,70 @@ impl Subscriptions for Service {
         let (subscription, selection) = self.choice(request).await?;
         Ok(ChooseFailuresResponse { count: subscription.dead_letter(&selection).await? }.into())
     }
+
+    async fn summarize_dead_letters(
+        &self,
+        request: Request<SummarizeFailuresRequest>,
+    ) -> Answer<FailureSummary> {
+        let (session, SummarizeFailuresRequest { namespace, subscription, matching }) = self.open(request)?;
+        let subscription = session.subscription(&namespace, &subscription, Right::Operate).await?;
+        Ok(subscription.summarize_dead_letters(&matching.unwrap_or_default()).await?.into())
+    }
+
+    async fn summarize_failing(&self, request: Request<SummarizeFailuresRequest>) -> Answer<FailureSummary> {
+        let (session, SummarizeFailuresRequest { namespace, subscription, matching }) = self.open(request)?;
+        let subscription = session.subscription(&namespace, &subscription, Right::Operate).await?;
+        Ok(subscription.summarize_failing(&matching.unwrap_or_default()).await?.into())
+    }
+
+    async fn preview_seek(&self, request: Request<SeekRequest>) -> Answer<SeekPreview> {
+        let (session, SeekRequest { namespace, subscription, to, partition, offset }) = self.open(request)?;
+        let subscription = session.subscription(&namespace, &subscription, Right::Operate).await?;
+        Ok(subscription.preview_seek(&failures::seek_to(to.as_deref(), partition, offset)?).await?.into())
+    }
+
+    async fn why(&self, request: Request<WhyRequest>) -> Answer<Explanation> {
+        let (session, request) = self.open(request)?;
+        let subscription =
+            session.subscription(&request.namespace, &request.subscription, Right::Operate).await?;
+        Ok(subscription.why(&why::question(request)?).await?.into())
+    }
+
+    async fn list_tenants(&self, request: Request<ListTenantsRequest>) -> Answer<TenantPage> {
+        let (session, ListTenantsRequest { namespace, subscription, limit, cursor, tenant }) =
+            self.open(request)?;
+        let subscription =
+            session.subscription(&namespace, &subscription, Right::DescribeSubscription).await?;
+        Ok(subscription
+            .tenants(&tenants::list_options((limit > 0).then_some(limit), &cursor, tenant)?)
+            .await?
+            .into())
+    }
+
+    async fn pause_tenant(&self, request: Request<TenantRequest>) -> Answer<TenantResponse> {
+        let (subscription, tenant) = self.tenant(request).await?;
+        Ok(TenantResponse { count: subscription.pause_tenant(&tenant).await? }.into())
+    }
+
+    async fn resume_tenant(&self, request: Request<TenantRequest>) -> Answer<TenantResponse> {
+        let (subscription, tenant) = self.tenant(request).await?;
+        Ok(TenantResponse { count: subscription.resume_tenant(&tenant).await? }.into())
+    }
+
+    async fn skip_tenant(&self, request: Request<TenantRequest>) -> Answer<TenantResponse> {
+        let (subscription, tenant) = self.tenant(request).await?;
+        Ok(TenantResponse { count: subscription.skip_tenant(&tenant).await? }.into())
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Answer<ListSubscriptionsResponse> {
+        let (session, request) = self.open(request)?;
+        Ok(ListSubscriptionsResponse { subscriptions: session.subscriptions(request).await? }.into())
+    }
+
+    async fn list_groups(&self, request: Request<ListRequest>) -> Answer<ListGroupsResponse> {
+        let (session, request) = self.open(request)?;
+        Ok(ListGroupsResponse { groups: session.groups(request).await? }.into())
+    }
 }
 
 impl Service {
@@ -135,8 +201,17 @@ impl Service {
         let subscription =
             session.subscription(&request.namespace, &request.subscription, Right::Operate).await?;
         let limit = Some(request.limit).filter(|limit| *limit > 0);
-        let options = failures::list_options(limit, &request.cursor, request.tenant, request.key)?;
-        Ok((subscription, options))
+        let filter = [request.tenant, request.key, request.reason, request.reason_contains, request.id];
+        Ok((subscription, failures::list_options(limit, &request.cursor, failures::filter(filter))?))
+    }
+
+    async fn tenant(
+        &self,
+        request: Request<TenantRequest>,
+    ) -> Result<(Permitted<Subscription>, String), Error> {
+        let (session, TenantRequest { namespace, subscription, tenant }) = self.open(request)?;
+        let subscription = session.subscription(&namespace, &subscription, Right::Operate).await?;
+        Ok((subscription, tenant.ok_or_else(|| Error::invalid("give a `tenant`"))?))
     }
 
     async fn choice(
@@ -146,10 +221,15 @@ impl Service {
         let (session, request) = self.open(request)?;
         let subscription =
             session.subscription(&request.namespace, &request.subscription, Right::Operate).await?;
-        Ok((
-            subscription,
-            failures::selection(Some(&request.ids[..]).filter(|ids| !ids.is_empty()), request.all)?,
-        ))
+        // A server of 0.1 knows no `matching`, and would take such a request for all.
+        if request.all && request.matching.is_some() {
+            return Err(Error::invalid("give `matching` in place of `all`, not beside it"));
+        } else if request.matching == Some(Default::default()) {
+            return Err(Error::invalid("`matching` has nothing set: give `all` if that is meant"));
+        }
+        let (ids, all) =
+            (Some(&request.ids[..]).filter(|ids| !ids.is_empty()), request.all || request.matching.is_some());
+        Ok((subscription, failures::selection(ids, all, request.matching.unwrap_or_default())?))
     }
 
     async fn settle(
@@ -208,7 +288,8 @@ async fn give_back(subscription: &Subscription, leased: &[Leased]) -> Result<(),
 }
 
 fn page(failures: Failures) -> ListFailuresResponse {
-    let message = |Failure { id, attempts, reason, message, .. }| FailedMessage {
+    let message = |Failure { id, attempts, reason, message, failed_at, .. }| FailedMessage {
+        failed_at: failed_at.map(Time::rfc3339),
         id: id.to_string(),
         attempts,
         reason,
@@ -225,6 +306,7 @@ fn response(leased: Vec<Leased>) -> ReceiveResponse {
         partition: leased.receipt.partition.0,
         offset: leased.receipt.offset.0,
         version: leased.version,
+        stored_at: leased.stored_at.map(Time::rfc3339),
         event: Some(leased.message.into()),
     };
     ReceiveResponse { messages: leased.into_iter().map(message).collect() }

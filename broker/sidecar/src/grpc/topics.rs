@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Message, Result, Right, Start, Time, Timing, limits,
+    Message, Result, Right, Time, Timing, limits,
     proto::v1::{
         CancelDelayedRequest, CancelDelayedResponse, DelayedMessage, DescribeTopicRequest, Event,
-        ForgetRequest, ForgetResponse, ListDelayedRequest, ListDelayedResponse, ListSchemasRequest,
-        ListSchemasResponse, PublishRequest, PublishResponse, PublishResult, ReadRequest, ReadResponse,
-        StoredMessage, TopicStatus, topics_server::Topics,
+        ForgetRequest, ForgetResponse, ListDelayedRequest, ListDelayedResponse, ListRequest,
+        ListSchemasRequest, ListSchemasResponse, ListTopicsResponse, PublishRequest, PublishResponse,
+        PublishResult, ReadRequest, ReadResponse, StoredMessage, TopicStatus, topics_server::Topics,
     },
 };
-use millrace_client::{Delayed, ReadOptions, Stored};
+use millrace_client::{Delayed, Stored};
 use prost::Message as _;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -23,7 +23,9 @@ use super::Service;
 use crate::{
     delayed,
     publish::{self, Outcome},
+    read,
     session::Session,
+    tenants,
 };
 
 /// The requests of one stream that may be waiting for their answers.
@@ -82,10 +84,10 @@ impl Topics for Service {
 
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<ReadResponse>, Status> {
         let (session, request) = self.open(request)?;
-        let mut options = ReadOptions::default();
-        if !request.from.is_empty() {
-            options.from = Start::normalize(&request.from).parse()?;
-        }
+        let only = read::place(request.partition, request.offset)?;
+        let mut options = read::options(&request.from, &request.until.unwrap_or_default(), only)?;
+        (options.id, options.r#type, options.newest_first) =
+            (request.id, request.r#type, request.newest_first);
         options.from_version = request.from_version;
         if request.limit > 0 {
             options.limit = request.limit;
@@ -98,20 +100,30 @@ impl Topics for Service {
             partition: stored.partition.0,
             offset: stored.offset.0,
             version: stored.version,
+            stored_at: stored.stored_at.map(Time::rfc3339),
             event: Some(stored.message.into()),
         };
         let messages = page.messages.into_iter().map(message).collect();
-        Ok(ReadResponse { messages, cursor: page.cursor.to_string(), caught_up: page.caught_up }.into())
+        Ok(ReadResponse {
+            messages,
+            cursor: page.cursor.to_string(),
+            caught_up: page.caught_up,
+            remaining: page.remaining,
+        }
+        .into())
     }
 
     async fn forget(&self, request: Request<ForgetRequest>) -> Result<Response<ForgetResponse>, Status> {
         let (session, request) = self.open(request)?;
-        let had_key = session
-            .topic(&request.namespace, &request.topic, Right::Forget)
-            .await?
-            .forget(&request.tenant, &request.subject)
-            .await?;
-        Ok(ForgetResponse { had_key }.into())
+        let topic = session.topic(&request.namespace, &request.topic, Right::Forget).await?;
+        let tenant = Some(&*request.tenant).filter(|tenant| !tenant.is_empty());
+        let subject = Some(&*request.subject).filter(|subject| !subject.is_empty() || !request.all_subjects);
+        Ok(tenants::forget(&topic, tenant, subject, request.all_subjects).await?.into())
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Result<Response<ListTopicsResponse>, Status> {
+        let (session, request) = self.open(request)?;
+        Ok(ListTopicsResponse { topics: session.topics(request).await? }.into())
     }
 
     async fn list_delayed(

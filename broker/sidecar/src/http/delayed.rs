@@ -11,9 +11,19 @@ use serde::{Deserialize, Serialize};
 use super::{
     Problem,
     extract::{Json, Target, query},
-    failures::{Count, ListQuery},
+    failures::Count,
 };
 use crate::delayed;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ListQuery {
+    limit: Option<u32>,
+    cursor: Option<String>,
+    tenant: Option<String>,
+    key: Option<String>,
+    data: Option<DataForm>,
+}
 
 #[derive(Serialize)]
 pub struct Page {

@@ -17,7 +17,7 @@ use super::{Problem, body::Payload, lists};
 use crate::session::{Permitted, Session, Sessions};
 
 const CAUSE_BYTES: usize = 300;
-const FILTERS: [&str; 4] = ["tenant", "key", "id", "ids"];
+const FILTERS: [&str; 6] = ["tenant", "key", "id", "ids", "reason", "reasonContains"];
 
 /// The resource that the path names.
 pub struct Target {

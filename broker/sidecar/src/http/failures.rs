@@ -2,11 +2,11 @@
 
 use axum::http::Uri;
 use millrace_api::{
-    Result, Right,
+    Result, Right, Time,
     cloudevents::json::{DataForm, Event},
 };
-use millrace_client::{Failure, Failures, ListOptions, Selection};
-use serde::{Deserialize, Serialize};
+use millrace_client::{Failure, FailureFilter, FailureSummary, Failures, ListOptions, Selection};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Problem,
@@ -17,13 +17,26 @@ use crate::failures;
 type Answer<T> = Result<axum::Json<T>, Problem>;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ListQuery {
-    pub limit: Option<u32>,
-    pub cursor: Option<String>,
-    pub tenant: Option<String>,
-    pub key: Option<String>,
-    pub data: Option<DataForm>,
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ListQuery {
+    limit: Option<u32>,
+    cursor: Option<String>,
+    data: Option<DataForm>,
+    tenant: Option<String>,
+    key: Option<String>,
+    reason: Option<String>,
+    reason_contains: Option<String>,
+    id: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct SummaryQuery {
+    tenant: Option<String>,
+    key: Option<String>,
+    reason: Option<String>,
+    reason_contains: Option<String>,
+    id: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -33,10 +46,13 @@ pub struct Page {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Entry {
     id: String,
     attempts: u32,
     reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed_at: Option<String>,
     event: Event,
 }
 
@@ -50,11 +66,32 @@ pub async fn failing(target: Target, uri: Uri) -> Answer<Page> {
     Ok(page(subscription.failing(&options).await?, form))
 }
 
+pub async fn summarize_dead_letters(target: Target, uri: Uri) -> Answer<FailureSummary> {
+    Ok(axum::Json(target.subscription(Right::Operate).await?.summarize_dead_letters(&filter(&uri)?).await?))
+}
+
+pub async fn summarize_failing(target: Target, uri: Uri) -> Answer<FailureSummary> {
+    Ok(axum::Json(target.subscription(Right::Operate).await?.summarize_failing(&filter(&uri)?).await?))
+}
+
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Choice {
     ids: Option<Vec<String>>,
     all: Option<bool>,
+    #[serde(default, deserialize_with = "not_null")]
+    tenant: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
+    key: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
+    reason: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
+    reason_contains: Option<String>,
+}
+
+/// A variable that a script has left unset must not widen a purge to everything.
+fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(deserializer).map(Some)
 }
 
 #[derive(Serialize)]
@@ -81,21 +118,30 @@ pub async fn dead_letter(target: Target, Json(choice): Json<Choice>) -> Answer<C
 }
 
 impl Choice {
-    fn selection(&self) -> Result<Selection> {
-        failures::selection(self.ids.as_deref(), self.all == Some(true))
+    fn selection(self) -> Result<Selection> {
+        let Self { ids, all, tenant, key, reason, reason_contains } = self;
+        let filter = failures::filter([tenant, key, reason, reason_contains, None]);
+        failures::selection(ids.as_deref(), all == Some(true), filter)
     }
 }
 
 fn options(uri: &Uri) -> Result<(ListOptions, DataForm)> {
-    let ListQuery { limit, cursor, tenant, key, data } = query(uri)?;
-    Ok((failures::list_options(limit, &cursor.unwrap_or_default(), tenant, key)?, data.unwrap_or_default()))
+    let ListQuery { limit, cursor, data, tenant, key, reason, reason_contains, id } = query(uri)?;
+    let filter = failures::filter([tenant, key, reason, reason_contains, id]);
+    Ok((failures::list_options(limit, &cursor.unwrap_or_default(), filter)?, data.unwrap_or_default()))
+}
+
+fn filter(uri: &Uri) -> Result<FailureFilter> {
+    let SummaryQuery { tenant, key, reason, reason_contains, id } = query(uri)?;
+    Ok(failures::filter([tenant, key, reason, reason_contains, id]))
 }
 
 fn page(failures: Failures, form: DataForm) -> axum::Json<Page> {
-    let entry = |Failure { id, attempts, reason, message, .. }| Entry {
+    let entry = |Failure { id, attempts, reason, message, failed_at, .. }| Entry {
         id: id.to_string(),
         attempts,
         reason,
+        failed_at: failed_at.map(Time::rfc3339),
         event: Event { message, form },
     };
     let cursor = failures.cursor.map(|cursor| cursor.to_string());

@@ -4,8 +4,10 @@ mod body;
 mod delayed;
 mod extract;
 mod failures;
+mod listing;
 mod lists;
 mod subscriptions;
+mod tenants;
 mod topics;
 
 use axum::{
@@ -29,6 +31,9 @@ pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 fn table() -> Vec<(&'static str, &'static str, MethodRouter<Sessions>)> {
     vec![
+        ("GET", "/topics", get(listing::topics)),
+        ("GET", "/subscriptions", get(listing::subscriptions)),
+        ("GET", "/groups", get(listing::groups)),
         ("GET", "/topics/{name}", get(topics::describe)),
         ("GET", "/topics/{name}/messages", get(topics::read)),
         ("POST", "/topics/{name}/messages", post(topics::publish)),
@@ -44,10 +49,18 @@ fn table() -> Vec<(&'static str, &'static str, MethodRouter<Sessions>)> {
         ("POST", "/subscriptions/{name}/reject", post(subscriptions::reject)),
         ("POST", "/subscriptions/{name}/extend", post(subscriptions::extend)),
         ("POST", "/subscriptions/{name}/seek", post(subscriptions::seek)),
+        ("POST", "/subscriptions/{name}/seek/preview", post(subscriptions::preview_seek)),
+        ("GET", "/subscriptions/{name}/why", get(subscriptions::why)),
+        ("GET", "/subscriptions/{name}/tenants", get(tenants::list)),
+        ("POST", "/subscriptions/{name}/tenants/pause", post(tenants::pause)),
+        ("POST", "/subscriptions/{name}/tenants/resume", post(tenants::resume)),
+        ("POST", "/subscriptions/{name}/tenants/skip", post(tenants::skip)),
         ("GET", "/subscriptions/{name}/dead-letters", get(failures::dead_letters)),
+        ("GET", "/subscriptions/{name}/dead-letters/summary", get(failures::summarize_dead_letters)),
         ("POST", "/subscriptions/{name}/dead-letters/redrive", post(failures::redrive)),
         ("POST", "/subscriptions/{name}/dead-letters/purge", post(failures::purge)),
         ("GET", "/subscriptions/{name}/failing", get(failures::failing)),
+        ("GET", "/subscriptions/{name}/failing/summary", get(failures::summarize_failing)),
         ("POST", "/subscriptions/{name}/failing/dead-letter", post(failures::dead_letter)),
     ]
 }

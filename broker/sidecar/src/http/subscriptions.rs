@@ -1,16 +1,17 @@
 //! `/v1/subscriptions`.
 
+use axum::http::Uri;
 use millrace_api::{
-    Right, Start,
+    Right, Time,
     cloudevents::json::{DataForm, Event},
-    proto::v1::SubscriptionStatus,
+    proto::v1::{Explanation, SeekPreview, SubscriptionStatus, WhyRequest},
 };
 use millrace_client::{Leased, ReceiveOptions, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Problem,
-    extract::{Json, Span, Target},
+    extract::{Json, Span, Target, query},
 };
 use crate::{failures, receive};
 
@@ -36,6 +37,7 @@ pub struct Received {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Entry {
     receipt: String,
     attempt: u32,
@@ -43,6 +45,8 @@ struct Entry {
     offset: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stored_at: Option<String>,
     event: Event,
 }
 
@@ -58,6 +62,7 @@ pub async fn receive(target: Target, Json(request): Json<Receive>) -> Answer<Rec
         partition: leased.receipt.partition.0,
         offset: leased.receipt.offset.0,
         version: leased.version,
+        stored_at: leased.stored_at.map(Time::rfc3339),
         event: Event { message: leased.message, form },
     };
     let leased = receive::receive(&target.subscription(Right::Consume).await?, &options).await?;
@@ -131,11 +136,40 @@ pub struct Seek {
     offset: Option<u64>,
 }
 
-pub async fn seek(target: Target, Json(request): Json<Seek>) -> Answer<serde_json::Value> {
-    let to = request.to.as_deref().map(Start::normalize);
-    let to = failures::seek_to(to.as_deref(), request.partition, request.offset)?;
+pub async fn seek(
+    target: Target,
+    Json(Seek { to, partition, offset }): Json<Seek>,
+) -> Answer<serde_json::Value> {
+    let to = failures::seek_to(to.as_deref(), partition, offset)?;
     target.subscription(Right::Operate).await?.seek(&to).await?;
     Ok(axum::Json(serde_json::json!({})))
+}
+
+pub async fn preview_seek(
+    target: Target,
+    Json(Seek { to, partition, offset }): Json<Seek>,
+) -> Answer<SeekPreview> {
+    let to = failures::seek_to(to.as_deref(), partition, offset)?;
+    Ok(axum::Json(target.subscription(Right::Operate).await?.preview_seek(&to).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WhyQuery {
+    id: Option<String>,
+    key: Option<String>,
+    partition: Option<u32>,
+    offset: Option<u64>,
+    tenant: Option<String>,
+    #[serde(default)]
+    cursor: String,
+}
+
+pub async fn why(target: Target, uri: Uri) -> Answer<Explanation> {
+    let subscription = target.subscription(Right::Operate).await?;
+    let WhyQuery { id, key, partition, offset, tenant, cursor } = query(&uri)?;
+    let request = WhyRequest { id, key, partition, offset, tenant, cursor, ..Default::default() };
+    Ok(axum::Json(subscription.why(&crate::why::question(request)?).await?))
 }
 
 async fn settle(target: Target, receipts: &[String], verdict: Option<Verdict>) -> Answer<Settled> {

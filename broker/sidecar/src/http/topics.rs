@@ -7,14 +7,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use millrace_api::{
-    ErrorKind, Right, Start, Timing,
+    ErrorKind, Right, Time, Timing,
     cloudevents::{
         self, Mode, binary,
         json::{self, DataForm, Event},
     },
     proto::v1::TopicStatus,
 };
-use millrace_client::{Published, ReadFrom, ReadOptions, SchemaVersion, Stored};
+use millrace_client::{Published, SchemaVersion, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -24,7 +24,10 @@ use super::{
     extract,
     extract::{Span, Target, query},
 };
-use crate::publish::{self, Outcome};
+use crate::{
+    publish::{self, Outcome},
+    read, tenants,
+};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -123,7 +126,16 @@ pub async fn publish(target: Target, request: axum::extract::Request) -> Result<
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ReadQuery {
-    from: Option<String>,
+    #[serde(default)]
+    from: String,
+    #[serde(default)]
+    until: String,
+    #[serde(default)]
+    order: Order,
+    id: Option<String>,
+    r#type: Option<String>,
+    partition: Option<u32>,
+    offset: Option<u64>,
     limit: Option<u32>,
     wait: Option<Span>,
     tenant: Option<String>,
@@ -132,33 +144,40 @@ struct ReadQuery {
     data: Option<DataForm>,
 }
 
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    #[default]
+    Oldest,
+    Newest,
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Page {
     messages: Vec<Entry>,
     cursor: String,
     caught_up: bool,
+    remaining: u64,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Entry {
     partition: u32,
     offset: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stored_at: Option<String>,
     event: Event,
 }
 
 pub async fn read(target: Target, uri: Uri) -> Result<Json<Page>, Problem> {
     let query: ReadQuery = query(&uri)?;
-
-    let mut options = ReadOptions::default();
-    if let Some(from) = query.from.filter(|from| !from.is_empty()) {
-        // An unescaped "+" before a time's offset arrives as a space.
-        let parse = |text: &str| Start::normalize(text).parse::<ReadFrom>();
-        options.from =
-            parse(&from).or_else(|error| parse(&from.replace(' ', "+")).map_err(|_| error.about("from")))?;
-    }
+    let mut options = read::options(&query.from, &query.until, read::place(query.partition, query.offset)?)?;
+    (options.id, options.r#type, options.newest_first) =
+        (query.id, query.r#type, query.order == Order::Newest);
     options.from_version = query.from_version;
     options.limit = query.limit.unwrap_or(options.limit);
     (options.wait, options.tenant, options.key) = (query.wait.unwrap_or_default().0, query.tenant, query.key);
@@ -169,12 +188,14 @@ pub async fn read(target: Target, uri: Uri) -> Result<Json<Page>, Problem> {
         partition: stored.partition.0,
         offset: stored.offset.0,
         version: stored.version,
+        stored_at: stored.stored_at.map(Time::rfc3339),
         event: Event { message: stored.message, form },
     };
     Ok(Json(Page {
         messages: page.messages.into_iter().map(entry).collect(),
         cursor: page.cursor.to_string(),
         caught_up: page.caught_up,
+        remaining: page.remaining,
     }))
 }
 
@@ -224,20 +245,23 @@ pub async fn schemas(target: Target) -> Result<Json<Schemas>, Problem> {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Forget {
     tenant: Option<String>,
-    subject: String,
+    subject: Option<String>,
+    #[serde(default)]
+    all_subjects: bool,
 }
 
 pub async fn forget(
     target: Target,
-    extract::Json(request): extract::Json<Forget>,
+    extract::Json(Forget { tenant, subject, all_subjects }): extract::Json<Forget>,
 ) -> Result<Json<serde_json::Value>, Problem> {
-    let had_key = target
-        .topic(Right::Forget)
-        .await?
-        .forget(&request.tenant.unwrap_or_default(), &request.subject)
-        .await?;
-    Ok(Json(serde_json::json!({"hadKey": had_key})))
+    let topic = target.topic(Right::Forget).await?;
+    let forgotten = tenants::forget(&topic, tenant.as_deref(), subject.as_deref(), all_subjects).await?;
+    let mut answer = serde_json::json!({"hadKey": forgotten.had_key});
+    if all_subjects {
+        answer["subjects"] = forgotten.subjects.into();
+    }
+    Ok(Json(answer))
 }

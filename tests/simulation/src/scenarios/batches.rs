@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Context, Report, apply, message, number, persist, subscription, topic};
 
-const NAME: &str = "batches";
 const KEYS: u64 = 12;
 const MAX_ATTEMPTS: u32 = 4;
 const POISON: &str = "poison";
@@ -36,23 +35,24 @@ struct Record {
 /// A flow that `is_steady` is of single messages in quick succession, so that acks wait for the next append.
 pub async fn run(mut context: Context, is_steady: bool) -> Report {
     let (client, record) = (context.client().await, Arc::<Mutex<Record>>::default());
+    let name = if is_steady { "steady" } else { "batches" };
     let deliveries = [Delivery::Keyed, Delivery::Partitioned, Delivery::Exclusive];
     let delivery = if is_steady { Delivery::Keyed } else { context.random.choice(deliveries).unwrap() };
     let config = SubscriptionConfig {
         delivery: delivery.into(),
         max_attempts: MAX_ATTEMPTS,
         keep_retrying: false,
-        ..subscription(NAME)
+        ..subscription(name)
     };
-    apply(&client, NAME, Config::Topic(topic(TopicType::Stream, 2))).await;
-    apply(&client, NAME, Config::Subscription(config)).await;
+    apply(&client, name, Config::Topic(topic(TopicType::Stream, 2))).await;
+    apply(&client, name, Config::Subscription(config)).await;
     let (first, second, rerouter) = (context.fork(), context.fork(), context.fork());
     let mut confirmed = BTreeSet::new();
     let publish = async {
         for round in 0_u64.. {
             // One message of each of several keys at once, so that batches form.
             let numbers: Vec<u64> = (0..context.random.u64(1..=KEYS)).map(|key| round * KEYS + key).collect();
-            let topic = client.topic(NAME);
+            let topic = client.topic(name);
             let sends = numbers.iter().map(|&number| topic.publish(message((number % KEYS) as u32, number)));
             let at_once = if is_steady { 1 } else { numbers.len() };
             let outcomes: Vec<_> = futures::stream::iter(sends).buffered(at_once).collect().await;
@@ -66,30 +66,30 @@ pub async fn run(mut context: Context, is_steady: bool) -> Report {
     };
     let finish = async {
         let reroute =
-            OptionFuture::from((!is_steady).then(|| rerouter.keep_rerouting(client.clone(), NAME, 3000)));
+            OptionFuture::from((!is_steady).then(|| rerouter.keep_rerouting(client.clone(), name, 3000)));
         tokio::join!(publish, reroute);
-        drain(&client, NAME).await
+        drain(&client, name).await
     };
     let stuck: Option<Finding> = tokio::select! {
         biased;
         stuck = finish => stuck,
-        never = work(first, "first", &record) => never,
-        never = work(second, "second", &record) => never,
+        never = work(first, (name, "first"), &record) => never,
+        never = work(second, (name, "second"), &record) => never,
     };
-    let dead = dead_letters(&client).await;
+    let dead = dead_letters(&client, name).await;
     let mut record = std::mem::take(&mut *record.lock());
     record.findings.extend(stuck);
-    record.findings.extend(check(&confirmed, &record.handled, &dead));
+    record.findings.extend(check(name, &confirmed, &record.handled, &dead));
     Report { messages: confirmed.len(), seen: format!("{:?}", record.handled), findings: record.findings }
 }
 
-fn check(confirmed: &BTreeSet<u64>, handled: &[u64], dead: &[Failure]) -> Vec<Finding> {
+fn check(name: &str, confirmed: &BTreeSet<u64>, handled: &[u64], dead: &[Failure]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for letter in dead {
         let number = number(&letter.message);
         if !is_poison(number) && (letter.reason == POISON || letter.attempts < MAX_ATTEMPTS) {
             let cause = format!("{} attempts and {:?}", letter.attempts, letter.reason);
-            findings.push((Wrong::Lost, format!("{NAME}: the good message {number} is dead after {cause}")));
+            findings.push((Wrong::Lost, format!("{name}: the good message {number} is dead after {cause}")));
         }
     }
     let dead: BTreeSet<u64> = dead.iter().map(|letter| number(&letter.message)).collect();
@@ -100,13 +100,13 @@ fn check(confirmed: &BTreeSet<u64>, handled: &[u64], dead: &[Failure]) -> Vec<Fi
     let mut last_of_key = BTreeMap::new();
     for number in confirmed.difference(&dead) {
         let Some(&position) = first_handled.get(number) else {
-            findings.push((Wrong::Lost, format!("{NAME}: {number} was not handled, and is no dead letter")));
+            findings.push((Wrong::Lost, format!("{name}: {number} was not handled, and is no dead letter")));
             continue;
         };
         if let Some((earlier, at)) = last_of_key.insert(number % KEYS, (*number, position))
             && at > position
         {
-            findings.push((Wrong::OutOfOrder, format!("{NAME}: {number} was handled before {earlier}")));
+            findings.push((Wrong::OutOfOrder, format!("{name}: {number} was handled before {earlier}")));
         }
     }
     findings
@@ -117,8 +117,8 @@ fn is_poison(number: u64) -> bool {
 }
 
 /// Runs one worker after another, each with other options. Once the faults have ended, the last one stays.
-async fn work<T>(mut context: Context, member: &str, record: &Arc<Mutex<Record>>) -> T {
-    let subscription = context.client().await.subscription(NAME);
+async fn work<T>(mut context: Context, (name, member): (&str, &str), record: &Arc<Mutex<Record>>) -> T {
+    let subscription = context.client().await.subscription(name);
     loop {
         let (stop, random) = (CancellationToken::new(), &mut context.random);
         let options =
@@ -156,7 +156,7 @@ impl BatchHandler for Handler {
         let numbers: Vec<u64> = batch.messages.iter().map(|leased| number(&leased.message)).collect();
         let (mut record, failed) = (self.record.lock(), Verdict::Nack { delay: None, reason: POISON.into() });
         if numbers.len() > 1 && batch.messages.iter().any(|leased| leased.attempt > 1) {
-            record.findings.push((Wrong::TwoOut, format!("{NAME}: a failed message came among {numbers:?}")));
+            record.findings.push((Wrong::TwoOut, format!("a failed message came in a batch of {numbers:?}")));
         }
         if !self.names_failures && numbers.iter().any(|number| is_poison(*number)) {
             return BatchVerdict::Split { alone: failed };
@@ -168,9 +168,9 @@ impl BatchHandler for Handler {
     }
 }
 
-async fn dead_letters(client: &Client) -> Vec<Failure> {
+async fn dead_letters(client: &Client, name: &str) -> Vec<Failure> {
     let (subscription, mut options, mut letters) =
-        (client.subscription(NAME), ListOptions::default(), Vec::new());
+        (client.subscription(name), ListOptions::default(), Vec::new());
     loop {
         let page = persist(async || subscription.dead_letters(&options).await).await;
         letters.extend(page.messages);

@@ -10,6 +10,7 @@ mod quotas;
 mod records;
 mod schemas;
 mod second_chances;
+mod tenants;
 mod time;
 
 use std::time::Duration;
@@ -49,6 +50,7 @@ pub enum Scenario {
     Quotas,
     Batches,
     Steady,
+    Tenants,
 }
 
 #[derive(Default)]
@@ -70,7 +72,7 @@ pub struct Context {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Stream,
         Self::Queue,
         Self::Limits,
@@ -92,10 +94,11 @@ impl Scenario {
         Self::Quotas,
         Self::Batches,
         Self::Steady,
+        Self::Tenants,
     ];
 
     pub fn needs_newest_format(self) -> bool {
-        matches!(self, Self::Delays | Self::Expiry | Self::Schemas | Self::Quotas)
+        matches!(self, Self::Delays | Self::Expiry | Self::Schemas | Self::Quotas | Self::Tenants)
     }
 
     pub async fn run(self, context: Context) -> Report {
@@ -119,6 +122,7 @@ impl Scenario {
             Self::Expiry => time::expiry(context).await,
             Self::Schemas => schemas::run(context).await,
             Self::Quotas => quotas::run(context).await,
+            Self::Tenants => tenants::run(context).await,
             Self::Batches | Self::Steady => batches::run(context, self == Self::Steady).await,
         }
     }

@@ -14,6 +14,7 @@ mod quotas;
 mod records;
 mod replication;
 mod schemas;
+mod tenants;
 mod tiers;
 
 use clap::Parser;
@@ -66,6 +67,8 @@ enum Measurement {
     Schemas,
     /// What a quota lets through on three brokers, and what a namespace that floods them costs another
     Quotas,
+    /// What listing, skipping and forgetting tenants costs a broker with 512 MiB, and what a search costs delivery
+    Tenants,
 }
 
 #[tokio::main]
@@ -92,6 +95,7 @@ async fn main() {
         Measurement::Batches => batches::batches().await,
         Measurement::Schemas => schemas::publish().await,
         Measurement::Quotas => quotas::quotas().await,
+        Measurement::Tenants => tenants::tenants().await,
         Measurement::Idle => replication::idle().await,
         Measurement::CatchUp => replication::catch_up().await,
     }

@@ -62,6 +62,7 @@ fn entry(leased: &Leased) -> Entry<'_> {
         partition: leased.receipt.partition,
         offset: leased.receipt.offset,
         version: leased.version,
+        stored_at: leased.stored_at.map(millrace_api::Time::rfc3339),
         event: &leased.message,
     }
 }

@@ -36,6 +36,9 @@ pub struct Args {
     /// Where the messages are stored
     #[arg(long, value_name = "DIR", default_value = "millrace-data")]
     data_dir: PathBuf,
+    /// Store them in a temporary folder, which is deleted when the broker stops. For tests
+    #[arg(long, conflicts_with_all = ["data_dir", "peer_listen"])]
+    ephemeral: bool,
     /// For HTTP and gRPC
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
     listen: String,
@@ -96,7 +99,10 @@ struct ClusterArgs {
     copy_rate: Quantity,
 }
 
-pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+pub async fn run(mut args: Args, global: &Global) -> anyhow::Result<()> {
+    let temporary = args.ephemeral.then(|| tempfile::TempDir::with_prefix("millrace-")).transpose();
+    let temporary = temporary.context("--ephemeral: cannot make a temporary folder")?;
+    temporary.iter().for_each(|folder| args.data_dir = folder.path().into());
     let manifests = apply::read(&args.files)?;
     if !args.files.is_empty() && manifests.resources().is_empty() {
         output::note(format!("note: {}", apply::NOTHING_DECLARED));

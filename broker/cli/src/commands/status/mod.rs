@@ -6,15 +6,15 @@ use std::{io::IsTerminal, time::Duration};
 
 use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt, stream};
-use indicatif::{BinaryBytes, HumanDuration};
+use indicatif::BinaryBytes;
 use millrace_api::{
     ErrorKind, Result,
     proto::{
-        admin::{Delivery, TopicType, resource::Config},
+        admin::{Delivery, Kind, Resource, TopicType, resource::Config},
         broker::Listed,
     },
 };
-use millrace_client::{Client, SubscriptionStatus, TopicStatus};
+use millrace_client::{Client, Listing, SubscriptionStatus, TopicStatus};
 use serde::Serialize;
 
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const CALLS_AT_ONCE: usize = 16;
+const NAMES_SHOWN: usize = 10;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -34,6 +35,9 @@ pub struct Args {
     /// Show it again every second, with the busiest tenants and the stuck keys
     #[arg(short, long)]
     watch: bool,
+    /// In every namespace that you may see. Names are then written as namespace/name
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -48,6 +52,8 @@ struct Overview {
 
 #[derive(Serialize)]
 struct Topic {
+    #[serde(skip)]
+    namespace: String,
     name: String,
     r#type: String,
     state: &'static str,
@@ -110,9 +116,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 async fn show(args: &Args, global: &Global) -> anyhow::Result<()> {
     let (client, mut shown) = (global.client()?, false);
     loop {
-        let overview = match Overview::fetch(&client, args.name.as_deref(), args.watch || args.name.is_some())
-            .await
-        {
+        let overview = match Overview::fetch(&client, args).await {
             // Whoever watches is waiting for an outage to end.
             Err(error)
                 if shown
@@ -141,18 +145,51 @@ async fn show(args: &Args, global: &Global) -> anyhow::Result<()> {
     }
 }
 
+/// Shows resources that are all of one `kind`.
+pub async fn show_kind(
+    client: &Client,
+    kind: Kind,
+    listed: Vec<Listed>,
+    qualified: bool,
+    format: Format,
+) -> anyhow::Result<()> {
+    let (is_empty, plural) = (listed.is_empty(), format!("{}s", kind.noun()));
+    let overview = Overview::of(client, listed, false, qualified).await?;
+    match format {
+        Format::Json => {
+            output::json(&serde_json::json!({&plural: serde_json::to_value(&overview)?[&plural].take()}))?
+        }
+        Format::Text if is_empty => output::note(format!("There are no {plural}.")),
+        Format::Text => output::line(overview.tables())?,
+    }
+    Ok(())
+}
+
 impl Overview {
-    async fn fetch(client: &Client, name: Option<&str>, in_detail: bool) -> anyhow::Result<Self> {
-        let mut listed = client.list().await?;
-        if let Some(name) = name {
+    async fn fetch(client: &Client, args: &Args) -> anyhow::Result<Self> {
+        let mut listing = Listing::default();
+        listing.all_namespaces = args.all_namespaces;
+        let mut listed = client.declared(&listing).await?;
+        if let Some(name) = args.name.as_deref() {
             listed.retain(|listed| listed.resource.as_ref().is_some_and(|resource| resource.name == name));
             ensure!(
                 !listed.is_empty(),
                 "this namespace has no topic, subscription, group or schema named {name:?}"
             );
         }
-        let mut rows =
-            stream::iter(listed).map(|listed| row(client, listed, in_detail)).buffered(CALLS_AT_ONCE);
+        Self::of(client, listed, args.watch || args.name.is_some(), args.all_namespaces).await
+    }
+
+    /// With `qualified`, each name has its namespace in front.
+    async fn of(
+        client: &Client,
+        listed: Vec<Listed>,
+        in_detail: bool,
+        qualified: bool,
+    ) -> anyhow::Result<Self> {
+        let mut rows = stream::iter(listed)
+            .map(|listed| row(client, listed, in_detail, qualified))
+            .buffered(CALLS_AT_ONCE);
         let mut overview = Self { in_detail, ..Self::default() };
         while let Some(row) = rows.try_next().await? {
             match row {
@@ -269,7 +306,19 @@ impl Topic {
             )
         });
         let full = status.full.iter().map(|cause| format!("{name} refuses publishes: {cause}."));
-        change.chain(full).chain(held).chain(unmatched).chain(delayed).collect()
+        // Those of its own namespace have rows of their own.
+        let foreign = Vec::from_iter(
+            status
+                .subscribers
+                .iter()
+                .filter(|other| other.split('/').next() != Some(&self.namespace))
+                .cloned(),
+        );
+        let foreign = (!foreign.is_empty()).then(|| {
+            let named = some_of(foreign.iter().take(NAMES_SHOWN).cloned(), foreign.len());
+            format!("{name} has subscribers in other namespaces: {named}.")
+        });
+        change.chain(foreign).chain(full).chain(held).chain(unmatched).chain(delayed).collect()
     }
 
     fn cells(self) -> [String; 6] {
@@ -299,13 +348,20 @@ impl Subscription {
             let messages = output::count(status.withheld, "message");
             format!("{name} gets {messages} back if the edit of its filter is reverted.")
         });
-        future.chain(withheld).collect()
+        let paused = (!status.paused_tenants.is_empty()).then(|| {
+            let named = status.paused_tenants.iter().take(NAMES_SHOWN).map(|tenant| output::cell(tenant));
+            format!(
+                "{name} has {}: {}.",
+                output::count(status.paused_tenants.len() as u64, "paused tenant"),
+                some_of(named, status.paused_tenants.len())
+            )
+        });
+        future.chain(withheld).chain(paused).collect()
     }
 
     fn cells(self) -> [String; 8] {
         let figures = |s: SubscriptionStatus| {
-            let age = Duration::try_from_secs_f64(s.oldest_age_seconds).ok().filter(|_| s.backlog > 0);
-            let oldest = age.map_or("-".into(), |age| format!("{:#}", HumanDuration(age)));
+            let oldest = output::age(s.oldest_age_seconds, s.backlog);
             [s.backlog.to_string(), s.in_flight.to_string(), s.dead_letters.to_string(), oldest]
         };
         let [backlog, in_flight, dead_letters, oldest] = self.status.map_or_else(dashes, figures);
@@ -313,14 +369,15 @@ impl Subscription {
     }
 }
 
-async fn row(client: &Client, listed: Listed, in_detail: bool) -> Result<Option<Row>> {
-    let Some((name, config)) = listed.resource.and_then(|resource| Some((resource.name, resource.config?)))
-    else {
+async fn row(client: &Client, listed: Listed, in_detail: bool, qualified: bool) -> Result<Option<Row>> {
+    let Some(Resource { namespace, name: own, config: Some(config) }) = listed.resource else {
         return Ok(None);
     };
+    let client = client.in_namespace(&namespace);
+    let name = if qualified { format!("{namespace}/{own}") } else { own.clone() };
     Ok(Some(match config {
         Config::Topic(config) => {
-            let status = figures(client.topic(&name).status()).await?;
+            let status = figures(client.topic(&own).status()).await?;
             let r#type = format!("{:?}", TopicType::try_from(config.r#type).unwrap_or_default());
             let state = match &status {
                 _ if listed.retained => "retained",
@@ -330,10 +387,10 @@ async fn row(client: &Client, listed: Listed, in_detail: bool) -> Result<Option<
                 Ok(_) => "active",
             };
             let (status, retained_bytes) = (status.ok().filter(|_| !listed.retained), listed.retained_bytes);
-            Row::Topic(Topic { name, r#type, state, status, retained_bytes })
+            Row::Topic(Topic { namespace, name, r#type, state, status, retained_bytes })
         }
         Config::Subscription(config) => {
-            let subscription = client.subscription(&name);
+            let subscription = client.subscription(&own);
             let status = figures(subscription.status()).await?;
             let stuck_keys = match &status {
                 Ok(_) if in_detail => figures(trouble::stuck_keys(&subscription)).await?.ok(),
@@ -386,6 +443,14 @@ async fn figures<T>(call: impl Future<Output = Result<T>>) -> Result<Result<T, &
         Ok(Err(error)) if error.kind == ErrorKind::Forbidden => Ok(Err("no access")),
         Ok(answer) => answer.map(Ok),
     }
+}
+
+/// The `named` of so many in `all`.
+fn some_of(named: impl Iterator<Item = String>, all: usize) -> String {
+    named
+        .chain((all > NAMES_SHOWN).then(|| format!("and {} more", all - NAMES_SHOWN)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn dashes<const N: usize>() -> [String; N] {

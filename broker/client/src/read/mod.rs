@@ -3,21 +3,23 @@
 //! A reader goes epoch by epoch: it reads nothing that was stored after a change of routes until it has read
 //! all from before, in every partition. So each key's messages come in order, wherever the key has been.
 
+mod newest;
+
 use std::{str::FromStr, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::select_all};
 use millrace_api::{
-    Cursor, Epoch, Error, ErrorKind, Message, Offset, Owner, PartitionId, Result, Start, TopicId, duration,
-    excerpt, limits,
+    Cursor, Epoch, Error, ErrorKind, Message, Offset, Owner, PartitionId, Result, Start, Time, TopicId,
+    duration, excerpt, limits,
     proto::{
         admin::TopicType,
-        broker::{Position, ReadRequest, ReadResponse, position::At},
+        broker::{Order, Position, ReadRequest, ReadResponse, Record, position::At},
     },
     routes,
 };
 use tokio::time::Instant;
 
-use crate::{Topic, view::TopicView};
+use crate::{Topic, old_brokers::too_old, view::TopicView};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -33,7 +35,7 @@ impl FromStr for ReadFrom {
         Start::normalize(text).parse().map(Self::Start).or_else(|_| text.parse().map(Self::Cursor)).map_err(
             |_| {
                 Error::invalid(format!(
-                    "{:?} is not earliest, latest, an RFC 3339 time or a cursor",
+                    "{:?} is not earliest, latest, an RFC 3339 time, a relative one such as -15m, or a cursor",
                     excerpt(text)
                 ))
             },
@@ -54,6 +56,16 @@ pub struct ReadOptions {
     pub key: Option<String>,
     /// With `key`, in entity streams.
     pub from_version: Option<u64>,
+    /// The event's own. A search by this or by `type` looks at a bounded number of messages in each call, so a page may
+    /// be empty without being the last.
+    pub id: Option<String>,
+    pub r#type: Option<String>,
+    /// Only what was stored before this.
+    pub until: Option<Time>,
+    /// Goes from the newest message back to `from`, and never waits.
+    pub newest_first: bool,
+    /// Only the message at this place.
+    pub only: Option<(PartitionId, Offset)>,
 }
 
 impl Default for ReadOptions {
@@ -65,6 +77,11 @@ impl Default for ReadOptions {
             tenant: None,
             key: None,
             from_version: None,
+            id: None,
+            r#type: None,
+            until: None,
+            newest_first: false,
+            only: None,
         }
     }
 }
@@ -76,6 +93,8 @@ pub struct Page {
     /// Where the next page begins.
     pub cursor: Cursor,
     pub caught_up: bool,
+    /// About how many messages have yet to be looked at.
+    pub remaining: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +105,16 @@ pub struct Stored {
     /// In entity streams.
     pub version: Option<u64>,
     pub message: Message,
+    /// `None` from a broker of 0.1.
+    pub stored_at: Option<Time>,
+}
+
+impl From<Record> for Stored {
+    fn from(Record { partition, offset, attributes, data, stored_at_ms, .. }: Record) -> Self {
+        let ((message, version), stored_at) =
+            (Message::received(attributes, data), (stored_at_ms > 0).then_some(Time(stored_at_ms)));
+        Self { partition: PartitionId(partition), offset: Offset(offset), version, message, stored_at }
+    }
 }
 
 impl Topic {
@@ -100,6 +129,14 @@ impl Topic {
             options.key.as_ref().ok_or_else(|| Error::invalid("fromVersion needs a key"))?;
         }
         let (retry, mut options) = (|| self.view.cluster.retry(), options.clone());
+        if let Some(place) = options.only {
+            return self.view.run(retry(), |view| self.read_one(view, &options, place)).await;
+        } else if matches!(&options.from, ReadFrom::Cursor(cursor) if cursor.back_to.is_some() != options.newest_first)
+        {
+            return Err(Error::invalid("the cursor belongs to a read in the other order"));
+        } else if options.newest_first {
+            return self.view.run(retry(), |view| self.read_newest(view, &options)).await;
+        }
         loop {
             let mut page = self.view.run(retry(), |view| self.read_now(view, &options)).await?;
             if page.messages.is_empty() && page.caught_up && Instant::now() < deadline {
@@ -116,6 +153,25 @@ impl Topic {
             // From offsets, so that `latest` does not move.
             options.from = ReadFrom::Cursor(page.cursor);
         }
+    }
+
+    async fn read_one(
+        &self,
+        view: Arc<TopicView>,
+        options: &ReadOptions,
+        (partition, offset): (PartitionId, Offset),
+    ) -> Result<Page> {
+        let from = ReadFrom::Start(Start::Earliest);
+        let mut page = Page::begin(&view, &from)?;
+        if view.partitions.contains_key(&partition.0) {
+            let mut request = request(&view, &[], &from, Epoch(0), options);
+            request.set_order(Order::Exact);
+            request.from.push(Position { partition: partition.0, at: Some(At::Offset(offset.0)) });
+            page.add(self.read_at(view.leader(partition.0), request).await?);
+        } else if !view.has_outlived(partition.0) {
+            return Err(Error::invalid(format!("the topic has no partition {partition}")));
+        }
+        Ok(page)
     }
 
     /// Reads on through the epochs, for as long as the page has room.
@@ -153,6 +209,7 @@ impl Topic {
         page: &mut Page,
     ) -> Result<Option<u64>> {
         let mut held_back = Vec::new();
+        page.remaining = 0;
         let mut leaders = view.by_leader(partitions(view, options));
         fastrand::shuffle(&mut leaders);
         for (leader, partitions) in leaders {
@@ -201,7 +258,12 @@ impl Topic {
 
     async fn read_at(&self, leader: &str, request: ReadRequest) -> Result<ReadResponse> {
         let wait = Duration::from_millis(request.wait_ms);
-        self.view.cluster.call(leader, wait, |to| async { to.broker().read(request).await }).await
+        let ReadRequest { id, r#type, until_ms, .. } = &request;
+        let is_new =
+            id.is_some() || r#type.is_some() || until_ms.is_some() || request.order() != Order::Oldest;
+        let response =
+            self.view.cluster.call(leader, wait, |to| async { to.broker().read(request).await }).await?;
+        if is_new && response.remaining.is_none() { Err(too_old("searching a topic")) } else { Ok(response) }
     }
 }
 
@@ -214,6 +276,7 @@ impl Page {
                     "the cursor belongs to another topic, or to an earlier one of this name",
                 ));
             }
+            ReadFrom::Cursor(Cursor { back_to: Some(_), .. }) => Epoch(0),
             ReadFrom::Cursor(cursor) if cursor.epoch.0 > view.routes.epoch => {
                 return Err(ErrorKind::Moved.because("the broker's catalog is behind"));
             }
@@ -232,27 +295,21 @@ impl Page {
         let next = view.ended.iter().map(|(id, end)| (PartitionId(*id), Offset(*end))).collect();
         Ok(Self {
             messages: Vec::new(),
-            cursor: Cursor { topic: TopicId(view.id), epoch, next },
+            cursor: Cursor { topic: TopicId(view.id), epoch, next, back_to: None },
             caught_up: true,
+            remaining: 0,
         })
     }
 
     fn add(&mut self, response: ReadResponse) {
         self.caught_up &= response.caught_up;
+        self.remaining += response.remaining.unwrap_or(0);
         for position in response.next {
             if let Some(At::Offset(offset)) = position.at {
                 self.cursor.next.insert(PartitionId(position.partition), Offset(offset));
             }
         }
-        self.messages.extend(response.records.into_iter().map(|record| {
-            let (message, version) = Message::received(record.attributes, record.data);
-            Stored {
-                partition: PartitionId(record.partition),
-                offset: Offset(record.offset),
-                version,
-                message,
-            }
-        }));
+        self.messages.extend(response.records.into_iter().map(Stored::from));
     }
 }
 
@@ -309,5 +366,10 @@ fn request(
         from_version: options.from_version.unwrap_or(0),
         epoch: view.routes.epoch,
         up_to_epoch: up_to.0,
+        id: options.id.clone(),
+        r#type: options.r#type.clone(),
+        until_ms: options.until.map(|time| time.0),
+        order: Order::Oldest.into(),
+        since_ms: 0,
     }
 }
