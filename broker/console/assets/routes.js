@@ -49,7 +49,7 @@ export const messageHref = (topic, { partition, offset }) => topicHref(topic, `m
 /** A delayed message has no offset yet. Its tenant and key shorten the search for it. @param {Topic} topic @param {CloudEvent} event */
 export const delayedHref = (topic, event) => topicHref(topic, 'delayed/message', {
   id: event.id,
-  tenant: event[topic.tenantAttribute]?.toString(),
+  tenant: String(event[topic.tenantAttribute] ?? ''),
   key: event[topic.keyAttribute]?.toString(),
 });
 

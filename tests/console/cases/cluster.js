@@ -1,5 +1,3 @@
-import { once } from 'node:events';
-import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { Namespace, ready, startConsole, subscription, topic } from '../support/broker.js';
 import { scratch, start } from '../support/processes.js';
@@ -8,17 +6,16 @@ import { consoleTest } from '../support/suite.js';
 
 const serve = (folder, address, ...args) => start(['serve', '--data-dir', join(scratch, folder), '--listen', address, ...args], 'listening on');
 
-/** For brokers that must be told their addresses. */
-async function freeAddresses(count) {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
-  await Promise.all(servers.map(server => once(server, 'listening')));
-  const addresses = servers.map(server => `127.0.0.1:${server.address().port}`);
-  await Promise.all(servers.map(server => once(server.close(), 'close')));
-  return addresses;
+let nextPort = 21_000;
+
+/** For brokers that must be told their addresses. The ports are below the ephemeral ones, and on Linux the host is this process's own. */
+function freeAddresses(count) {
+  const host = process.platform === 'linux' ? `127.${100 + (process.pid >> 16)}.${(process.pid >> 8) & 255}.${process.pid & 255}` : '127.0.0.1';
+  return Array.from({ length: count }, () => `${host}:${nextPort++}`);
 }
 
 consoleTest('the cluster lists its brokers, and the overview reports one that is down', async ({ page, open }) => {
-  const peers = await freeAddresses(3);
+  const peers = freeAddresses(3);
   const brokers = await Promise.all(peers.map((peer, index) => serve(`node-${index}`, '127.0.0.1:0', '--peer-listen', peer, '--peers', peers.join(), '--zone', `zone-${index}`)));
   await Promise.all(brokers.map(ready));
   const [web] = await Promise.all([startConsole(brokers[0].url), new Namespace(brokers[0], 'default').apply(topic('orders'))]);
@@ -35,7 +32,7 @@ consoleTest('the cluster lists its brokers, and the overview reports one that is
 });
 
 consoleTest('an outage of the broker is reported and recovered from, and the end of the console is reported', async ({ page, open }) => {
-  const [address] = await freeAddresses(1);
+  const [address] = freeAddresses(1);
   let broker = await serve('restarted', address);
   await ready(broker);
   const [web] = await Promise.all([startConsole(broker.url), new Namespace(broker, 'default').apply(topic('orders'), subscription('shipping', 'orders'))]);

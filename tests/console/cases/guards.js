@@ -55,7 +55,7 @@ consoleTest('a read-only console offers no change, and its server refuses each',
   await button(page, 'Seek…').click();
   await button(dialog(page), 'Preview').click();
   await sees(dialog(page), 'This skips');
-  assert.equal(await dialog(page).getByRole('button', { name: 'Seek' }).count(), 0);
+  assert.equal(await dialog(page).getByRole('button', { name: /^Skip/ }).count(), 0);
   await page.keyboard.press('Escape');
   await tab(page, 'Dead letters').click();
   assert.ok(await button(page, 'Purge all…').isDisabled());

@@ -60,7 +60,7 @@ consoleTest('a seek is previewed, and an edit takes the preview back', async ({ 
   await field(dialog(page), 'The end').check();
   await preview(/This skips (up to )?10 messages/);
   assert.equal((await space.status('shipping')).backlog, 10);
-  await confirm(page, /^Seek, and skip (up to )?10 messages$/, 'has moved');
+  await confirm(page, /^Skip (up to )?10 messages and repeat /, 'has moved');
   await sees(page, 'No tenant has a backlog');
 
   await button(page, 'Seek…').click();
@@ -68,7 +68,7 @@ consoleTest('a seek is previewed, and an edit takes the preview back', async ({ 
   await preview('The request was refused');
   await field(dialog(page), 'Time').fill('-1h30m');
   await preview(/repeats (up to )?10 messages/);
-  await confirm(page, 'Seek, and skip 0 messages', 'has moved');
+  await confirm(page, /^Skip 0 messages and repeat /, 'has moved');
   await reads(figure(page, 'Backlog').locator('.value'), '10');
 });
 

@@ -103,6 +103,7 @@ consoleTest("a delayed message is inspected and cancelled, and another tenant's 
   await link(row(page, 'Delayed messages', 'acme'), 'remind').click();
   await column(page, 'Where it stands', 'State', ['Delayed']);
   await page.goBack();
+  assert.match(await link(row(page, 'Delayed messages', 'no tenant'), 'remind').getAttribute('href'), /[?&]tenant=(&|$)/);
   await button(row(page, 'Delayed messages', 'no tenant'), 'Cancel…').click();
   await confirm(page, 'Delete 1 delayed message', 'Cancelled 1 delayed message.');
   await column(page, 'Delayed messages', 'Tenant', ['acme']);

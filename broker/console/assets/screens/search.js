@@ -59,10 +59,10 @@ const places = ({ topics, subscriptions }) => [
   ...topics.filter(({ state }) => state === 'active').map(topic => place(`Topic ${nameOf(topic)}`, topic,
     (params, signal) => listMessages(topic, { ...params, order: 'newest' }, signal),
     row => ({ href: messageHref(topic, row), event: row.event, time: row.storedAt }))),
-  ...topics.filter(({ status }) => status?.delayed).map(topic => place(`Delayed in ${nameOf(topic)}`, topic,
+  ...topics.filter(({ status, problem }) => problem || status?.delayed).map(topic => place(`Delayed in ${nameOf(topic)}`, topic,
     (params, signal) => listDelayed(topic, params, signal),
     row => ({ href: delayedHref(topic, row.event), event: row.event, time: row.deliverAt }))),
-  ...subscriptions.filter(({ status }) => status?.deadLetters).map(subscription => place(`Dead letters of ${nameOf(subscription)}`, subscription,
+  ...subscriptions.filter(({ status, problem }) => problem || status?.deadLetters).map(subscription => place(`Dead letters of ${nameOf(subscription)}`, subscription,
     (params, signal) => listFailures(subscription, 'dead-letters', params, signal),
     row => ({ href: failureHref(subscription, row.id, row.event.id), event: row.event, time: row.failedAt }))),
 ];

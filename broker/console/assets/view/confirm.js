@@ -28,6 +28,10 @@ export function confirmAction({ verb, done, noun, body, danger, count, act, afte
       try {
         toast(`${done} ${counted(await act(), noun)}.`);
         dialog.close();
+      } catch (error) {
+        // It may be partly done.
+        total = await Promise.resolve(count(dialog.lifetime.signal)).catch(() => total);
+        throw error;
       } finally {
         after();
       }

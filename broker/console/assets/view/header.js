@@ -54,12 +54,17 @@ function namespacePicker(route) {
     [...session.namespaces].sort().map(name => h('option', { key: name, value: name }, name)));
 }
 
+let isDiscovering = false;
+
 /** A failure only leaves the list shorter. The screen itself reports what is wrong. */
 async function discoverNamespaces() {
+  if (isDiscovering) return;
+  isDiscovering = true;
   for (const list of [listTopics, listSubscriptions]) {
     noteNamespaces(await list(ALL_NAMESPACES, new AbortController().signal).catch(() => []));
     redraw();
   }
+  isDiscovering = false;
 }
 
 /** @param {Remote<unknown>} live */

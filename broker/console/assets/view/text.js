@@ -9,5 +9,5 @@ const spelled = character => `⟨U+${character.codePointAt(0)?.toString(16).toUp
 /** Every text of the page goes through this. @param {string} text */
 export const visible = text => text.replace(HIDDEN, spelled);
 
-/** For a name: also spells out the white space that would make two names look alike. @param {string} text */
-export const exact = text => text.replace(/[^\S ]|^ | $| (?= )/g, spelled);
+/** For a name: also spells out the white space and the invisible marks that would make two names look alike. @param {string} text */
+export const exact = text => text.replace(/[^\S ]|\p{DI}|^ | $| (?= )/gu, spelled);

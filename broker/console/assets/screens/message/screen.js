@@ -23,7 +23,7 @@ export function messageScreen(route, signal, find) {
   const found = new Remote(signal, async () => {
     const source = await find();
     return { source, data: source.event && dataSection(source.event, route) };
-  }, { name: `message ${route.path} ${route.params.id} ${route.params.tenant}` });
+  }, { name: `message ${route.path} ${route.params.id} ${route.params.tenant} ${route.params.key}` });
   /** @type {Answers<Why>} */
   const states = new Answers(signal);
   const slicer = new Slicer(15);

@@ -1,6 +1,7 @@
 // A seek takes two steps: the button first previews the target, and only then moves to it.
 /** @import { SeekPreview, SeekTarget, Subscription } from '../../api/types.js' */
 import { previewSeek, seek } from '../../api/subscriptions.js';
+import { qualified } from '../../routes.js';
 import { session } from '../../state/session.js';
 import { Dialog } from '../../view/dialog.js';
 import { h } from '../../view/dom.js';
@@ -21,7 +22,7 @@ export function openSeek(subscription, after) {
   let previewed;
 
   const dialog = new Dialog({
-    title: () => `Seek ${subscription.name}`,
+    title: () => `Seek ${qualified(subscription)}`,
     body: () => [
       h('fieldset', h('legend', 'Move its position, for every tenant, to'), Object.entries(CHOICES).map(([value, label]) =>
         h('label.check', h('input', { type: 'radio', name: 'choice', value, checked: choice === value, oninput: () => choice = value }), label))),
@@ -32,7 +33,7 @@ export function openSeek(subscription, after) {
     ],
     button() {
       if (!previewed) return { label: 'Preview' };
-      return session.readOnly ? undefined : { label: `Seek, and skip ${amount(previewed.preview, 'skips')}`, danger: true };
+      return session.readOnly ? undefined : { label: `Skip ${amount(previewed.preview, 'skips')} and repeat ${amount(previewed.preview, 'repeats')}`, danger: true };
     },
     edited() {
       edits += 1;

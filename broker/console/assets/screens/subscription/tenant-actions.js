@@ -18,7 +18,7 @@ export const confirmSkip = (subscription, tenant, after) => confirmAction({
   danger: true,
   body: [
     subject(subscription, tenant),
-    h('p', "The tenant's whole backlog is settled without being handled, with whatever arrives until you confirm. Other subscriptions still get these messages."),
+    h('p', "The tenant's whole backlog is settled without being handled, with whatever arrives until you confirm. Messages that are with a worker may still finish. Other subscriptions still get these messages."),
   ],
   count: async signal => (await listTenants(subscription, { tenant }, signal)).items[0]?.backlog ?? 0,
   act: () => actOnTenant(subscription, 'skip', tenant),

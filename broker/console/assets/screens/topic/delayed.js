@@ -1,7 +1,7 @@
 /** @import { Delayed, Topic } from '../../api/types.js' */
 /** @import { Tab, TabContext } from './screen.js' */
 import { cancelDelayed, listDelayed } from '../../api/topics.js';
-import { delayedHref } from '../../routes.js';
+import { delayedHref, qualified } from '../../routes.js';
 import { Pager } from '../../state/pager.js';
 import { confirmAction } from '../../view/confirm.js';
 import { h } from '../../view/dom.js';
@@ -45,8 +45,8 @@ function confirmCancel(topic, { event, deliverAt }, after) {
     noun: 'delayed message',
     danger: true,
     body: [
-      facts([['Id', literal(event.id)], ['Tenant', tenantName(tenant)], ['Due', moment(deliverAt)]]),
-      h('p', 'A cancelled message is deleted and never delivered. This cannot be undone.'),
+      facts([['Topic', qualified(topic)], ['Id', literal(event.id)], ['Tenant', tenantName(tenant)], ['Due', moment(deliverAt)]]),
+      h('p', 'Every delayed message of this tenant with this id is deleted and never delivered, whatever its key or due time. This cannot be undone.'),
     ],
     // A cancel goes by id, which several messages may share.
     async count(signal) {
