@@ -1,5 +1,6 @@
 //! `millrace serve`.
 
+mod ephemeral;
 mod reapply;
 mod security;
 
@@ -100,9 +101,9 @@ struct ClusterArgs {
 }
 
 pub async fn run(mut args: Args, global: &Global) -> anyhow::Result<()> {
-    let temporary = args.ephemeral.then(|| tempfile::TempDir::with_prefix("millrace-")).transpose();
+    let temporary = args.ephemeral.then(ephemeral::Ephemeral::create).transpose();
     let temporary = temporary.context("--ephemeral: cannot make a temporary folder")?;
-    temporary.iter().for_each(|folder| args.data_dir = folder.path().into());
+    temporary.iter().for_each(|folder| args.data_dir = folder.data_dir());
     let manifests = apply::read(&args.files)?;
     if !args.files.is_empty() && manifests.resources().is_empty() {
         output::note(format!("note: {}", apply::NOTHING_DECLARED));
