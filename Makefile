@@ -47,7 +47,7 @@ demo-kubernetes: ## Run the shop on a throwaway Kubernetes, upgrading a customer
 	$(WITH_TOOLS) cargo build --release --locked -p millrace-cli -p millrace-operator -p shop
 	examples/shop/demo-kubernetes "$$CARGO_TARGET_DIR/release"
 
-crds: ## Regenerate crds/*.yaml, the chart's copies and docs/fields.md from the Rust types
+crds: ## Regenerate crds/*.yaml, the chart's copies and docs/reference/fields.md from the Rust types
 	@scripts/setup build
 	$(WITH_TOOLS) cargo build --workspace --examples --locked
 	"$$CARGO_TARGET_DIR/debug/examples/generate"
@@ -133,7 +133,7 @@ soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 	$(WITH_TOOLS) cargo build --release $(MEASURED) --locked
 	"$$CARGO_TARGET_DIR/release/soak" $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
 
-measure: ## Repeat a measurement of docs/measurements.md: make measure NAME=failover
+measure: ## Repeat a measurement of docs/design/measurements.md: make measure NAME=failover
 	@scripts/setup build
 	$(WITH_TOOLS) cargo build --profile lto $(MEASURED) --locked
 	"$$CARGO_TARGET_DIR/lto/measure" $(NAME)

@@ -10,7 +10,7 @@ const HEADER: &str = "# Generated from the types in crds/src by `make crds`.\n";
 /// The files that follow from the types: each one's path in the repository, and its text.
 pub fn generated() -> Vec<(String, String)> {
     let definitions = definitions();
-    let mut files = vec![("docs/fields.md".to_owned(), reference::page(&definitions))];
+    let mut files = vec![("docs/reference/fields.md".to_owned(), reference::page(&definitions))];
     for definition in definitions {
         let plural = definition["spec"]["names"]["plural"].as_str().unwrap_or_default();
         let yaml = serde_saphyr::to_string(&definition).expect("any JSON can be written as YAML");

@@ -1,6 +1,9 @@
 //! The YAML that the README and the manual show.
 
-use std::fs;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::repository;
 
@@ -18,7 +21,7 @@ impl Block {
 
 /// Each page's are in their order.
 pub fn blocks() -> Vec<Block> {
-    let pages = fs::read_dir(repository().join("docs")).unwrap().map(|page| page.unwrap().path());
+    let pages = files_under(&repository().join("docs")).into_iter();
     let mut blocks = Vec::new();
     let pages = pages.filter(|page| page.extension().is_some_and(|extension| extension == "md"));
     for page in pages.chain([repository().join("README.md")]) {
@@ -28,4 +31,9 @@ pub fn blocks() -> Vec<Block> {
     }
     assert!(blocks.len() > 5, "the manual's examples were not found");
     blocks
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }

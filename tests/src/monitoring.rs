@@ -21,7 +21,7 @@ pub fn assert_monitoring_names_only_these(page: &str, wanted: impl Fn(&str) -> b
         words.filter(|word| word.starts_with("millrace_") && !word.ends_with('_')).map(Into::into).collect()
     };
     let chart = ["charts/millrace/monitoring/alerts.yaml", "charts/millrace/monitoring/dashboard.json"];
-    let files = chart.into_iter().chain(["docs/monitoring.md", "docs/runbook.md"]);
+    let files = chart.into_iter().chain(["docs/operations/monitoring.md", "docs/operations/runbook.md"]);
     let named: BTreeSet<_> =
         files.flat_map(|file| words(&fs::read_to_string(repository().join(file)).unwrap())).collect();
     let (named, served) = (Vec::from_iter(named.iter().filter(|name| wanted(name))), words(page));

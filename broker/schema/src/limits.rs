@@ -1,4 +1,4 @@
-//! The bounds on schemas and on the data that they check. `docs/schemas.md` lists them.
+//! The bounds on schemas and on the data that they check. `docs/recipes/schemas.md` lists them.
 //!
 //! A schema in force is compiled again at every start, so a bound on schemas may be raised but not lowered.
 

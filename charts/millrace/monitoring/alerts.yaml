@@ -1,4 +1,4 @@
-# Prometheus rules. docs/runbook.md has an entry for each alert.
+# Prometheus rules. docs/operations/runbook.md has an entry for each alert.
 # They expect the brokers' targets to have job="millrace-broker", as the chart's PodMonitor gives them.
 groups:
   - name: millrace-brokers

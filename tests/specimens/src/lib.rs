@@ -48,7 +48,7 @@ pub fn assert_frozen(file: &str, current: &str) {
     };
     assert!(
         frozen == current,
-        "a released format has changed: see \"Changing a format\" in docs/contributing.md. \
+        "a released format has changed: see \"Changing a format\" in docs/design/contributing.md. \
          Against tests/formats/{file}:\n{}{}",
         only_in(&frozen, current, '-'),
         only_in(current, &frozen, '+'),

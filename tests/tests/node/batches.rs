@@ -310,8 +310,8 @@ async fn a_sidecar_that_stops_releases_the_batch_that_it_was_forming() {
 
 #[tokio::test]
 async fn the_manuals_handler_stores_the_good_rows_and_rejects_the_bad() {
-    let page = fs::read_to_string(repository().join("docs/sidecar.md")).unwrap();
-    let section = page.split_once("\n## Batches\n").unwrap().1;
+    let page = fs::read_to_string(repository().join("docs/recipes/batches.md")).unwrap();
+    let section = page.split_once("# Batches\n").unwrap().1;
     let block = |language: &str| {
         let rest = section.split_once(&format!("```{language}\n")).unwrap().1;
         rest.split_once("```").unwrap().0.to_owned()

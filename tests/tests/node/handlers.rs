@@ -227,6 +227,7 @@ async fn a_handler_past_its_timeout_is_disconnected_and_may_overlap_as_the_manua
 
     let page = |name: &str| std::fs::read_to_string(repository().join("docs").join(name)).unwrap();
     assert!(
-        page("sidecar.md").contains("### Timeouts") && page("guarantees.md").contains("sidecar.md#timeouts")
+        page("reference/sidecar.md").contains("### Timeouts")
+            && page("guarantees.md").contains("sidecar.md#timeouts")
     );
 }

@@ -68,8 +68,8 @@ async fn the_manuals_reader_takes_data_in_either_form() {
         let request = broker.to_topic("orders").header("content-type", "application/json");
         Reply::to(request.header("ce-type", "order.placed").body(body)).await.json(201);
     }
-    let page = fs::read_to_string(repository().join("docs/concepts.md")).unwrap();
-    let (reader, _) = page.split_once("```python\n").unwrap().1.split_once("```").unwrap();
+    let page = fs::read_to_string(repository().join("docs/recipes/idempotent-handler.md")).unwrap();
+    let (reader, _) = page.rsplit_once("```python\n").unwrap().1.split_once("```").unwrap();
     let folder = TempDir::new().unwrap();
     let python = |program: &str| {
         let mut command = Command::new("python3");

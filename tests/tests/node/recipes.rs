@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = fs::read_to_string(repository().join("docs").join(page)).unwrap();
+    let text = fs::read_to_string(repository().join("docs/recipes").join(page)).unwrap();
     text.split(&format!("```{language}\n"))
         .skip(1)
         .map(|rest| rest.split_once("```").unwrap().0.into())
@@ -28,15 +28,15 @@ async fn answers(script: &str, broker: &Broker) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_reminder_is_delayed_listed_and_cancelled() {
-    let broker = Broker::start(&blocks("time.md", "yaml")[0]).await;
-    let answers = answers(&blocks("time.md", "sh").concat(), &broker).await;
+    let broker = Broker::start(&blocks("reminders.md", "yaml")[0]).await;
+    let answers = answers(&blocks("reminders.md", "sh").concat(), &broker).await;
     assert_eq!(answers[0]["deliverAt"].as_str().unwrap(), answers[1]["messages"][0]["deliverAt"]);
     assert_eq!(answers[2], json!({"count": 1}));
 }
 
 #[tokio::test]
 async fn a_cron_job_that_runs_twice_publishes_once() {
-    let manifests = blocks("time.md", "yaml");
+    let manifests = blocks("reminders.md", "yaml");
     let (broker, job) =
         (Broker::start(&manifests[0]).await, serde_saphyr::from_str::<Value>(&manifests[1]).unwrap());
     let script =

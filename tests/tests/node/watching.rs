@@ -63,7 +63,7 @@ async fn the_alerts_and_the_dashboard_name_only_metrics_that_exist() {
 
     let monitoring = |file| fs::read_to_string(millrace_tests::repository().join(file)).unwrap();
     let (alerts, runbook) =
-        (monitoring("charts/millrace/monitoring/alerts.yaml"), monitoring("docs/runbook.md"));
+        (monitoring("charts/millrace/monitoring/alerts.yaml"), monitoring("docs/operations/runbook.md"));
     let alerts: Vec<_> = alerts.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
     assert!(!alerts.is_empty() && alerts.iter().all(|alert| runbook.contains(&format!("## {alert}\n"))));
 }

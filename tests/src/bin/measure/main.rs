@@ -1,4 +1,4 @@
-//! The measurements of docs/measurements.md, each on brokers that it starts itself.
+//! The measurements of docs/design/measurements.md, each on brokers that it starts itself.
 
 mod batches;
 mod bulk;
@@ -47,7 +47,8 @@ enum Measurement {
     Promotion,
     /// How saturated workers are shared between the weights 10 and 1
     Weights,
-    /// How fast workers come for a first message, and how they follow a burst. It draws docs/autoscaling.svg
+    /// How fast workers come for a first message, and how they follow a burst.
+    /// It draws docs/operations/autoscaling.svg
     Autoscaling,
     /// How long the operator takes over 200 Topics and 500 Subscriptions
     Resources,

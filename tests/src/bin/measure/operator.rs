@@ -95,7 +95,7 @@ pub async fn autoscaling() {
     samples.iter().step_by(3).for_each(|(time, [backlog, replicas])| {
         println!("{time:5.0} s: backlog {backlog:4}, replicas {replicas}")
     });
-    fs::write(repository().join("docs/autoscaling.svg"), plot(&samples)).unwrap();
+    fs::write(repository().join("docs/operations/autoscaling.svg"), plot(&samples)).unwrap();
 }
 
 /// Two panels over the same time.
