@@ -35,7 +35,7 @@ RUN --mount=type=cache,id=millrace-registry,target=/usr/local/cargo/registry,sha
 
 # Last, and so the default target.
 FROM runtime AS millrace
-# For a collector of spans behind TLS.
+# For object stores, and for a collector of spans behind TLS.
 COPY --from=toolchain /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build-millrace /out/ /usr/local/bin/
 EXPOSE 7070

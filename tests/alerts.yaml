@@ -246,3 +246,38 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: Subscription, phase: Stalled}
             exp_annotations: {summary: "Subscription resources that are Stalled: 2."}
+
+  - name: one plan keeps backing up, one stops at 10m, and one that is made at 20m never begins
+    interval: 1m
+    input_series:
+      - {series: 'millrace_operator_backup_last_success_timestamp_seconds{plan="sound"}', values: 0+60x60}
+      - {series: 'millrace_operator_backup_last_success_timestamp_seconds{plan="stopped"}', values: 0x9 600x50}
+      - {series: 'millrace_operator_backup_last_success_timestamp_seconds{plan="new"}', values: _x20 0x40}
+      - {series: 'millrace_operator_backup_plan_creation_timestamp_seconds{plan="sound"}', values: 0x60}
+      - {series: 'millrace_operator_backup_plan_creation_timestamp_seconds{plan="stopped"}', values: 0x60}
+      - {series: 'millrace_operator_backup_plan_creation_timestamp_seconds{plan="new"}', values: _x20 1200x40}
+      - {series: 'millrace_operator_backup_interval_seconds{plan="sound"}', values: 600x60}
+      - {series: 'millrace_operator_backup_interval_seconds{plan="stopped"}', values: 600x60}
+      - {series: 'millrace_operator_backup_interval_seconds{plan="new"}', values: _x20 600x40}
+    alert_rule_test:
+      - {alertname: MillraceBackupOverdue, eval_time: 44m}
+      - alertname: MillraceBackupOverdue
+        eval_time: 58m
+        exp_alerts:
+          - exp_labels: {severity: critical, plan: stopped}
+            exp_annotations: {summary: The BackupPlan stopped has taken no backup for 48m 0s.}
+          - exp_labels: {severity: critical, plan: new}
+            exp_annotations: {summary: The BackupPlan new has taken no backup for 38m 0s.}
+
+  - name: backups that keep failing, but not one that succeeds when it is tried again
+    interval: 1m
+    input_series:
+      - {series: 'millrace_operator_backup_failures{plan="refused"}', values: 1+1x20}
+      - {series: 'millrace_operator_backup_failures{plan="unlucky"}', values: 0x9 1x4 0x5}
+    alert_rule_test:
+      - {alertname: MillraceBackupFailing, eval_time: 12m}
+      - alertname: MillraceBackupFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, plan: refused}
+            exp_annotations: {summary: "Jobs of the BackupPlan refused that have failed in a row: 17."}

@@ -97,11 +97,16 @@ upgrade:
   # release for this long, or by `millrace finalize`. 0s: at once. never: only by that command.
   finalizeAfter: 24h
 
+restore:
+  # For disaster recovery: a new installation takes no publishes, delivers nothing and is not backed up
+  # until a BackupPlan's `restore` is complete. Changing this restarts the brokers, one at a time.
+  hold: false
+
 # Limits who reaches the brokers and the operator, if the cluster's network plugin enforces it.
 networkPolicy:
   enabled: false
-  # The NetworkPolicy peers that may reach the brokers' client port, besides the operator and the
-  # brokers. Include every pod with a sidecar, and Prometheus.
+  # The NetworkPolicy peers that may reach the brokers' client port, besides the operator, the
+  # brokers and the backups. Include every pod with a sidecar, and Prometheus.
   from:
     - namespaceSelector: {}
 

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{BrokerPool, ConsumerGroup, Schema, Subscription, Topic, reference};
+use crate::{BackupPlan, BrokerPool, ConsumerGroup, Schema, Subscription, Topic, reference};
 
 const HEADER: &str = "# Generated from the types in crds/src by `make crds`.\n";
 
@@ -21,13 +21,14 @@ pub fn generated() -> Vec<(String, String)> {
     files
 }
 
-fn definitions() -> [Value; 5] {
+fn definitions() -> [Value; 6] {
     [
         definition::<Topic>(&["type", "keyAttribute", "tenantAttribute", "compaction", "entityStreams"]),
         definition::<Subscription>(&["topicRef", "delivery"]),
         definition::<ConsumerGroup>(&[]),
         definition::<Schema>(&["topicRef", "type"]),
         definition::<BrokerPool>(&[]),
+        definition::<BackupPlan>(&[]),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! A duration in a resource.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use millrace_api::duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -36,6 +36,12 @@ impl Duration {
 
     pub(crate) fn constant(text: &'static str) -> Self {
         Self { text: text.into(), value: duration::parse(text).expect("defaults are valid") }
+    }
+}
+
+impl fmt::Display for Duration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
     }
 }
 

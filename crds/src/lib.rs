@@ -9,6 +9,7 @@
     reason = "it takes two printer columns of one type for a repetition"
 )]
 
+mod backup_plan;
 mod definitions;
 mod duration;
 pub mod export;
@@ -24,6 +25,7 @@ mod status;
 mod subscription;
 mod topic;
 
+pub use backup_plan::*;
 pub use definitions::generated;
 pub use duration::Duration;
 pub use group::*;

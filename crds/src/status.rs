@@ -1,6 +1,6 @@
 //! What the operator reports.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -106,4 +106,93 @@ pub struct BrokerPoolStatus {
     pub image: Option<String>,
     /// The cluster's format. It rises when an upgrade is finalized.
     pub format: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupPlanStatus {
+    #[serde(flatten)]
+    pub observed: Observed,
+    /// The last backup that succeeded.
+    pub last_backup: Option<BackupStatus>,
+    /// The last Job that ended, whether it backed up or restored.
+    pub last_run: Option<RunStatus>,
+    /// The Jobs that have failed since the last one that succeeded.
+    pub failures: Option<u32>,
+    /// The restore that the spec asks for, or else the last one that was completed.
+    pub restore: Option<RestoreStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupStatus {
+    /// What `restore.backup` takes. This and the sizes are missing if the Job's pod was deleted too early.
+    pub id: Option<String>,
+    /// When it was taken.
+    pub time: Time,
+    /// How many topics it holds.
+    pub topics: Option<u64>,
+    /// Its size.
+    pub bytes: Option<u64>,
+    /// The part of that size which no earlier backup had copied.
+    pub new_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunStatus {
+    /// The Job's name.
+    pub job: String,
+    /// A plan's Jobs are numbered from 1.
+    pub number: u64,
+    /// The plan's generation when the Job was made.
+    pub generation: i64,
+    /// What the Job was for.
+    pub task: RunTask,
+    /// How it ended.
+    pub outcome: RunOutcome,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// When the Job was made.
+    pub start_time: Time,
+    /// When it ended.
+    pub end_time: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RunTask {
+    Backup,
+    Restore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RunOutcome {
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RestoreStatus {
+    /// The spec's `restore.id`.
+    pub id: String,
+    /// A restore that has failed is tried again.
+    pub state: RestoreState,
+    /// The id of the backup that was restored.
+    pub backup: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RestoreState {
+    Pending,
+    Running,
+    Failed,
+    Complete,
+}
+
+impl BackupPlanStatus {
+    /// The id of the restore that is complete, if one is.
+    pub fn restored(&self) -> Option<&str> {
+        let complete = self.restore.as_ref().filter(|restore| restore.state == RestoreState::Complete);
+        complete.map(|restore| restore.id.as_str())
+    }
 }

@@ -136,6 +136,17 @@ fn what_is_passed_over_is_said() {
 }
 
 #[test]
+fn a_backup_plan_is_checked_and_passed_over() {
+    let plan = "apiVersion: millrace.dev/v1\nkind: BackupPlan\nmetadata: {name: hourly}\n\
+                spec: {to: {url: 's3://backups'}, every: 1h}\n";
+    let manifests = read(plan).unwrap();
+    assert!(manifests.resources().is_empty());
+    assert!(manifests.notes[0].text.starts_with("passing over BackupPlan \"hourly\": only Kubernetes"));
+    let error = read(plan.replace("every", "evry")).unwrap_err();
+    assert_eq!(error, "shop.yaml:4: spec.evry: there is no such field");
+}
+
+#[test]
 fn a_brokers_complaint_is_traced_to_its_line() {
     let remark = read(CLEAN).unwrap().locate("topic default/orders: partitions: cannot change").unwrap();
     assert_eq!(remark.line, Some(6));

@@ -5,6 +5,7 @@
 //!  Schema              ─▶ controllers ─▶ the catalog
 //!  ConsumerGroup       ─▶ controllers ─▶ the catalog, and a Deployment ─┐
 //!  BrokerPool          ─▶ controllers ─▶ a StatefulSet, Services ───────┼─ built by `desired`
+//!  BackupPlan          ─▶ controllers ─▶ Jobs ──────────────────────────┤
 //!  a labelled pod      ─▶ webhook     ─▶ its sidecar ───────────────────┘
 //!  the brokers' demand ─▶ autoscaler  ─▶ the workloads' replicas
 //! ```
@@ -14,6 +15,7 @@
 
 mod authority;
 mod autoscaler;
+mod backups;
 mod certificates;
 mod context;
 mod controllers;

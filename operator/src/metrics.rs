@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kube::{api::DynamicObject, runtime::reflector::Store};
 use millrace_api::Name;
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -19,7 +20,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{outlook::Outlook, pacing, state::Phase};
+use crate::{backups, outlook::Outlook, pacing, state::Phase};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Every resource is reconciled more often than this, for as long as it is there.
@@ -33,15 +34,17 @@ pub struct Metrics {
     durations: Family<Labels, Histogram>,
     /// By uid: its kind, and its phase as of when.
     phases: Mutex<HashMap<String, (String, Phase, Instant)>>,
+    /// The installation's namespace, and BackupPlans that include those in it. Only the leader has them.
+    plans: Mutex<Option<(String, Store<DynamicObject>)>>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (leading, reconciles, phases) = Default::default();
+        let (leading, reconciles, phases, plans) = Default::default();
         let durations = Family::new_with_constructor(
             (|| Histogram::new(exponential_buckets(0.002, 2.0, 15))) as fn() -> _,
         );
-        Self { leading, reconciles, durations, phases }
+        Self { leading, reconciles, durations, phases, plans }
     }
 }
 
@@ -50,6 +53,10 @@ impl Metrics {
         let (kind, outcome) = (("kind", kind.to_owned()), if succeeded { "ok" } else { "error" });
         self.reconciles.get_or_create(&vec![kind.clone(), ("outcome", outcome.into())]).inc();
         self.durations.get_or_create(&vec![kind]).observe(took.as_secs_f64());
+    }
+
+    pub fn follow_plans(&self, namespace: &str, plans: Store<DynamicObject>) {
+        *self.plans.lock() = Some((namespace.to_owned(), plans));
     }
 
     /// Without a `phase`, the resource is gone.
@@ -82,6 +89,11 @@ pub fn render(metrics: &Metrics, outlooks: &HashMap<Name, Outlook>) -> String {
     registry.register("reconcile_duration_seconds", "The time that they took", metrics.durations.clone());
     registry.register("resources", "Resources, by their condition that is true", resources);
     registry.register("group_replicas", "The replicas that a group's workload is set to", replicas);
+    if let Some((namespace, store)) = &*metrics.plans.lock() {
+        let mut plans = store.state();
+        plans.retain(|plan| plan.metadata.namespace.as_ref() == Some(namespace));
+        backups::metrics::register(&mut registry, &plans);
+    }
     let mut page = String::new();
     // Writing to a string cannot fail.
     let _ = text::encode(&mut page, &registry);

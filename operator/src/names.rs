@@ -17,6 +17,8 @@ pub const AUTHORITY: &str = "millrace-ca";
 pub const TLS: &str = "millrace-tls";
 pub const WEBHOOK: &str = "millrace-sidecar";
 pub const SIDECAR: &str = "millrace";
+/// The container of a BackupPlan's Job.
+pub const BACKUP_CONTAINER: &str = "backup";
 
 pub const PORT: u16 = 7070;
 pub const PEER_PORT: u16 = 7071;
@@ -29,6 +31,7 @@ pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const POOL_LABEL: &str = "millrace.dev/pool";
 pub const GROUP_LABEL: &str = "millrace.dev/group";
 pub const SUBSCRIPTION_LABEL: &str = "millrace.dev/subscription";
+pub const BACKUP_PLAN_LABEL: &str = "millrace.dev/backup-plan";
 
 pub const INJECT_LABEL: &str = "millrace.dev/inject";
 pub const GROUPS_ANNOTATION: &str = "millrace.dev/consumer-groups";
@@ -37,12 +40,16 @@ pub const RESOURCES_ANNOTATION: &str = "millrace.dev/sidecar-resources";
 pub const IMAGE_ANNOTATION: &str = "millrace.dev/image";
 /// On the default pool: the chart's `defaultPool`, as the pool last took it.
 pub const CHART_SPEC_ANNOTATION: &str = "millrace.dev/chart-spec";
+/// On a BackupPlan's Job: what it is for, as JSON.
+pub const RUN_ANNOTATION: &str = "millrace.dev/run";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 const LABEL_LENGTH: usize = 63;
 /// A StatefulSet's name goes into a label, with a hash of its revision behind it.
 const STATEFUL_SET_LENGTH: usize = 52;
+/// A Job's name goes into a label too, so only this much of its plan's name fits.
+const PLAN_LENGTH: usize = 24;
 
 pub fn broker_url(namespace: &str) -> String {
     format!("https://{}:{PORT}", broker_host(namespace))
@@ -70,6 +77,13 @@ pub fn of_pool(pool: &str) -> String {
     }
 }
 
+/// The name of a plan's Job. The hash of the plan's `uid` keeps apart the plans whose names begin alike, and
+/// a plan from a deleted one of the same name.
+pub fn of_job(plan: &str, uid: &str, task: &str, number: u64) -> String {
+    let start: String = plan.replace('.', "-").chars().take(PLAN_LENGTH).collect();
+    format!("{start}-{task}-{:08x}-{number}", xxh3_64(uid.as_bytes()) >> 32)
+}
+
 /// A resource's name, made fit to be a label's value or a Deployment's name.
 pub fn short(name: &str) -> String {
     if name.len() <= LABEL_LENGTH { name.to_owned() } else { shortened(name, LABEL_LENGTH) }
@@ -93,5 +107,11 @@ mod tests {
         assert_eq!((short(&a).len(), of_pool(&a).len()), (LABEL_LENGTH, STATEFUL_SET_LENGTH));
         assert_eq!((short("orders.v1"), of_pool("gold-v1")), ("orders.v1".into(), "millrace-gold-v1".into()));
         assert!(of_pool("gold.v1").starts_with("millrace-gold-v1-"));
+    }
+
+    #[test]
+    fn the_jobs_of_plans_with_long_names_fit_a_label_and_stay_distinct() {
+        let [a, b] = ["a", "b"].map(|uid| of_job(&"x".repeat(253), uid, "restore", u64::MAX));
+        assert!(a != b && a.len() <= LABEL_LENGTH, "{a}");
     }
 }

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use millrace_crds::{BrokerPoolSpec, Resources};
 use serde::de::DeserializeOwned;
 
-/// Turns Topics, Schemas, Subscriptions, ConsumerGroups and BrokerPools into brokers and workers.
+/// Turns Topics, Schemas, Subscriptions, ConsumerGroups, BrokerPools and BackupPlans into brokers, workers and Jobs.
 #[derive(Clone, clap::Parser)]
 #[command(name = "millrace-operator", version)]
 pub struct Settings {
@@ -35,6 +35,9 @@ pub struct Settings {
     /// The brokers' --finalize-after
     #[arg(long, env = "MILLRACE_FINALIZE_AFTER", default_value = "24h", value_parser = finalize_after)]
     pub finalize_after: String,
+    /// A new installation takes no publishes, delivers nothing and is not backed up until a restore completes
+    #[arg(long, env = "MILLRACE_RESTORE_HOLD")]
+    pub restore_hold: bool,
     /// Also for the brokers and the sidecars
     #[arg(long, env = "MILLRACE_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
     pub log_format: String,

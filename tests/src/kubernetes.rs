@@ -42,6 +42,11 @@ impl Kubernetes {
         Some(this)
     }
 
+    /// Whether it is `tests/kube-sandbox`, whose pods reach a process that [`Self::command`] starts.
+    pub fn is_sandbox(&self) -> bool {
+        std::env::var_os("MILLRACE_TEST_KUBECONFIG").is_none_or(|path| path.is_empty())
+    }
+
     /// The `repository:tag` of `millrace` or `shop`.
     pub async fn image(&self, name: &str) -> String {
         run(cluster().args(["image-name", name]), "").await.ok().trim().to_owned()

@@ -156,3 +156,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} resources that are {{ $labels.phase }}: {{ $value }}."
+
+  - name: millrace-backups
+    rules:
+      # A plan that has never backed up is counted from its creation.
+      - alert: MillraceBackupOverdue
+        expr: |
+          time() - (
+            max by (plan) (millrace_operator_backup_last_success_timestamp_seconds > 0)
+            or max by (plan) (millrace_operator_backup_plan_creation_timestamp_seconds)
+          )
+          > 2 * max by (plan) (millrace_operator_backup_interval_seconds)
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The BackupPlan {{ $labels.plan }} has taken no backup for {{ $value | humanizeDuration }}.
+
+      - alert: MillraceBackupFailing
+        expr: max by (plan) (millrace_operator_backup_failures) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs of the BackupPlan {{ $labels.plan }} that have failed in a row: {{ $value }}."

@@ -10,6 +10,12 @@ app.kubernetes.io/name: millrace
 app.kubernetes.io/component: broker
 {{- end }}
 
+{{/* The operator gives these to the pods of a BackupPlan's Jobs. */}}
+{{- define "millrace.backupSelector" -}}
+app.kubernetes.io/name: millrace
+app.kubernetes.io/component: backup
+{{- end }}
+
 {{- define "millrace.releaseLabels" -}}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
@@ -54,7 +60,7 @@ relabelings:
 {{- end }}
 
 {{- define "millrace.kinds" -}}
-[topics, subscriptions, consumergroups, schemas, brokerpools]
+[topics, subscriptions, consumergroups, schemas, brokerpools, backupplans]
 {{- end }}
 
 {{/* The metadata of an object of RBAC that is called `.name`, in `.namespace` if that is given. */}}

@@ -26,6 +26,9 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "millrace.operatorSelector" . | nindent 14 }}
+        - podSelector:
+            matchLabels:
+              {{- include "millrace.backupSelector" . | nindent 14 }}
         {{- with .Values.networkPolicy.from }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

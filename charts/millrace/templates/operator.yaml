@@ -115,6 +115,10 @@ spec:
             - name: MILLRACE_FINALIZE_AFTER
               value: {{ . | quote }}
             {{- end }}
+            {{- if (.Values.restore).hold }}
+            - name: MILLRACE_RESTORE_HOLD
+              value: "true"
+            {{- end }}
             - name: MILLRACE_LOG_FORMAT
               value: {{ .Values.logs.format | quote }}
             {{- if .Values.tracing.endpoint }}

@@ -18,11 +18,11 @@ rules:
     resources: {{ include "millrace.kinds" . }}
     verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
-    resources: [topics/status, subscriptions/status, consumergroups/status, schemas/status, brokerpools/status]
+    resources: [topics/status, subscriptions/status, consumergroups/status, schemas/status, brokerpools/status, backupplans/status]
     verbs: [patch]
   # Some clusters ask for this before a child may name a resource as its owner.
   - apiGroups: [millrace.dev]
-    resources: [consumergroups/finalizers, brokerpools/finalizers]
+    resources: [consumergroups/finalizers, brokerpools/finalizers, backupplans/finalizers]
     verbs: [update]
   - apiGroups: [apps]
     resources: [deployments]
@@ -104,7 +104,7 @@ rules:
     verbs: [get]
 {{- include "millrace.binding" (dict "root" . "kind" "ClusterRole" "role" "millrace-operator-installation") }}
 ---
-# In the installation's namespace only: the brokers.
+# In the installation's namespace only: the brokers and their backups.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -123,6 +123,13 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  # Only an Event says why a Job has no pod, or why its pod cannot mount a Secret.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, create, patch, delete]

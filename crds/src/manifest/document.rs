@@ -9,8 +9,8 @@ use super::{
     tree::{JSON_SCHEMA, Node},
 };
 use crate::{
-    API_VERSION, BrokerPoolSpec, ConsumerGroupSpec, Declaration, GROUP, SchemaSpec, SubscriptionSpec,
-    TopicSpec,
+    API_VERSION, BackupPlanSpec, BrokerPoolSpec, ConsumerGroupSpec, Declaration, GROUP, SchemaSpec,
+    SubscriptionSpec, TopicSpec,
 };
 
 const CAUSE_BYTES: usize = 300;
@@ -60,7 +60,8 @@ pub fn read(node: &Node) -> Result<Reading<'_>, Finding> {
         let note = format!("passing over {} {:?}: {why}", excerpt(kind).escape_debug(), excerpt(name));
         Ok(Reading { notes: vec![(node.line, note)], ..Reading::default() })
     };
-    let ours = matches!(kind, "Topic" | "Subscription" | "ConsumerGroup" | "Schema" | "BrokerPool");
+    let ours =
+        matches!(kind, "Topic" | "Subscription" | "ConsumerGroup" | "Schema" | "BrokerPool" | "BackupPlan");
     let group = api_version.split('/').next().unwrap_or_default().trim().to_ascii_lowercase();
     match kind {
         // Other projects have Topics too, but each under a domain of its own.
@@ -82,9 +83,11 @@ pub fn read(node: &Node) -> Result<Reading<'_>, Finding> {
         "BrokerPool" => {
             typed::<BrokerPoolSpec>(node).and_then(|_| passed_over("only Kubernetes can start brokers"))
         }
+        "BackupPlan" => typed::<BackupPlanSpec>(node)
+            .and_then(|_| passed_over("only Kubernetes runs plans; use `millrace backup create`")),
         _ => {
             let cause = format!(
-                "kind must be Topic, Subscription, ConsumerGroup, Schema or BrokerPool, not {:?}",
+                "kind must be Topic, Subscription, ConsumerGroup, Schema, BrokerPool or BackupPlan, not {:?}",
                 excerpt(kind)
             );
             Err((node.line_of(["kind"]), cause))

@@ -1,4 +1,4 @@
-# Health checks for Millrace's five kinds, as a patch:
+# Health checks for Millrace's six kinds, as a patch:
 #
 #   kubectl patch -n argocd configmap argocd-cm --type merge --patch-file health.yaml
 #
@@ -21,3 +21,4 @@ data:
   resource.customizations.health.millrace.dev_ConsumerGroup: *check
   resource.customizations.health.millrace.dev_Schema: *check
   resource.customizations.health.millrace.dev_BrokerPool: *check
+  resource.customizations.health.millrace.dev_BackupPlan: *check

@@ -1,5 +1,6 @@
 //! One controller for each kind, and what wakes it besides its own resources.
 
+mod backup_plan;
 mod catalog;
 mod default_pool;
 mod deployment;
@@ -23,14 +24,17 @@ use futures::{
     channel::mpsc,
     future::{BoxFuture, select_all},
 };
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    batch::v1::Job,
+};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta},
     runtime::{Controller, WatchStreamExt, controller, predicates, reflector::ObjectRef, watcher},
 };
 use millrace_api::Name;
-use millrace_crds::{BrokerPool, ConsumerGroup, Schema, Subscription, Topic};
+use millrace_crds::{BackupPlan, BrokerPool, ConsumerGroup, Schema, Subscription, Topic};
 use reconcile::Kind;
 use serde_json::Value;
 
@@ -44,12 +48,13 @@ const RECONCILES_AT_ONCE: u16 = 64;
 /// Any that do not fit are found by the next resync.
 const QUEUED_WAKES: usize = 1024;
 
-const KINDS: [ApiOfKind; 5] = [
+const KINDS: [ApiOfKind; 6] = [
     watch::api::<BrokerPool>,
     watch::api::<Topic>,
     watch::api::<Schema>,
     watch::api::<Subscription>,
     watch::api::<ConsumerGroup>,
+    watch::api::<BackupPlan>,
 ];
 
 type ApiOfKind = fn(&kube::Client, Option<&str>) -> Api<DynamicObject>;
@@ -81,7 +86,11 @@ pub async fn run(context: &Arc<Context>) {
     let mut sources = Sources { groups: Vec::new(), other_scalers: Vec::new() };
     for scope in context.settings.scopes() {
         let mut pools = controller::<BrokerPool>(kube, scope);
+        let mut plans = controller::<BackupPlan>(kube, scope);
         if scope.is_none_or(|namespace| namespace == own) {
+            context.metrics.follow_plans(own, plans.store());
+            plans = plans.owns(metadata::<Job>(context, Some(own)), ours());
+            plans = follow::<BackupPlan, BrokerPool>(plans, kube, Some(own), |_, _| true);
             let store = pools.store();
             pools = pools.watches(context.api::<StatefulSet>(own), ours(), move |set| {
                 let is_its = |pool: &Arc<DynamicObject>| {
@@ -123,6 +132,7 @@ pub async fn run(context: &Arc<Context>) {
             drive::<Schema>(schemas, context),
             drive::<Subscription>(subscriptions, context),
             drive::<ConsumerGroup>(groups, context),
+            drive::<BackupPlan>(plans, context),
             changes.for_each(|_| async {}).boxed(),
         ]);
     }

@@ -39,6 +39,11 @@ pub trait Kind: Resource<DynamicType = ()> + HasSpec<Spec: DeserializeOwned + Se
         std::future::ready(Ok(()))
     }
 
+    /// The status that a reconcile begins with. Most kinds find all of theirs anew each time.
+    fn carry_over(_earlier: Self::Status) -> Self::Status {
+        Self::Status::default()
+    }
+
     /// Brings the world in line with `spec`, and notes the figures that it finds in `status`.
     fn converge(
         context: &Context,
@@ -86,7 +91,7 @@ async fn take_steps<K: Kind>(object: Arc<DynamicObject>, context: Arc<Context>) 
     let Some(owner) = Owner::of::<K>(&object) else { return Ok(Action::await_change()) };
     let api = super::watch::api::<K>(&context.kube, Some(&owner.namespace));
     let spec = serde_path_to_error::deserialize::<_, K::Spec>(&object.data["spec"]);
-    let mut status = K::Status::default();
+    let mut status = K::carry_over(K::Status::deserialize(&object.data["status"]).unwrap_or_default());
     let state = match (&object.metadata.deletion_timestamp, &spec) {
         (Some(_), _) if !is_finalized(&object) => return Ok(Action::await_change()),
         (Some(deleted), _) => {

@@ -5,7 +5,7 @@
 use millrace_crds::BrokerPoolSpec;
 use serde_json::{Value, json};
 
-use super::{Owner, USER, restricted};
+use super::{Owner, USER, restricted, without_nulls};
 use crate::{names, secret, settings::Settings};
 
 pub const CLUSTER_ID: &str = "id";
@@ -164,6 +164,8 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         file("MILLRACE_KEY_FILE", secret::KEY),
         json!({"name": "MILLRACE_SERVER", "value": format!("https://127.0.0.1:{}", names::PORT)}),
     ];
+    // Absent unless it is on, so that no other installation's brokers restart for it.
+    let hold = settings.restore_hold.then(|| json!({"name": "MILLRACE_RESTORE_HOLD", "value": "true"}));
     let resources = spec.resources.as_ref().or(settings.default_pool.resources.as_ref());
     let limit = resources.and_then(|resources| resources.limits.get("memory"));
     args.extend(limit.map(|limit| format!("--memory={}", limit.whole())));
@@ -174,7 +176,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         "imagePullPolicy": settings.image_pull_policy,
         "command": ["millrace"],
         "args": args,
-        "env": variables.into_iter().chain(settings.telemetry_variables()).collect::<Vec<_>>(),
+        "env": variables.into_iter().chain(hold).chain(settings.telemetry_variables()).collect::<Vec<_>>(),
         "ports": [{"name": "client", "containerPort": names::PORT}, {"name": "peer", "containerPort": names::PEER_PORT}],
         "volumeMounts": [
             {"name": VOLUME, "mountPath": MOUNT},
@@ -208,16 +210,6 @@ fn selector(owner: &Owner) -> Value {
     labels
 }
 
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(members) => {
-            members.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
-        }
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
-        other => other,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::apps::v1::StatefulSet;
@@ -248,5 +240,15 @@ mod tests {
         let (labels, pod) = (template.metadata.unwrap().labels.unwrap(), template.spec.unwrap());
         assert_eq!((labels["team"].as_str(), labels[names::POOL_LABEL].as_str()), ("shop", "gold"));
         assert!(pod.containers[0].args.as_ref().unwrap().contains(&"--memory=536870912".to_owned()));
+    }
+
+    #[test]
+    fn brokers_hear_of_the_restore_hold_only_if_it_is_on() {
+        for is_on in [false, true] {
+            let mut settings = Settings::example();
+            settings.restore_hold = is_on;
+            let built = stateful_set(&Owner::example("gold"), &BrokerPoolSpec::default(), &[], &settings);
+            assert_eq!(built.to_string().contains("MILLRACE_RESTORE_HOLD"), is_on);
+        }
     }
 }

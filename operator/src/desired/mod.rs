@@ -4,6 +4,7 @@
 //! type of ours. Nothing of the resource's own labels or annotations is copied: a GitOps tool that
 //! found its marks on a child would take it for its own, and prune it.
 
+pub mod backups;
 pub mod brokers;
 pub mod sidecar;
 pub mod workers;
@@ -94,6 +95,16 @@ fn restricted(sets_user: bool) -> Value {
         (context["runAsUser"], context["runAsGroup"]) = (USER.into(), USER.into());
     }
     context
+}
+
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(members) => {
+            members.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
 }
 
 #[cfg(test)]

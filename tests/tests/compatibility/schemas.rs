@@ -55,7 +55,7 @@ fn a_kind_that_a_release_lacked_is_no_break() {
 /// All of them, as the properties of one schema.
 pub fn current() -> Value {
     let mut all = json!({"values": document("charts/millrace/values.schema.json")});
-    for plural in ["topics", "subscriptions", "consumergroups", "schemas", "brokerpools"] {
+    for plural in ["topics", "subscriptions", "consumergroups", "schemas", "brokerpools", "backupplans"] {
         let definition = document(&format!("crds/{plural}.yaml"));
         for version in definition["spec"]["versions"].as_array().unwrap() {
             let name = format!("{plural}.{}", version["name"].as_str().unwrap());

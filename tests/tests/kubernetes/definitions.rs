@@ -2,7 +2,7 @@
 
 use millrace_tests::{
     Kubernetes,
-    manifest::{group, schema, subscription, topic},
+    manifest::{group, resource, schema, subscription, topic},
     manual,
 };
 use serde_json::json;
@@ -36,6 +36,7 @@ pub async fn fixed_fields_cannot_change(kube: &Kubernetes) {
 }
 
 pub async fn what_cannot_work_is_refused_at_apply(kube: &Kubernetes) {
+    let plan = |spec: &str| resource("BackupPlan", "b", &format!("to: {{url: 's3://b'}}, {spec}"));
     for (manifest, cause) in [
         (topic("t", "maxMessageBytes: 17Mi"), "from 1 byte to 16Mi"),
         (topic("t", "type: Queue, compaction: true"), "compaction needs a Stream"),
@@ -45,6 +46,11 @@ pub async fn what_cannot_work_is_refused_at_apply(kube: &Kubernetes) {
         (subscription("s", "t", "start: yesterday"), "spec.start"),
         (subscription("s", "t", "ackDeadline: 0s"), "at least 100ms"),
         (group("g", "s", "scaling: {maxReplicas: 3}"), "needs a template or a scaleTargetRef"),
+        (plan("every: 9s"), "at least 10s"),
+        (plan("keysTo: {url: 's3://b'}"), "must differ from to.url"),
+        (plan("keysTo: {url: 's3://k'}, withoutKeys: true"), "not both"),
+        (plan("keysTo: {url: 'file:///keys'}"), "must be s3://"),
+        (plan("keysTo: {url: 's3://user:password@k'}"), "Credentials go in secretRef"),
     ] {
         kube.apply(&manifest).await.fails_with(cause);
     }

@@ -3,6 +3,7 @@
 //! A scenario may need what an earlier one left behind, so their order matters.
 
 mod access;
+mod backups;
 mod definitions;
 mod gitops;
 mod injection;
@@ -65,6 +66,8 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         scenario!(gitops::a_child_that_has_drifted_is_repaired(kube)).await;
         scenario!(gitops::a_resource_that_does_not_decode_gets_a_condition_and_can_be_deleted(kube)).await;
         scenario!(gitops::a_pool_outside_the_operators_namespace_is_stalled(kube)).await;
+        scenario!(backups::a_plan_outside_the_operators_namespace_is_stalled(kube)).await;
+        scenario!(backups::a_plan_names_the_secret_that_its_job_lacks(kube)).await;
         scenario!(gitops::fill_namespace(kube, "early")).await;
         scenario!(gitops::a_namespace_with_resources_can_be_deleted(kube, "early")).await;
         scenario!(gitops::fill_namespace(kube, "late")).await;
@@ -102,6 +105,7 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         on_call.boxed_local()
     );
     scenario!(access::the_operator_has_the_metrics_that_the_chart_names(kube)).await;
+    scenario!(backups::a_deleted_plan_takes_its_jobs_with_it(kube)).await;
     scenario!(gitops::a_reconcile_with_nothing_to_do_writes_nothing(kube)).await;
 
     let outage = async {
@@ -146,7 +150,20 @@ async fn the_shop_runs_from_helm_install_to_handled_orders() {
     scenario!(gitops::everything_survives_an_uninstall_and_is_adopted(kube)).await;
     scenario!(gitops::the_operator_keeps_to_the_namespaces_that_it_watches(kube)).await;
     scenario!(gitops::an_upgrade_changes_the_definitions_and_can_be_rolled_back(kube)).await;
-    // The operator goes with its namespace, and leaves nothing that holds that up.
+
+    let Some(store) = &backups::start_store(kube).await else { return delete_namespaces(kube).await };
+    let events = shop.events() as u64;
+    let (backup, ()) = tokio::join!(
+        scenario!(backups::a_plan_backs_up_the_shop(kube, store, events)),
+        scenario!(backups::a_wrong_secret_fails_a_plan_and_is_shown_nowhere(kube, store))
+    );
+    delete_namespaces(kube).await;
+    scenario!(backups::a_held_installation_takes_no_publish_and_no_backup(kube, store)).await;
+    scenario!(backups::a_restore_brings_back_the_orders_and_the_positions(kube, &backup, events)).await;
+}
+
+/// The operator goes with its namespace, and leaves nothing that holds that up. The volumes go too.
+async fn delete_namespaces(kube: &Kubernetes) {
     kube.kubectl("delete namespace shop --timeout 2m", "").await.ok();
     kube.kubectl("delete namespace millrace-system --timeout 2m", "").await.ok();
 }

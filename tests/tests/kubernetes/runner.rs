@@ -13,11 +13,12 @@ macro_rules! scenario {
 pub(crate) use scenario;
 
 /// Prints the scenario's name as it begins and ends. Several run at once, so a failure names its own.
-pub async fn run(name: &str, steps: LocalBoxFuture<'_, ()>) {
+pub async fn run<T>(name: &str, steps: LocalBoxFuture<'_, T>) -> T {
     eprintln!("scenario begins: {name}");
     let start = Instant::now();
     // The panic's own message has been printed by the time that it is caught.
     let outcome = AssertUnwindSafe(steps).catch_unwind().await;
-    assert!(outcome.is_ok(), "scenario failed: {name}");
+    let Ok(result) = outcome else { panic!("scenario failed: {name}") };
     eprintln!("scenario passed in {:.0?}: {name}", start.elapsed());
+    result
 }
