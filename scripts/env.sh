@@ -8,7 +8,7 @@
 export MILLRACE_CACHE="${MILLRACE_CACHE:-$HOME/.cache/millrace}"
 
 for millrace_bin in "$MILLRACE_CACHE/grpcurl/bin" "$MILLRACE_CACHE/promtool/bin" "$MILLRACE_CACHE/kubernetes/bin" \
-  "$MILLRACE_CACHE/nats/bin"; do
+  "$MILLRACE_CACHE/nats/bin" "$MILLRACE_CACHE/seaweedfs/bin"; do
   case ":$PATH:" in
     *":$millrace_bin:"*) ;;
     *) export PATH="$millrace_bin:$PATH" ;;

@@ -4,6 +4,7 @@
 //! `cargo build --workspace` first, as `make test` does.
 
 mod api;
+mod backup_folder;
 mod broker;
 mod cluster;
 mod handler;
@@ -14,6 +15,7 @@ pub mod manual;
 mod monitoring;
 mod process;
 mod release;
+pub mod s3;
 pub mod storefront;
 pub mod trial;
 pub mod trust;
@@ -26,6 +28,7 @@ use std::{
 };
 
 pub use api::{Api, Reply, field, texts};
+pub use backup_folder::BackupFolder;
 pub use broker::Broker;
 pub use cluster::{Cluster, Syncs};
 pub use handler::{Handler, Request};

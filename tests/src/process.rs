@@ -112,18 +112,22 @@ impl Process {
 
     /// The most memory that it has had, in bytes.
     pub fn peak_memory(&self) -> u64 {
+        self.peak_memory_if_running().unwrap()
+    }
+
+    pub fn peak_memory_if_running(&self) -> Option<u64> {
         self.status_bytes("VmHWM:")
     }
 
     /// The memory that it has now, in bytes.
     pub fn resident_memory(&self) -> u64 {
-        self.status_bytes("VmRSS:")
+        self.status_bytes("VmRSS:").unwrap()
     }
 
-    fn status_bytes(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id().unwrap())).unwrap();
+    fn status_bytes(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?)).ok()?;
         let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
-        kib.unwrap().parse::<u64>().unwrap() * 1024
+        Some(kib?.parse::<u64>().unwrap() * 1024)
     }
 
     /// The processor time that it has used.

@@ -13,7 +13,7 @@ use crate::{
         admin::{
             GroupConfig, Load, PoolConfig, SchemaConfig, SubscriptionConfig, TopicConfig, resource::Config,
         },
-        broker::Routes,
+        broker::{Origin, Routes},
     },
 };
 
@@ -71,6 +71,7 @@ impl Need {
     pub const PAUSE: Self = Self::format_2("pausing a tenant");
     pub const SKIP: Self = Self::format_2("skipping a tenant");
     pub const FORGET_TENANT: Self = Self::format_2("allSubjects");
+    pub const RESTORE: Self = Self::format_2("a restore");
 
     pub const fn format_2(feature: &'static str) -> Self {
         Self { format: Format::V2, feature }
@@ -114,6 +115,12 @@ impl Versioned for SchemaConfig {
 impl Versioned for PoolConfig {
     fn need(&self) -> Option<Need> {
         (!self.namespace_quotas.is_empty()).then_some(Need::format_2("namespaceQuotas"))
+    }
+}
+
+impl Versioned for Origin {
+    fn need(&self) -> Option<Need> {
+        Some(Need::RESTORE)
     }
 }
 

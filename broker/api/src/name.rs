@@ -1,6 +1,6 @@
 //! The names of resources.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +47,16 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let unqualified =
+            || Error::invalid(format!("{:?} lacks its namespace: write NAMESPACE/NAME", excerpt(text)));
+        text.split_once('/').ok_or_else(unqualified).and_then(|(namespace, name)| Self::new(namespace, name))
     }
 }
 

@@ -9,7 +9,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Epoch, Error, MemberId, Offset, PartitionId, SubscriptionId, TenantHash, Time, TopicId, excerpt, varint,
+    Epoch, Error, ErrorKind, MemberId, Offset, PartitionId, SubscriptionId, TenantHash, Time, TopicId,
+    excerpt, proto::broker::Origin, varint,
 };
 
 const RECEIPT: u8 = b'r';
@@ -82,6 +83,32 @@ pub struct FailureId {
     pub partition: PartitionId,
     /// A dead letter's number, or a failing message's offset.
     pub number: u64,
+}
+
+impl Cursor {
+    /// The same place in `topic`, which may have been restored from the cursor's own.
+    #[doc(hidden)]
+    pub fn in_topic<'a>(
+        &self,
+        topic: TopicId,
+        origins: impl IntoIterator<Item = &'a Origin>,
+    ) -> Result<Self, Error> {
+        if self.topic == topic {
+            return Ok(self.clone());
+        }
+        let Some(origin) = origins.into_iter().find(|origin| origin.topic == self.topic.0) else {
+            return Err(Error::invalid(
+                "the cursor belongs to another topic, or to an earlier one of this name",
+            ));
+        };
+        let end = |partition: &PartitionId| origin.ends.get(&partition.0).copied().unwrap_or(0);
+        if self.next.iter().any(|(partition, next)| next.0 > end(partition)) {
+            return Err(ErrorKind::Gone.because(
+                "the topic was restored from a backup that ends before the cursor: read from earliest, latest or a time",
+            ));
+        }
+        Ok(Self { topic, epoch: self.epoch.min(Epoch(origin.epoch)), ..self.clone() })
+    }
 }
 
 impl FailureId {

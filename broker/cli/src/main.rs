@@ -71,6 +71,11 @@ enum Command {
     Schemas(commands::schemas::Args),
     /// Erase a subject's or a tenant's data from a topic that has erasure. This cannot be undone
     Forget(commands::forget::Args),
+    /// Make, list, check and remove backups
+    #[command(subcommand)]
+    Backup(commands::backup::Command),
+    /// Fill topics that are absent, or were never written to, from a backup
+    Restore(commands::backup::restore::Args),
     /// Show the brokers of the cluster
     Nodes,
     /// Move a broker's replicas to the rest of its pool
@@ -151,6 +156,8 @@ async fn run(command: Command, global: &Global) -> anyhow::Result<()> {
         Command::Delayed(command) => commands::delayed::run(command, global).await,
         Command::Schemas(args) => commands::schemas::run(args, global).await,
         Command::Forget(args) => commands::forget::run(args, global).await,
+        Command::Backup(command) => commands::backup::run(command, global).await,
+        Command::Restore(args) => commands::backup::restore::run(args, global).await,
         Command::Nodes => nodes::list(global).await,
         Command::Drain(args) => nodes::drain(args, global).await,
         Command::Finalize => nodes::finalize(global).await,

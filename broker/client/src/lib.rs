@@ -19,6 +19,8 @@
 //! ```
 
 mod admin;
+#[doc(hidden)]
+pub mod backups;
 mod client;
 mod cluster;
 mod connection;

@@ -10,7 +10,7 @@ use millrace_api::{
     ErrorKind, Format, Result, Time,
     proto::{
         admin::{SubscriptionConfig, TopicConfig},
-        broker::{self, LookupRequest, PartitionView, Routes},
+        broker::{self, LookupRequest, Origin, PartitionView, Routes},
         v1::TierStatus,
     },
 };
@@ -38,6 +38,8 @@ pub struct TopicView {
     /// Whether the topic's schemas may refuse a message.
     pub checks_data: bool,
     pub has_quotas: bool,
+    /// The topics that it was restored from.
+    pub origins: Vec<Origin>,
     /// The brokers' time, and a moment no later than when they had it.
     pub time: Option<(Time, Instant)>,
 }
@@ -146,6 +148,7 @@ impl TopicView {
             format: Format::reported(view.cluster.map_or(0, |cluster| cluster.format)),
             checks_data: view.checks_data,
             has_quotas: view.has_quotas,
+            origins: view.origins,
             time: None,
             config: view.config.unwrap_or_default(),
             routes: view

@@ -36,7 +36,7 @@ macro_rules! named {
 }
 
 named! {
-    /// A mistake that a broker makes on purpose.
+    /// A mistake that a broker or a command makes on purpose.
     Bug {
         /// A message is handed out before its lease is committed.
         EarlyLease = "early-lease",
@@ -62,6 +62,8 @@ named! {
         NoFormatGate = "no-format-gate",
         /// The leader chooses commands of a new format without asking for the cluster's. The gate is in place.
         UnaskedFormat = "unasked-format",
+        /// A backup takes a topic's positions after the logs of the topics that follow it by name.
+        PositionsLast = "positions-last",
     }
 }
 
@@ -87,6 +89,7 @@ named! {
         ReaderHeldBack = "reader held at the end of an epoch",
         LeasedWithAppend = "batch leased in the entry that appends it",
         OverQuota = "batch refused for a quota",
+        HeldForBackup = "command held for a backup's cut",
         AckHeld = "ack held for the next append",
         LeaseUnclaimed = "lease released because its caller hung up",
         LimitUncounted = "limit enforced while a partition had no leader",

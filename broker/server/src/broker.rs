@@ -17,6 +17,7 @@ use crate::{
     catalog::CatalogReplica,
     clock::NodeClock,
     controller::{self, Finalizer},
+    cuts::Cuts,
     gauges,
     node::{
         answer::PeerService,
@@ -31,7 +32,7 @@ use crate::{
     options::{Environment, Options},
     partition::Partitions,
     protocol::{Host, Raft},
-    services::{self, AdminService, BrokerService, Troubles},
+    services::{self, AdminService, BackupService, BrokerService, Publisher, Troubles},
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
@@ -47,6 +48,7 @@ struct Parts {
     options: Arc<Options>,
     stores: Arc<Stores>,
     partitions: Arc<Partitions>,
+    cuts: Arc<Cuts>,
     membership: Arc<Membership>,
     access: Access,
     routes: Routes,
@@ -89,19 +91,24 @@ impl Broker {
             wall_clock,
         };
         let troubles = Arc::<Troubles>::default();
-        let admin = AdminService {
+        let (cuts, awaits_restore) = (Arc::<Cuts>::default(), options.awaits_restore);
+        let publisher = Arc::new(Publisher::new(partitions.clone(), options.memory));
+        let admin = Arc::new(AdminService {
+            awaits_restore,
             catalog: catalog.clone(),
             finalizer: finalizer.clone(),
             recoverer: Arc::new(Recoverer::new(membership.clone(), catalog.clone())),
             checks_tokens: options.token_keys.is_some(),
             memories: Default::default(),
             troubles: troubles.clone(),
-        };
+        });
         let broker = Self(Arc::new(Parts {
             routes: services::routes(
-                BrokerService::new(access.clone(), partitions.clone(), troubles, options.memory),
-                admin,
+                BrokerService::new(access.clone(), partitions.clone(), publisher.clone(), troubles),
+                admin.clone(),
+                BackupService { partitions: partitions.clone(), cuts: cuts.clone(), admin, publisher },
             ),
+            cuts: cuts.clone(),
             options,
             stores: stores.clone(),
             partitions: partitions.clone(),
@@ -119,8 +126,9 @@ impl Broker {
         broker.spawn(timekeeping::keep_time(catalog.clone()));
         broker.spawn(async move { membership.belong().await });
         broker.spawn(async move {
-            let lead =
-                catalog.raft.while_leading(|leadership| controller::lead(&catalog, &finalizer, leadership));
+            let lead = catalog.raft.while_leading(|leadership| {
+                controller::lead(&catalog, &finalizer, awaits_restore, leadership)
+            });
             tokio::try_join!(lead.map(Ok), finalizer.count_run_time(), finalizer.spread_format()).map(drop)
         });
         broker.spawn(hosting::host_replicas(partitions.clone(), stores.clone(), host));
@@ -131,6 +139,7 @@ impl Broker {
         broker.spawn(housekeeping::succeed_lost_leaders(partitions.clone()));
         broker.spawn(housekeeping::trim_logs(partitions.clone()));
         broker.spawn(housekeeping::sweep(store, partitions.clone()));
+        broker.spawn(cuts.expire());
         broker.spawn(scrub::keep_scrubbed(partitions, stores));
         Ok(broker)
     }
@@ -157,7 +166,7 @@ impl Broker {
 
     pub async fn metrics(&self) -> Registry {
         let _alone = self.0.scraping.lock().await;
-        gauges::scrape(&self.0.partitions, self.0.options.tls.as_ref()).await
+        gauges::scrape(&self.0.partitions, &self.0.cuts, self.0.options.tls.as_ref()).await
     }
 
     /// Resolves once the node has joined, votes where it should, and has caught up. Until then it tells
@@ -193,10 +202,11 @@ impl Broker {
 
     /// Stops every replica and flushes, so that the next start has nothing to replay.
     pub async fn stop(&self) {
-        let Parts { partitions, stores, stopping, duties, .. } = &*self.0;
+        let Parts { partitions, cuts, stores, stopping, duties, .. } = &*self.0;
         stopping.cancel();
         duties.close();
         duties.wait().await;
+        cuts.clear();
         let replicas = partitions.all();
         tokio::join!(
             join_all(replicas.iter().map(|replica| partitions.stop(replica.group()))),

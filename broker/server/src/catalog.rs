@@ -8,7 +8,7 @@ use std::{
 
 use millrace_api::{ErrorKind, Format, Result, SubscriptionId, TopicId, proto::admin::Change};
 use millrace_core::{
-    catalog::{Catalog, Command, Entry, Health},
+    catalog::{Catalog, Command, Entry, Health, RestoreChange},
     controller::Presence,
     members::Members,
 };
@@ -151,6 +151,14 @@ impl CatalogReplica {
         }
         let _turn = if command.may_place() { Some(self.placing.lock().await) } else { None };
         self.commit(self.current().decide(self.clock.time(), command, &self.away())).await
+    }
+
+    /// Has a new cluster wait for a restore, or ends that wait, if that changes anything.
+    pub async fn await_restore(&self, is_awaited: bool) -> Result<()> {
+        if self.stored_format() >= Format::V2 && self.current().may_set_hold(is_awaited) {
+            self.propose(Command::Restore(RestoreChange::Hold(is_awaited))).await?;
+        }
+        Ok(())
     }
 
     async fn commit(&self, entry: Entry) -> Result<Vec<Change>> {

@@ -19,14 +19,19 @@ use tokio::runtime::Handle;
 
 use crate::{
     counters::{Labels, labels},
+    cuts::Cuts,
     partition::{Backlog, Partitions},
 };
 
 /// Collects all of a broker's metrics. `tls` supplies the certificate whose expiry is reported.
-pub async fn scrape(partitions: &Partitions, tls: Option<&Tls>) -> Registry {
+pub async fn scrape(partitions: &Partitions, cuts: &Cuts, tls: Option<&Tls>) -> Registry {
     let (catalog, mut registry) = (partitions.catalog.current(), Registry::with_prefix("millrace"));
     partitions.counters.register(&catalog, &mut registry);
     of_node(partitions, tls, &catalog, &mut registry);
+    let help = "Backups for which this broker keeps rows as they were";
+    registry.register("backups_under_way", help, ConstGauge::new(cuts.count() as f64));
+    let help = "Topics whose restore has begun and is not complete";
+    registry.register("topics_restoring", help, ConstGauge::new(catalog.hidden_topics().count() as f64));
     of_resources(partitions, &catalog, &mut registry).await;
     registry
 }

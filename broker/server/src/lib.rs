@@ -8,6 +8,7 @@
 //! | `broker` | Starts and stops the parts |
 //! | `services`, `gauges` | Answer clients and scrapes |
 //! | `node` | What every node does: joining, hosting replicas, answering other nodes, housekeeping |
+//! | `cuts` | What backups have pinned |
 //! | `controller`, `partition` | What the leaders of the catalog and of the partitions do |
 //! | `access`, `erasure` | Who may call; encrypting messages |
 //! | `catalog`, `options` | This node's replica of the catalog; what the node is told |
@@ -39,6 +40,7 @@ mod catalog;
 mod clock;
 mod controller;
 mod counters;
+mod cuts;
 mod erasure;
 #[cfg(test)]
 mod frozen;

@@ -34,6 +34,8 @@ pub struct Options {
     /// The rate limit for all snapshots that the node sends, to replicas that are new or have fallen far behind.
     pub copy_bytes_per_second: u64,
     pub finalize_after: FinalizeAfter,
+    /// Whether a new cluster takes no publishes until a restore is complete.
+    pub awaits_restore: bool,
     /// The newest format at which this node founds a cluster.
     pub founding_format: Format,
     /// This node's certificate, whose expiry it reports.

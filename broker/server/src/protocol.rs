@@ -133,6 +133,8 @@ pub enum Request {
     Sizes(Vec<TopicId>),
     #[serde(with = "format2::variant")]
     ForgetKeys((TopicId, Subjects)),
+    #[serde(with = "format2::variant")]
+    Contents(GroupId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -171,6 +173,19 @@ pub enum Response {
     Sizes(Vec<(GroupId, u64)>),
     #[serde(with = "format2::variant")]
     Dropped(Dropped),
+    #[serde(with = "format2::variant")]
+    Contents(Contents),
+}
+
+/// What a restore needs to know of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contents {
+    /// It has no configuration, and at most a part of a backup.
+    Incomplete,
+    /// It has all of a backup's rows, and waits for its configuration.
+    Imported,
+    Unwritten,
+    Written,
 }
 
 /// What a node has admitted under quotas since it last said so.
@@ -318,6 +333,7 @@ responses! {
     Samples(Vec<(Time, Sample)>),
     Sizes(Vec<(GroupId, u64)>),
     Dropped(Dropped),
+    Contents(Contents),
 }
 
 impl From<()> for Response {

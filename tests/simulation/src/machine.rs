@@ -127,6 +127,7 @@ impl Machine {
             zone_file: None,
             copy_bytes_per_second: 4 << 20,
             finalize_after: FinalizeAfter::Never,
+            awaits_restore: false,
             founding_format: self.conditions.format,
             tls: None,
             token_keys: None,

@@ -54,6 +54,7 @@ impl Plan {
             Bug::OpenGates => (Scenario::Stream, &[Fault::Delay]),
             Bug::UnorderedDelays => (Scenario::Delays, &[Fault::Delay]),
             Bug::OpenBeforeClose => (Scenario::Handoffs, &[Fault::Delay, Fault::OneWayPartition]),
+            Bug::PositionsLast => (Scenario::Backups, &[Fault::Delay]),
             Bug::TrustedWallClock => (Scenario::Queue, &[Fault::ClockJump]),
             Bug::UncountedFilterEdit | Bug::NoFormatGate | Bug::UnaskedFormat => {
                 (Scenario::FilterEdits, &[Fault::Delay])

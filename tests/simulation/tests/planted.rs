@@ -34,6 +34,7 @@ caught! {
     a_moved_key_that_does_not_wait_is_caught: OpenGates,
     a_delayed_message_that_overtakes_its_keys_former_partition_is_caught: UnorderedDelays,
     opening_before_closing_is_caught: OpenBeforeClose,
+    a_backup_that_takes_positions_last_is_caught: PositionsLast,
     trust_in_the_wall_clock_is_caught: TrustedWallClock,
     an_uncounted_filter_edit_is_caught: UncountedFilterEdit,
     a_new_format_before_finalizing_is_caught: UnaskedFormat,

@@ -115,28 +115,44 @@ async fn a_clusters_data_of_each_release_opens_whole() {
 
 async fn check_releases(size: Size, finalized: bool) {
     for release in crate::releases() {
-        let tokens = fs::read(size.folder(&release).join("tokens.json")).unwrap();
-        let tokens: Value = serde_json::from_slice(&tokens).unwrap();
-        let mut broker = Brokers::start(Release::This, size).await;
-        broker.stop(Signal::KILL).await;
-        for (live, recorded) in broker.data_dirs().iter().zip(size.recorded(&release)) {
-            fs::remove_dir_all(live).unwrap();
-            copy(&recorded, live);
-        }
-        broker.restart().await;
+        let broker = open(&release, size).await;
         if finalized {
             eventually("it is finalized", async || broker.cli("finalize", "").await, |output| output.success)
                 .await;
         }
 
-        check_records(&broker, Time(tokens["time"].as_u64().unwrap())).await;
-        check_deliveries(&broker, &tokens).await;
-        assert!(broker.apply(&fixed_topics()).await.lines().all(|line| line.ends_with("unchanged")));
+        check(&broker, &size.folder(&release), Leases::Kept).await;
         broker.cli("apply -n other -f -", &topic("t", "")).await.fails_with("other");
-        // A replay that ran again would bring a1 back.
-        broker.apply(&(topic("retired", "") + &replaying("first"))).await;
-        assert_eq!(broker.drain("replayed", 1).await, ["a2"]);
     }
+}
+
+/// This build's brokers, on a copy of what `release` has recorded.
+pub async fn open(release: &Path, size: Size) -> Brokers {
+    let mut broker = Brokers::start(Release::This, size).await;
+    broker.stop(Signal::KILL).await;
+    for (live, recorded) in broker.data_dirs().iter().zip(size.recorded(release)) {
+        fs::remove_dir_all(live).unwrap();
+        copy(&recorded, live);
+    }
+    broker.restart().await;
+    broker
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leases {
+    Kept,
+    Gone,
+}
+
+/// Checks that the brokers have all that was recorded in `folder`.
+pub async fn check(broker: &Api, folder: &Path, leases: Leases) {
+    let tokens: Value = serde_json::from_slice(&fs::read(folder.join("tokens.json")).unwrap()).unwrap();
+    check_records(broker, Time(tokens["time"].as_u64().unwrap())).await;
+    check_deliveries(broker, &tokens, leases).await;
+    assert!(broker.apply(&fixed_topics()).await.lines().all(|line| line.ends_with("unchanged")));
+    // A replay that ran again would bring a1 back.
+    broker.apply(&(topic("retired", "") + &replaying("first"))).await;
+    assert_eq!(broker.drain("replayed", 1).await, ["a2"]);
 }
 
 async fn read(broker: &Api, topic: &str, query: &str) -> Vec<String> {
@@ -160,7 +176,7 @@ async fn check_records(broker: &Api, recorded: Time) {
     );
 }
 
-async fn check_deliveries(broker: &Api, tokens: &Value) {
+async fn check_deliveries(broker: &Api, tokens: &Value, leases: Leases) {
     let mut since = read(broker, "orders", &format!("from={}", tokens["cursor"].as_str().unwrap())).await;
     since.sort();
     assert_eq!(since, ["e2", "g2"]);
@@ -174,12 +190,18 @@ async fn check_deliveries(broker: &Api, tokens: &Value) {
         assert_eq!(texts(&taken), [word]);
         broker.settle("shipping", "ack", &taken).await;
     }
-    assert_eq!(broker.drain("shipping", 1).await, ["c1"]);
-    broker.assert_offers_nothing("shipping").await;
-    assert_eq!(
-        broker.call("shipping", "ack", json!({"receipts": tokens["receipts"]})).await["stale"],
-        json!([])
-    );
+    if leases == Leases::Kept {
+        assert_eq!(broker.drain("shipping", 1).await, ["c1"]);
+        broker.assert_offers_nothing("shipping").await;
+        assert_eq!(
+            broker.call("shipping", "ack", json!({"receipts": tokens["receipts"]})).await["stale"],
+            json!([])
+        );
+    } else {
+        let taken = broker.take("shipping", 2).await;
+        assert_eq!(texts(&taken), ["e1", "c1"]);
+        broker.settle("shipping", "ack", &taken).await;
+    }
     assert_eq!(broker.drain("shipping", 1).await, ["e2"]);
     assert_eq!(broker.subscription("shipping").await["backlog"], 0);
 }

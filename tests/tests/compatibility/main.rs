@@ -1,5 +1,6 @@
 //! This build against what each release has left in `tests/compatibility`.
 
+mod backups;
 mod brokers;
 /// It only has to compile.
 #[allow(dead_code)]
@@ -29,6 +30,7 @@ async fn record_this_release() {
     for size in [Size::Lone, Size::Three] {
         data::record(&folder, Release::This, size).await;
     }
+    backups::record(&folder, &folder.join("backup")).await;
     fs::write(folder.join("names.txt"), names::current().await.into_iter().collect::<String>()).unwrap();
     fs::write(folder.join("schemas.json"), format!("{:#}\n", schemas::current())).unwrap();
 }

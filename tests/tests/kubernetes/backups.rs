@@ -26,7 +26,7 @@ pub async fn start_store(kube: &Kubernetes) -> Option<S3> {
     }
     let address = node_address(kube).await;
     let inside = |weed: &std::path::Path| kube.command(&weed.display().to_string()).into_std();
-    Some(S3::start_with(inside, &address).unwrap())
+    Some(S3::start_with(inside, &address))
 }
 
 async fn apply_plan(kube: &Kubernetes, name: &str, spec: &str) {

@@ -1,6 +1,7 @@
 //! One broker, and its sidecars, as their users see them.
 
 mod attribute_names;
+mod backups;
 mod bad_requests;
 mod batches;
 mod busiest_tenants;

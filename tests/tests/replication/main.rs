@@ -1,6 +1,7 @@
 //! Clusters of real processes, under the faults that Kubernetes brings.
 #![cfg(target_os = "linux")]
 
+mod backups;
 mod bulk;
 mod clocks;
 mod failover;

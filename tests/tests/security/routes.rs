@@ -71,7 +71,7 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
     };
     let (service, method) = path[1..].split_once('/').unwrap();
     let (message, needs) = match (service, method) {
-        ("millrace.admin.v1.Admin", _) => (Vec::new(), Needs::Certificate),
+        ("millrace.admin.v1.Admin" | "millrace.broker.v1.Backups", _) => (Vec::new(), Needs::Certificate),
         ("millrace.v1.Topics", "Publish" | "PublishStream" | "CancelDelayed") => {
             (named("t"), Needs::Publisher)
         }

@@ -5,6 +5,7 @@ pub mod accounting;
 mod check;
 pub mod entity;
 mod history;
+pub mod pipeline;
 mod recorder;
 mod reroute;
 mod torrent;

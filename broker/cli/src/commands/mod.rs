@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod apply;
+pub mod backup;
 pub mod bench;
 pub mod console;
 pub mod consume;

@@ -43,6 +43,16 @@ impl FromStr for ReadFrom {
     }
 }
 
+impl ReadFrom {
+    /// Fails for a cursor of any topic but this one and those that it was restored from.
+    fn in_topic(&self, view: &TopicView) -> Result<Self> {
+        match self {
+            Self::Start(_) => Ok(self.clone()),
+            Self::Cursor(cursor) => cursor.in_topic(TopicId(view.id), &view.origins).map(Self::Cursor),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ReadOptions {
@@ -176,8 +186,8 @@ impl Topic {
 
     /// Reads on through the epochs, for as long as the page has room.
     async fn read_now(&self, view: Arc<TopicView>, options: &ReadOptions) -> Result<Page> {
-        let mut page = Page::begin(&view, &options.from)?;
-        let mut from = options.from.clone();
+        let mut from = options.from.in_topic(&view)?;
+        let mut page = Page::begin(&view, &from)?;
         loop {
             let held_back = match self.read_epoch(&view, &from, options, &mut page).await {
                 // Without a cursor there is nothing to miss, so the page begins again.
@@ -271,11 +281,6 @@ impl Page {
     fn begin(view: &TopicView, from: &ReadFrom) -> Result<Self> {
         let epoch = match from {
             ReadFrom::Start(_) => Epoch(0),
-            ReadFrom::Cursor(cursor) if cursor.topic.0 != view.id => {
-                return Err(Error::invalid(
-                    "the cursor belongs to another topic, or to an earlier one of this name",
-                ));
-            }
             ReadFrom::Cursor(Cursor { back_to: Some(_), .. }) => Epoch(0),
             ReadFrom::Cursor(cursor) if cursor.epoch.0 > view.routes.epoch => {
                 return Err(ErrorKind::Moved.because("the broker's catalog is behind"));

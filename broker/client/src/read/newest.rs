@@ -18,7 +18,7 @@ impl Topic {
             ReadFrom::Start(Start::At(time)) => (None, *time),
             ReadFrom::Start(Start::Earliest | Start::Latest) => (None, Time(0)),
         };
-        let mut page = Page::begin(&view, &options.from)?;
+        let mut page = Page::begin(&view, &options.from.in_topic(&view)?)?;
         page.cursor.next.clear();
         page.cursor.back_to = Some(since);
         // A partition that the cursor does not know is newer than it.

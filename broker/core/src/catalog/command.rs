@@ -3,7 +3,7 @@
 use millrace_api::{Epoch, Format, Name, PartitionId, SubscriptionId, TopicId, proto::admin::Kind};
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, Declared, Node, NodeId, PlacementVersion, Pool, Replica, Seek};
+use super::{Choices, Declared, Node, NodeId, PlacementVersion, Pool, Replica, RestoreChange, Seek};
 use crate::{
     codec::format2,
     partition::{PartitionSummary, Step},
@@ -94,6 +94,8 @@ pub enum Command {
     Finalize(Format),
     #[serde(with = "format2::variant")]
     Pause(Pause),
+    #[serde(with = "format2::variant")]
+    Restore(RestoreChange),
 }
 
 /// Pauses or resumes one tenant of a subscription.
@@ -114,6 +116,7 @@ impl Command {
             | Self::Recover(_)
             | Self::Advance { .. }
             | Self::Tidy { .. }
+            | Self::Restore(_)
             | Self::DeclarePool(_) => true,
             Self::Delete { .. }
             | Self::Confirm { .. }

@@ -6,16 +6,17 @@ use millrace_api::{Name, TopicId, proto::admin::TopicConfig};
 use super::{Catalog, DEFAULT_POOL, Placer, Topic};
 
 pub const KEY_STORE: TopicId = millrace_format::GroupId::KEY_STORE.topic;
+/// For the topics that no caller can name: no other namespace has a dot.
+pub(super) const RESERVED_NAMESPACE: &str = "millrace.dev";
 
 impl Catalog {
     /// Those that were declared.
     pub fn declared_topics(&self) -> impl Iterator<Item = &Topic> {
-        self.topics.values().map(AsRef::as_ref).filter(|topic| topic.id != KEY_STORE)
+        self.topics.values().map(AsRef::as_ref).filter(|topic| topic.name.namespace != RESERVED_NAMESPACE)
     }
 
     pub(super) fn reconcile_key_store(&mut self, placer: &mut Placer<'_>) {
-        // No namespace has a dot.
-        let name = Name { namespace: "millrace.dev".into(), name: "erasure-keys".into() };
+        let name = Name { namespace: RESERVED_NAMESPACE.into(), name: "erasure-keys".into() };
         if !self.topics.values().any(|topic| topic.config.has_erasure()) {
             self.topics.remove(&name);
         } else if !self.topics.contains_key(&name) {

@@ -18,6 +18,7 @@ mod placement;
 mod placer;
 mod records;
 mod reroute;
+mod restore;
 mod rows;
 mod schemas;
 mod seek;
@@ -40,10 +41,11 @@ pub use placement::Health;
 pub use placer::Choices;
 use placer::Placer;
 pub use records::{
-    Group, Node, NodeState, Phase, Placement, PlacementVersion, Pool, Schema, Seek, Stage, Subscription,
-    Topic,
+    Group, Node, NodeState, Origin, Phase, Placement, PlacementVersion, Pool, Restoring, Schema, Seek, Stage,
+    Subscription, Topic,
 };
 pub use reroute::Progress as ChangeProgress;
+pub use restore::{RestoreChange, RestoreId, Restores, SavedTopic, TopicToRestore};
 pub use upgrade::Present;
 pub use validate::{Declared, DeclaredSchema, check_changed_expressions, validate};
 
@@ -65,6 +67,7 @@ pub struct Catalog {
     pub schemas: BTreeMap<Name, Arc<Schema>>,
     /// The JSON Web Key Set of the keys that sign callers' tokens. Empty until there is one.
     pub token_keys: Arc<str>,
+    pub restores: Restores,
 }
 
 impl Catalog {
@@ -126,6 +129,7 @@ impl Catalog {
             }
             Command::Finalize(_) => {}
             Command::Pause(pause) => self.pause(pause)?,
+            Command::Restore(change) => self.change_restore(change, time, placer)?,
         }
         Ok(changes)
     }
@@ -135,6 +139,8 @@ impl Catalog {
         match self.topics.get(name) {
             Some(topic) if !topic.retained => Ok(topic),
             Some(_) => Err(retained("topic", name)),
+            None if self.hidden_topic(name).is_some() => Err(ErrorKind::NotFound
+                .because(format!("topic {name} does not exist until its restore is complete"))),
             None => Err(missing("topic", name)),
         }
     }
@@ -215,10 +221,14 @@ impl Catalog {
             step: topic.step,
             topic: topic.config.clone(),
             routes: topic.routes.clone(),
-            retained: topic.retained,
+            retained: topic.retained || self.check_open(&topic.name).is_err(),
             subscriptions: subscriptions.map(settings).collect(),
             format: self.format,
             schemas_step: topic.schemas_step,
+            restoring: topic.restoring.is_some(),
+            dormant: (topic.origins.iter())
+                .map(|Origin(origin)| Time(origin.backed_up_at_ms)..Time(origin.restored_at_ms))
+                .collect(),
         }
     }
 

@@ -15,7 +15,7 @@ use super::{
 };
 
 /// More ids and steps than a lost catalog can have given out beyond its best survivor's copy.
-const LEAP: u64 = 1 << 24;
+pub(super) const LEAP: u64 = 1 << 24;
 
 impl Catalog {
     /// New partitions, each on as many nodes of its pool as that has, up to its factor.

@@ -70,7 +70,7 @@ impl Catalog {
         })
     }
 
-    fn pool_size(&self, pool: &str) -> u32 {
+    pub(super) fn pool_size(&self, pool: &str) -> u32 {
         let reported =
             || self.pool(pool).map(|node| node.pool_size).fold(self.pool(pool).count() as u32, u32::max);
         self.pools.get(pool).map_or_else(reported, |pool| pool.config.size)

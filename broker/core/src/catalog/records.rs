@@ -6,16 +6,17 @@ use millrace_api::{
     Name, Offset, PartitionId, SubscriptionId, Time, TopicId,
     proto::{
         admin::{GroupConfig, PoolConfig, SchemaConfig, SubscriptionConfig, TopicConfig},
-        broker::Routes,
+        broker::{self, Routes},
     },
 };
 use millrace_format::{NodeId, Replica};
 use serde::{Deserialize, Serialize};
 
+use super::RestoreId;
 use crate::{
     codec::{format2, protobuf},
     history::{History, Home},
-    partition::{Causes, Generation, Position, Step},
+    partition::{Causes, Generation, Position, Renumbering, Step},
 };
 
 millrace_api::number! {
@@ -96,7 +97,27 @@ pub struct Topic {
     /// The step at which its schemas last changed, or 0.
     #[serde(with = "format2::field")]
     pub schemas_step: Step,
+    /// Set while it is hidden.
+    #[serde(with = "format2::field")]
+    pub restoring: Option<Box<Restoring>>,
+    /// The topics that it was restored from, oldest first.
+    #[serde(with = "format2::field")]
+    pub origins: Vec<Origin>,
 }
+
+/// What a hidden topic brings into the catalog when its restore is complete.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restoring {
+    pub id: RestoreId,
+    pub name: Name,
+    pub renumbering: Renumbering,
+    pub subscriptions: Vec<Subscription>,
+    pub schemas: Vec<Schema>,
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin(#[serde(with = "protobuf")] pub broker::Origin);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prepared(#[serde(with = "protobuf")] pub Routes);

@@ -216,7 +216,7 @@ impl Topic {
             as u32
     }
 
-    fn pool_of(&self, home: &Home) -> &str {
+    pub(super) fn pool_of(&self, home: &Home) -> &str {
         home.tier.as_ref().and_then(|tier| self.config.pool_of(tier)).unwrap_or(&self.config.pool)
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use millrace_api::Name;
+use millrace_api::{Format, Name};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Catalog, Group, Node, Pool, Schema, Subscription, Topic};
@@ -18,6 +18,7 @@ const TOPICS: u8 = b't';
 const SUBSCRIPTIONS: u8 = b's';
 const GROUPS: u8 = b'g';
 const SCHEMAS: u8 = b'c';
+const RESTORES: u8 = b'r';
 
 impl Catalog {
     pub fn load(tables: &dyn Tables) -> Result<Self, StorageError> {
@@ -25,6 +26,7 @@ impl Catalog {
             last_id: tables.load(&Key::new(LAST_ID))?.unwrap_or(0),
             format: tables.load(&Key::new(FORMAT))?.unwrap_or_default(),
             token_keys: tables.load(&Key::new(TOKEN_KEYS))?.unwrap_or_default(),
+            restores: tables.load(&Key::new(RESTORES))?.unwrap_or_default(),
             nodes: load(tables, NODES, |node: &Node| node.id)?,
             pools: load(tables, POOLS, |pool: &Pool| pool.name.clone())?,
             topics: load(tables, TOPICS, |topic: &Topic| topic.name.clone())?,
@@ -47,6 +49,9 @@ impl Catalog {
         }
         if self.token_keys != earlier.token_keys {
             changes.save(Key::new(TOKEN_KEYS), &self.token_keys);
+        }
+        if self.restores != earlier.restores {
+            changes.save_at_least(Format::V2, Key::new(RESTORES), &self.restores);
         }
         let named = |letter| move |name: &Name| Key::new(letter).bytes(name.to_string().as_bytes());
         diff(&earlier.nodes, &self.nodes, |id| Key::new(NODES).number(id.0), &mut changes);

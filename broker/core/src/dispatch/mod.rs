@@ -100,9 +100,11 @@ impl Schedule {
 
     /// To be called after every command, with what that touched.
     pub fn observe(&mut self, partition: &Partition, touched: &Touched, now: Now) {
-        // The first configuration says where the log begins, which appends nothing.
         let earlier_end = std::mem::replace(&mut self.end, partition.end()).max(partition.floor());
-        self.appended.add(self.end.0.saturating_sub(earlier_end.0), now.wall);
+        // The first configuration says where the log begins, or brings a restored one. Neither appends anything.
+        if self.step != Step(0) {
+            self.appended.add(self.end.0.saturating_sub(earlier_end.0), now.wall);
+        }
         let is_revised = |id, dispatcher: &Dispatcher| {
             partition.progress(id).is_some_and(|now| now.revision() != dispatcher.rules.revision)
         };

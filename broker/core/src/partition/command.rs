@@ -15,7 +15,7 @@ use millrace_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Cutoffs, DelayedChange, Expiry, KeptChange, Miss, Position};
+use super::{Cutoffs, DelayedChange, Expiry, Import, KeptChange, Miss, Position};
 use crate::{
     codec::{format2, protobuf},
     history::History,
@@ -107,6 +107,8 @@ pub enum Command {
     Expire(Expiry),
     #[serde(with = "format2::variant")]
     Discard(Discard),
+    #[serde(with = "format2::variant")]
+    Import(Import),
 }
 
 /// A person has messages of the backlog settled undelivered. One that is out is settled once its lease has ended.
@@ -160,6 +162,7 @@ impl Command {
             | Self::Keys(..)
             | Self::Kept(_)
             | Self::Delayed(_)
+            | Self::Import(_)
             | Self::Sweep(())
             | Self::Rewind(()) => None,
             Self::Lease { subscription, .. }
@@ -190,6 +193,7 @@ pub struct Config {
     pub topic: TopicConfig,
     #[serde(with = "protobuf")]
     pub routes: Routes,
+    /// It takes and delivers nothing: the topic is deleted, or waits for a restore.
     pub retained: bool,
     pub subscriptions: BTreeMap<SubscriptionId, SubscriptionSettings>,
     /// The cluster's. What commands do differently in a later format, they do from this step on.
@@ -198,6 +202,12 @@ pub struct Config {
     /// The step at which the topic's schemas last changed, or 0. The schemas themselves are only in the catalog.
     #[serde(with = "format2::field")]
     pub schemas_step: Step,
+    /// The topic is hidden while a backup is imported. The partition ignores such a configuration.
+    #[serde(with = "format2::field")]
+    pub restoring: bool,
+    /// From the backup to the restore, for each time that the topic was restored. Oldest first.
+    #[serde(with = "format2::field")]
+    pub dormant: Vec<Range<Time>>,
 }
 
 impl Config {
@@ -213,6 +223,15 @@ impl Config {
             return Err(ErrorKind::Unavailable.because("the partition has not heard of these routes yet"));
         }
         Ok(belongs.then_some(Epoch(self.routes.epoch)))
+    }
+
+    /// Moves a `cutoff` of ages back, so that the time which messages spent in a backup does not count.
+    pub fn without_dormancy(&self, cutoff: Time) -> Time {
+        let skip = |cutoff: Time, gap: &Range<Time>| match cutoff < gap.end {
+            true => cutoff - gap.end.since(gap.start),
+            false => cutoff,
+        };
+        self.dormant.iter().rfold(cutoff, skip)
     }
 
     /// Whether the subscription's messages may go out.

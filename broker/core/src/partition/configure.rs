@@ -13,7 +13,7 @@ const FORMER_FILTERS_STAY_FOR: Duration = Duration::from_secs(24 * 3600);
 impl Partition {
     pub(super) fn configure(&mut self, config: Config, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
         // A deposed catalog leader's late step must undo nothing.
-        if self.config.as_ref().is_some_and(|current| config.step <= current.step) {
+        if config.restoring || self.config.as_ref().is_some_and(|current| config.step <= current.step) {
             return Ok(Outcome::Done);
         }
         if self.config.is_none() {

@@ -21,7 +21,7 @@ pub(super) struct DeadLetter {
     attempts: u32,
     reason: String,
     time: Time,
-    bytes: u64,
+    pub bytes: u64,
     /// The message's place in the log.
     #[serde(with = "format2::field")]
     offset: Option<Offset>,

@@ -5,6 +5,35 @@ use millrace_api::{Digest, Offset, Owner, PartitionId, ProducerId, SubscriptionI
 use super::cleanup::CleanupKind;
 use crate::tables::Key;
 
+/// The rows that a backup or a restore treats in a way of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Chunk,
+    DeadLetter,
+    DelayedMessage,
+    Copies,
+    Producer,
+    Other,
+}
+
+impl Kind {
+    pub fn of(key: &[u8]) -> Self {
+        match key {
+            [b'x', ..] => Self::Chunk,
+            [b'y', b'm', ..] => Self::DelayedMessage,
+            [b'r', ..] => Self::Copies,
+            [b'p' | b'n', ..] => Self::Producer,
+            _ if matches!(split_subscription(key), Some((_, [b'd', ..]))) => Self::DeadLetter,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// No row of a partition comes before this. Those that do are Raft's.
+pub fn first() -> Key {
+    Key::new(b'a')
+}
+
 pub fn config() -> Key {
     Key::new(b'c')
 }
@@ -42,6 +71,12 @@ pub fn chunk(last: Offset) -> Key {
 /// Everything of a subscription, in every table.
 pub fn subscription(id: SubscriptionId) -> Key {
     Key::new(b's').number(id.0)
+}
+
+/// The subscription that a row belongs to, and the rest of its key.
+pub fn split_subscription(key: &[u8]) -> Option<(SubscriptionId, &[u8])> {
+    let (id, rest) = key.strip_prefix(b"s")?.split_first_chunk()?;
+    Some((SubscriptionId(u64::from_be_bytes(*id)), rest))
 }
 
 pub fn tally(id: SubscriptionId) -> Key {
@@ -143,6 +178,11 @@ pub fn ceilings() -> Key {
 /// From format 2 on: delayed messages.
 pub fn delayed(letter: u8) -> Key {
     Key::new(b'y').bytes(&[letter])
+}
+
+/// From format 2 on: how far a restore has come.
+pub fn imported() -> Key {
+    Key::new(b'i')
 }
 
 fn of_owner(letter: u8, owner: Owner<'_>) -> Key {

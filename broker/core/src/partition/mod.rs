@@ -18,6 +18,7 @@ mod expiry;
 mod forget;
 #[cfg(test)]
 mod frozen;
+mod import;
 mod index;
 mod kept;
 mod key_store;
@@ -32,6 +33,7 @@ mod progress;
 mod redrive;
 mod removed;
 mod rewind;
+mod segments;
 mod settle;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
@@ -49,6 +51,7 @@ pub use delayed::{
 };
 pub use expiry::{Expiry, Horizon};
 use forget::Extents;
+pub use import::{Import, Imported, Renumbering};
 pub use index::{Conditions, Due, Expectation, Note};
 use kept::Kept;
 pub use kept::{KeptAge, KeptChange};
@@ -65,6 +68,7 @@ use redrive::Copies;
 use removed::Cause;
 pub use removed::Causes;
 pub use rewind::Ceilings;
+pub use segments::Segments;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -89,6 +93,8 @@ pub struct Partition {
     producers: Producers,
     /// Boxed, since a map keeps room for eleven values however few it has.
     subscriptions: BTreeMap<SubscriptionId, Box<Progress>>,
+    /// While this is set, all else is as in a new partition.
+    imported: Option<Imported>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +145,13 @@ struct Work<'a> {
 
 impl Partition {
     pub fn load(tables: &dyn Tables) -> Result<Self, StorageError> {
+        match tables.load(&keys::imported())? {
+            None => Self::load_rows(tables),
+            imported => Ok(Self { imported, ..Self::default() }),
+        }
+    }
+
+    fn load_rows(tables: &dyn Tables) -> Result<Self, StorageError> {
         let config: Option<Config> = tables.load(&keys::config())?;
         let ids = config.iter().flat_map(|config| config.subscriptions.keys());
         Ok(Self {
@@ -155,6 +168,7 @@ impl Partition {
             kept: Kept::load(tables)?,
             delayed: Delayed::load(tables)?,
             producers: Producers::load(tables)?,
+            imported: None,
         })
     }
 
@@ -164,6 +178,18 @@ impl Partition {
         command: Command,
         tables: &dyn Tables,
     ) -> Result<Applied, StorageError> {
+        let ends_import = match (self.imported, &command) {
+            (None, _) | (_, Command::Import(_)) => false,
+            (_, Command::Configure(config)) if config.restoring => false,
+            (Some(Imported { count, total }), Command::Configure(_)) if count == total => true,
+            _ => {
+                let outcome = Outcome::Refused(Refusal::NotConfigured);
+                return Ok(Applied { outcome, changes: Changes::default(), touched: Touched::Nothing });
+            }
+        };
+        if ends_import {
+            *self = Self::load_rows(tables)?;
+        }
         let (head, cleanup) = (self.head, self.cleanup);
         let subscription = command.subscription();
         let judge = subscription.filter(|_| matches!(command, Command::Pass(_)));
@@ -176,6 +202,9 @@ impl Partition {
             settled: Vec::new(),
         };
         self.note_time(&work);
+        if ends_import {
+            self.end_import(&mut work)?;
+        }
         let mut lessees = Vec::new();
         let outcome = match command {
             Command::Configure(config) => self.configure(*config, &mut work)?,
@@ -219,6 +248,7 @@ impl Partition {
             Command::Delayed(change) => self.change_delayed(*change, &mut work)?,
             Command::Expire(expiry) => self.expire(expiry, &mut work)?,
             Command::Discard(discard) => self.discard(discard, &mut work),
+            Command::Import(import) => self.import(import, &mut work.changes),
         };
         let concerns_all = !work.settled.is_empty() && self.keeps_messages();
         self.forget_settled(judge, &mut work)?;
@@ -272,6 +302,12 @@ impl Partition {
     /// The next message's offset.
     pub fn end(&self) -> Offset {
         self.head.end
+    }
+
+    /// Whether it has never taken a message, not even a delayed one.
+    pub fn is_unwritten(&self) -> bool {
+        self.config.as_ref().is_some_and(|config| self.head.end == config.first_offset)
+            && self.delayed.next_number() == 0
     }
 
     /// Retention has removed what lies before this.

@@ -13,8 +13,15 @@ use millrace_replication::Leadership;
 use crate::catalog::CatalogReplica;
 
 /// Runs all duties of the catalog's leader. The future is dropped when the leadership ends.
-pub async fn lead(replica: &CatalogReplica, finalizer: &Finalizer, leadership: Leadership) {
+pub async fn lead(
+    replica: &CatalogReplica,
+    finalizer: &Finalizer,
+    awaits_restore: bool,
+    leadership: Leadership,
+) {
     let _guard = replica.begin_leading(leadership);
+    // A proposal that fails ends the leadership, and the next one tries again.
+    let _ = replica.await_restore(awaits_restore).await;
     tokio::join!(
         steps::roll_out(replica),
         nodes::look_after(replica),

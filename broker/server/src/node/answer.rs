@@ -62,6 +62,7 @@ impl PeerService {
                 partitions.get(group)?.check_quiet(subscription)?.into()
             }
             Request::PartitionSummary { group, epoch } => partitions.get(group)?.summary(epoch)?.into(),
+            Request::Contents(group) => partitions.get(group)?.contents().await?.into(),
             Request::Clearance { topic, question } => partitions
                 .get(GroupId { topic, partition: question.close.partition })?
                 .clearance(question)?

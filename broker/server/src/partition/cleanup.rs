@@ -27,7 +27,7 @@ pub async fn keep_up(replica: &PartitionReplica) {
 /// Proposes cleanups until nothing is due. Returns how many unsettled messages are likely to be scanned again.
 async fn round(replica: &PartitionReplica) -> Result<u64> {
     let (config, start, mut backlog) = (replica.config()?, replica.now().wall, 0);
-    let cutoffs = Cutoffs::new(&config.topic, |age| replica.clock().cutoff(age));
+    let cutoffs = Cutoffs::new(&config.topic, |age| replica.cutoff(&config, age));
     let command = if config.format >= Format::V2 { Command::CleanUpUntil(cutoffs) } else { Command::CleanUp };
     loop {
         let (cleanup, tables, rules) = (

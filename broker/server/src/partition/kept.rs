@@ -63,7 +63,7 @@ async fn round(replica: &PartitionReplica, partitions: &Partitions) -> Result<()
     if sweeps {
         replica.propose(Command::Sweep(())).await?;
     }
-    let before = replica.clock().cutoff(config.topic.unmatched_for());
+    let before = replica.cutoff(&config, config.topic.unmatched_for());
     if let Some(age) = age
         && replica.tables.store.work(|| age.is_due(before, replica.now().wall, &replica.tables)).await?
     {

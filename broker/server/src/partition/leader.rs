@@ -158,6 +158,7 @@ impl<'a> LeaderGuard<'a> {
             cached: Arc::new(partitions.cache.section()),
             unmissed: Default::default(),
             full: None,
+            holds: Vec::new(),
         });
         Self(replica)
     }

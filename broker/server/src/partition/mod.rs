@@ -10,6 +10,7 @@
 //! | `searches.rs` | The turns that people's searches take |
 //! | `waiting.rs` | The calls that wait for messages, and appending a batch together with their leases |
 //! | `held_acks.rs` | The acks that wait for such a batch |
+//! | `hold.rs` | The commands that wait for a backup's cut |
 //! | The others | One kind of call each |
 
 mod ahead;
@@ -19,6 +20,7 @@ mod delayed;
 mod explain;
 mod failures;
 mod held_acks;
+mod hold;
 mod kept;
 pub mod key_store;
 mod leader;
@@ -42,6 +44,7 @@ mod subjects;
 mod tenants;
 mod waiting;
 
+pub use hold::Hold;
 pub use lease::{LeaseQuery, lease};
 pub use measure::Backlog;
 pub use read::read;

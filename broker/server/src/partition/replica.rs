@@ -6,7 +6,7 @@
 use std::{
     ops::Range,
     sync::{Arc, atomic::AtomicUsize},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use millrace_api::{Epoch, ErrorKind, Offset, ProducerId, Result, SubscriptionId, Time};
@@ -25,14 +25,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
-    Waiters, chunk_cache,
+    Hold, Waiters, chunk_cache,
     held_acks::HeldAcks,
     rounds::{Round, Stretch},
     searches::Searches,
 };
 use crate::{
     clock::NodeClock,
-    protocol::{self, Host, Peers, Proposal, Raft, Reply, Wire},
+    protocol::{self, Contents, Host, Peers, Proposal, Raft, Reply, Wire},
 };
 
 pub struct PartitionReplica {
@@ -98,6 +98,7 @@ pub(super) struct LeaderState {
     pub(super) unmissed: Range<Offset>,
     /// When and why the last publish was refused, if it found no room.
     pub(super) full: Option<(Instant, String)>,
+    pub(super) holds: Vec<Arc<Hold>>,
 }
 
 impl PartitionReplica {
@@ -199,6 +200,25 @@ impl PartitionReplica {
         summary.ok_or_else(|| ErrorKind::Unavailable.because("the partition has other routes"))
     }
 
+    pub async fn contents(&self) -> Result<Contents> {
+        self.raft.confirm_leadership().await?;
+        let contents =
+            self.as_leader(|partition, _, _| match (partition.imported(), partition.config()) {
+                (Some(imported), _) if imported.count == imported.total => Contents::Imported,
+                (_, None) => Contents::Incomplete,
+                _ if partition.is_unwritten() => Contents::Unwritten,
+                _ => Contents::Written,
+            })?;
+        if contents == Contents::Imported {
+            // Rows that cannot be loaded would stop every replica once the restore is complete.
+            let checked = self.tables.store.read(|| Partition::check_import(&self.tables)).await;
+            checked.map_err(|error| {
+                ErrorKind::Conflict.because(format!("the restored {}: {error}", self.group()))
+            })?;
+        }
+        Ok(contents)
+    }
+
     /// Fails if a caller whose routes are of `epoch` may not know all of the topic's partitions.
     pub fn check_epoch(&self, epoch: Epoch) -> Result<()> {
         self.as_leader(|partition, _, _| partition.check_epoch(epoch))?
@@ -238,6 +258,7 @@ impl PartitionReplica {
     }
 
     pub(super) async fn propose_in(&self, leadership: Leadership, command: Command) -> Result<Outcome> {
+        self.outwait_holds(&command).await;
         match self.raft.propose(&leadership, protocol::Command::Partition(command)).await? {
             Reply::Partition(Outcome::Refused(refusal)) => Err(refusal.into()),
             Reply::Partition(outcome) => Ok(outcome),
@@ -251,6 +272,11 @@ impl PartitionReplica {
 
     pub(super) fn clock(&self) -> &NodeClock {
         &self.machine.clock
+    }
+
+    /// The latest timestamp that is sure to be `age` old.
+    pub(super) fn cutoff(&self, config: &Config, age: Duration) -> Time {
+        config.without_dormancy(self.clock().cutoff(age))
     }
 
     pub(super) fn now(&self) -> Now {

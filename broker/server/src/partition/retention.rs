@@ -59,7 +59,7 @@ async fn round(replica: &Arc<PartitionReplica>, peers: &Peers, seen: &mut Ceilin
         }
         partition.bytes()
     })?;
-    let cutoff = max_age.map(|age| replica.clock().cutoff(age));
+    let cutoff = max_age.map(|age| replica.cutoff(&config, age));
     let is_expired = move |chunk: &Chunk| cutoff.is_some_and(|cutoff| chunk.stored_at < cutoff);
     let mut profiles = peers.reports().details(group.topic);
     profiles.insert(group.partition, Profile::new(bytes, &[]));

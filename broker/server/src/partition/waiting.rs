@@ -119,7 +119,11 @@ impl PartitionReplica {
         let is_alone = self.appending.fetch_add(1, Relaxed) == 0;
         let _appending = Appending(self);
         let reservation = if is_alone { self.reserve(&append)? } else { None };
-        let acks = self.held_acks.lock().handle_append(reservation.is_some(), tokio::time::Instant::now());
+        let acks = match self.current_hold() {
+            None => self.held_acks.lock().handle_append(reservation.is_some(), tokio::time::Instant::now()),
+            // The publish would wait for them until the hold ends.
+            Some(_) => Vec::new(),
+        };
         // Raft puts proposals that reach it together into one write.
         tokio::join!(biased; self.commit_acks(acks), self.commit_batch(append, reservation)).1
     }

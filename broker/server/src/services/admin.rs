@@ -38,6 +38,7 @@ pub struct AdminService {
     pub finalizer: Arc<Finalizer>,
     pub recoverer: Arc<Recoverer>,
     pub checks_tokens: bool,
+    pub awaits_restore: bool,
     /// Locked from checking a change until it is applied, so that the next check counts it.
     pub memories: tokio::sync::Mutex<Memories>,
     pub troubles: Arc<Troubles>,
@@ -80,6 +81,7 @@ impl Admin for AdminService {
 
         let replica = &self.catalog;
         replica.raft.confirm_leadership().await?;
+        replica.await_restore(self.awaits_restore).await?;
         let command = Command::Apply { resources: resources.clone(), away: replica.away() };
         let before = replica.current();
         let faults = check_changed_expressions(&before, &resources)?;
@@ -254,7 +256,7 @@ impl AdminService {
     }
 
     /// Waits until the partitions in use have confirmed the step that each of `topics` is at.
-    async fn in_force(&self, topics: Vec<Arc<Topic>>) -> Result<()> {
+    pub(super) async fn in_force(&self, topics: Vec<Arc<Topic>>) -> Result<()> {
         let waiting = |catalog: &Catalog| {
             topics.iter().find(|topic| {
                 catalog

@@ -43,7 +43,7 @@ pub struct BrokerService {
     access: Access,
     catalog: Arc<CatalogReplica>,
     partitions: Arc<Partitions>,
-    publisher: Publisher,
+    publisher: Arc<Publisher>,
     troubles: Arc<Troubles>,
 }
 
@@ -190,7 +190,9 @@ impl Broker for BrokerService {
 
     async fn append(&self, request: Request<proto::AppendRequest>) -> Answer<proto::AppendResponse> {
         let request = caller::open(&self.access, request, Right::Publish, |r| r.topic).await?;
-        Ok(self.publisher.append(self.replica(request.topic, request.partition)?, request).await?.into())
+        let replica = self.replica(request.topic, request.partition)?;
+        self.check_open(&replica)?;
+        Ok(self.publisher.append(replica, request).await?.into())
     }
 
     async fn read(&self, request: Request<proto::ReadRequest>) -> Answer<proto::ReadResponse> {
@@ -422,9 +424,12 @@ impl Broker for BrokerService {
 }
 
 impl BrokerService {
-    /// `memory` is that of the whole process, in bytes.
-    pub fn new(access: Access, partitions: Arc<Partitions>, troubles: Arc<Troubles>, memory: u64) -> Self {
-        let publisher = Publisher::new(partitions.clone(), memory);
+    pub fn new(
+        access: Access,
+        partitions: Arc<Partitions>,
+        publisher: Arc<Publisher>,
+        troubles: Arc<Troubles>,
+    ) -> Self {
         Self { access, catalog: partitions.catalog.clone(), partitions, publisher, troubles }
     }
 
@@ -446,6 +451,7 @@ impl BrokerService {
             up_to: Epoch(request.up_to_epoch),
         };
         let first = replicas.first().cloned();
+        first.iter().try_for_each(|replica| self.check_open(replica))?;
         let mut page =
             partition::read(&Vec::from_iter(replicas.into_iter().zip(places)), query, wait(request.wait_ms))
                 .await?;
@@ -491,7 +497,9 @@ impl BrokerService {
             wait: wait(request.wait_ms),
             concurrent: request.concurrent,
         };
-        partition::lease(&self.partitions, self.replicas(request.topic, &request.partitions)?, query).await
+        let replicas = self.replicas(request.topic, &request.partitions)?;
+        replicas.iter().take(1).try_for_each(|replica| self.check_open(replica))?;
+        partition::lease(&self.partitions, replicas, query).await
     }
 
     async fn measure(&self, replica: &PartitionReplica) -> Result<TopicStatus> {
@@ -509,6 +517,15 @@ impl BrokerService {
             (replica.group().partition.0, self.catalog.peers.address(), replicas);
         size.partitions.push(status);
         Ok(size)
+    }
+
+    /// Fails while the partition's topic waits for a restore, so that nobody takes it for empty.
+    fn check_open(&self, replica: &PartitionReplica) -> Result<()> {
+        if !replica.config().is_ok_and(|config| config.retained) {
+            return Ok(());
+        }
+        let catalog = self.catalog.current();
+        catalog.topic_by_id(replica.group().topic).map_or(Ok(()), |topic| catalog.check_open(&topic.name))
     }
 
     fn replica(&self, topic: u64, partition: u32) -> Result<Arc<PartitionReplica>> {

@@ -1,6 +1,7 @@
 //! The gRPC services. They check what callers send and turn it into calls on replicas.
 
 mod admin;
+mod backups;
 mod broker;
 mod caller;
 mod demand;
@@ -17,16 +18,24 @@ mod tenants;
 mod tiers;
 mod troubles;
 
+use std::sync::Arc;
+
 pub use admin::AdminService;
+pub use backups::BackupService;
 pub use broker::BrokerService;
 use millrace_api::{
     limits,
-    proto::{admin::admin_server::AdminServer, broker::broker_server::BrokerServer},
+    proto::{
+        admin::admin_server::AdminServer,
+        broker::{backups_server::BackupsServer, broker_server::BrokerServer},
+    },
 };
+pub use publish::Publisher;
 use tonic::service::Routes;
 pub use troubles::Troubles;
 
-pub fn routes(broker: BrokerService, admin: AdminService) -> Routes {
+pub fn routes(broker: BrokerService, admin: Arc<AdminService>, backups: BackupService) -> Routes {
     Routes::new(BrokerServer::new(broker).max_decoding_message_size(limits::FRAME_BYTES))
-        .add_service(AdminServer::new(admin).max_decoding_message_size(limits::FRAME_BYTES))
+        .add_service(AdminServer::from_arc(admin).max_decoding_message_size(limits::FRAME_BYTES))
+        .add_service(BackupsServer::new(backups).max_decoding_message_size(limits::FRAME_BYTES))
 }

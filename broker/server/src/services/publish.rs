@@ -182,7 +182,6 @@ impl Publisher {
         }
         batch = publish::without_expiry(batch);
         let bytes = batch.size();
-        self.check_disks(&replica, bytes).await?;
         if config.topic.has_erasure() {
             batch = erasure::seal(
                 &self.partitions.keyring,
@@ -201,9 +200,19 @@ impl Publisher {
             numbers: request.numbers,
             batch,
         };
+        Ok(self.store(replica, Command::Redrive(redrive), bytes).await? != Outcome::TurnedAway)
+    }
+
+    /// Commits a `command` that adds so many `bytes` to the store, within the same bounds as a publish.
+    pub async fn store(
+        &self,
+        replica: Arc<PartitionReplica>,
+        command: Command,
+        bytes: usize,
+    ) -> Result<Outcome> {
+        self.check_disks(&replica, bytes).await?;
         let store = replica.tables.store.clone();
-        let proposal = async move { replica.propose(Command::Redrive(redrive)).await };
-        Ok(self.commit(bytes, &store, proposal).await? != Outcome::TurnedAway)
+        self.commit(bytes, &store, async move { replica.propose(command).await }).await
     }
 
     /// Runs `proposal`, which adds so many `bytes` to the store, once there is room for it.

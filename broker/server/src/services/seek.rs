@@ -62,11 +62,12 @@ fn position(replica: &CatalogReplica, request: &SeekRequest) -> Result<Position>
             Ok(Cursor { back_to: Some(_), .. }) => {
                 return Err(Error::invalid("the cursor is that of a read from the newest message back"));
             }
-            Ok(cursor) if Some(cursor.topic) == topic => Position::Each(cursor.next),
-            Ok(_) => {
-                return Err(Error::invalid(
-                    "the cursor belongs to another topic, or to an earlier one of this name",
-                ));
+            Ok(cursor) => {
+                let origins =
+                    topic.and_then(|id| catalog.topic_by_id(id)).into_iter().flat_map(|topic| &topic.origins);
+                Position::Each(
+                    cursor.in_topic(topic.unwrap_or_default(), origins.map(|origin| &origin.0))?.next,
+                )
             }
             Err(_) => match text.parse()? {
                 Start::Latest => Position::LatestAsOf(replica.clock.time()),

@@ -1,6 +1,7 @@
 //! The work that clients do while faults strike. Each scenario has topics of its own, and checks its own promises
 //! once the faults have ended.
 
+mod backups;
 mod batches;
 mod counted;
 mod deletions;
@@ -51,6 +52,7 @@ pub enum Scenario {
     Batches,
     Steady,
     Tenants,
+    Backups,
 }
 
 #[derive(Default)]
@@ -72,7 +74,7 @@ pub struct Context {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 23] = [
         Self::Stream,
         Self::Queue,
         Self::Limits,
@@ -95,10 +97,14 @@ impl Scenario {
         Self::Batches,
         Self::Steady,
         Self::Tenants,
+        Self::Backups,
     ];
 
     pub fn needs_newest_format(self) -> bool {
-        matches!(self, Self::Delays | Self::Expiry | Self::Schemas | Self::Quotas | Self::Tenants)
+        matches!(
+            self,
+            Self::Delays | Self::Expiry | Self::Schemas | Self::Quotas | Self::Tenants | Self::Backups
+        )
     }
 
     pub async fn run(self, context: Context) -> Report {
@@ -123,6 +129,7 @@ impl Scenario {
             Self::Schemas => schemas::run(context).await,
             Self::Quotas => quotas::run(context).await,
             Self::Tenants => tenants::run(context).await,
+            Self::Backups => backups::run(context).await,
             Self::Batches | Self::Steady => batches::run(context, self == Self::Steady).await,
         }
     }

@@ -1,5 +1,6 @@
 //! The measurements of docs/design/measurements.md, each on brokers that it starts itself.
 
+mod backups;
 mod batches;
 mod bulk;
 mod bursts;
@@ -70,6 +71,8 @@ enum Measurement {
     Quotas,
     /// What listing, skipping and forgetting tenants costs a broker with 512 MiB, and what a search costs delivery
     Tenants,
+    /// What backing up and restoring 5 GiB takes, and what a backup costs publishers
+    Backups,
 }
 
 #[tokio::main]
@@ -97,6 +100,7 @@ async fn main() {
         Measurement::Schemas => schemas::publish().await,
         Measurement::Quotas => quotas::quotas().await,
         Measurement::Tenants => tenants::tenants().await,
+        Measurement::Backups => backups::backups().await,
         Measurement::Idle => replication::idle().await,
         Measurement::CatchUp => replication::catch_up().await,
     }

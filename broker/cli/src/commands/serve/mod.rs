@@ -58,6 +58,9 @@ pub struct Args {
     /// Finalize an upgrade once every broker has run the new release for this long, or `never`
     #[arg(long, value_name = "DURATION", env = "MILLRACE_FINALIZE_AFTER", default_value = "24h")]
     finalize_after: FinalizeAfter,
+    /// In a new cluster, take no publishes until `millrace restore` has completed
+    #[arg(long, env = "MILLRACE_RESTORE_HOLD")]
+    restore_hold: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -272,6 +275,7 @@ impl Args {
             zone_file: cluster.zone_file.clone(),
             copy_bytes_per_second: cluster.copy_rate.whole(),
             finalize_after: self.finalize_after,
+            awaits_restore: self.restore_hold,
             founding_format: Format::NEWEST,
             tls,
             token_keys,

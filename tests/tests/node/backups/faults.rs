@@ -1,0 +1,95 @@
+//! Commands and brokers that are killed midway.
+
+use millrace_tests::{Api, BackupFolder, Broker, Process, eventually, manifest::pair, millrace, sample};
+use rustix::process::Signal;
+
+use super::number;
+
+const MESSAGES: u64 = 800;
+const SIZE: u64 = 100_000;
+
+fn spawn(folder: &BackupFolder, broker: &Api, arguments: &str) -> Process {
+    Process::spawn_logging_anywhere(
+        millrace().args(folder.expand(arguments).split(' ')).args(["--server", &broker.url]),
+    )
+}
+
+async fn gauge(broker: &Api, name: &str) -> f64 {
+    sample(&broker.get("/metrics").await.text, name)
+}
+
+/// A backup that has uploaded some packs, and is stopped.
+async fn stopped_backup(folder: &BackupFolder, broker: &Api) -> Process {
+    let (packs, backups) = (folder.files("/packs/").len(), folder.files("/backups/2").len());
+    let backup = spawn(folder, broker, "backup create --to @/backups");
+    while folder.files("/packs/").len() < packs + 2 {
+        tokio::task::yield_now().await;
+    }
+    backup.signal(Signal::STOP);
+    assert_eq!(folder.files("/backups/2").len(), backups, "it has ended already");
+    backup
+}
+
+#[tokio::test]
+async fn a_killed_backup_harms_no_other_holds_nothing_and_is_reused() {
+    let (broker, folder) = (Broker::start(&pair("", "")).await, BackupFolder::default());
+    folder.create(&broker, "").await;
+    broker.fill("t", MESSAGES, SIZE).await;
+    let mut backup = stopped_backup(&folder, &broker).await;
+    assert_eq!(gauge(&broker, "millrace_backups_under_way").await, 1.0);
+    backup.kill().await;
+    broker.discard("s", 1).await;
+    assert!(folder.run("verify").await.ok().contains("1 backup whole"));
+
+    let next = folder.create(&broker, "").await;
+    assert!(number(&next, "newBytes") + (8 << 20) < number(&next, "bytes"), "{next}");
+    folder.run("verify").await.ok();
+    eventually(
+        "the cut expires",
+        async || gauge(&broker, "millrace_backups_under_way").await,
+        |cuts| *cuts == 0.0,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_backup_outlasts_a_prune_and_its_brokers_restart() {
+    let (mut broker, folder) = (Broker::start(&pair("", "")).await, BackupFolder::default());
+    folder.create(&broker, "").await;
+    broker.fill("t", MESSAGES, SIZE).await;
+    let mut backup = stopped_backup(&folder, &broker).await;
+    assert!(folder.run("prune --keep 0s").await.stderr.contains("under way"));
+    broker.restart().await;
+    backup.signal(Signal::CONT);
+    assert!(backup.exit().await.success(), "{}", backup.log());
+    assert!(folder.run("verify").await.ok().contains("2 backups whole"));
+}
+
+#[tokio::test]
+async fn a_killed_restore_shows_nothing_and_goes_on_when_it_is_run_again() {
+    let (old, folder) = (Broker::start(&pair("", "")).await, BackupFolder::default());
+    old.fill("t", MESSAGES, SIZE).await;
+    folder.create(&old, "").await;
+
+    let mut new = Broker::start("").await;
+    for is_cancelled in [true, false] {
+        let (before, mut restore) = (new.disk_use(), spawn(&folder, &new, "restore --from @/backups"));
+        eventually("it has begun", async || new.disk_use(), |bytes| *bytes > before + (8 << 20)).await;
+        restore.kill().await;
+        assert_eq!(gauge(&new, "millrace_topics_restoring").await, 1.0);
+        new.get("/v1/topics/t/messages").await.is_problem(404, "until its restore is complete");
+        if is_cancelled {
+            assert!(new.cli("restore --cancel", "").await.ok().contains("default/t"));
+            assert_eq!(gauge(&new, "millrace_topics_restoring").await, 0.0);
+        }
+    }
+    new.restart().await;
+    new.apply(&pair("", "")).await;
+    let impatient = new.client();
+    impatient.set_patience(std::time::Duration::ZERO);
+    let refusal = impatient.subscription("s").receive(&Default::default()).await.unwrap_err();
+    assert!(refusal.message.contains("is being restored"), "{refusal}");
+    folder.restore(&new, "").await.ok();
+    assert_eq!(new.stored("t").await, (MESSAGES, MESSAGES * SIZE));
+    assert_eq!(new.subscription("s").await["backlog"], MESSAGES);
+}
