@@ -14,6 +14,7 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set logs.format=json,tracing.endpoint=http://collector:4317,tracing.protocol=grpc \
 	--set 'expose.type=LoadBalancer,expose.hosts={mq.example.com},rbac.connectGroups={staff},rbac.tenantLists={customers}' \
 	--set operator.priorityClassName=high,operator.podAnnotations.team=platform,assignedUserIds=true \
+	--set kafka.enabled=true,kafka.advertise=mq.example.com:9094,kafka.createTopics=true \
 	--set metrics.sidecarPort=9464,metrics.dashboard.enabled=true \
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus

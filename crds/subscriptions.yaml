@@ -95,6 +95,11 @@ spec:
                     maxItems: 256
                     type: array
                 type: object
+              kafkaGroup:
+                description: "The id of the Kafka group that it stands for: a classic group if it is Partitioned, a share group if it is Keyed or Competing. If omitted, its name."
+                maxLength: 512
+                minLength: 1
+                type: string
               limits:
                 description: For the whole subscription, however many brokers and workers it has.
                 properties:

@@ -145,6 +145,13 @@ spec:
                     pattern: ^[a-z0-9]+$
                     type: string
                 type: object
+              kafkaName:
+                description: >-
+                  The name by which Kafka's clients know it, which must be unique in the
+                  namespace. If omitted, its own.
+                maxLength: 249
+                pattern: ^[a-zA-Z0-9._-]+$
+                type: string
               keyAttribute:
                 default: partitionkey
                 description: The attribute that is the ordering key.
@@ -166,6 +173,15 @@ spec:
                   rule: >-
                     isQuantity(string(self)) && quantity(string(self)).compareTo(quantity('16Mi'))
                     <= 0 && quantity(string(self)).compareTo(quantity('1')) >= 0
+              partitioner:
+                description: >-
+                  Who chooses the partition of a Kafka producer's record. With Client, order,
+                  compaction and deduplication hold within a partition, and partitions may only rise.
+                  Broker if omitted.
+                enum:
+                - Broker
+                - Client
+                type: string
               partitions:
                 default: 1
                 description: >-
@@ -349,7 +365,13 @@ spec:
             - message: entityStreams needs a Stream without retention or compaction
               rule: "!has(self.type) || !self.entityStreams || (self.type == 'Stream' && !self.compaction && !has(self.retention))"
             - message: with compaction or entityStreams, partitions is fixed once created
-              rule: "!has(self.type) || !(self.compaction || self.entityStreams) || self.partitions == oldSelf.partitions"
+              rule: "!has(self.type) || !(self.compaction || self.entityStreams) || self.partitions == oldSelf.partitions || (has(self.partitioner) && self.partitioner == 'Client')"
+            - message: partitioner is fixed once created
+              rule: >-
+                (has(self.partitioner) && self.partitioner == 'Client') ==
+                (has(oldSelf.partitioner) && oldSelf.partitioner == 'Client')
+            - message: "with partitioner: Client, partitions may only rise"
+              rule: "!has(self.partitioner) || self.partitioner != 'Client' || self.partitions >= oldSelf.partitions"
             - message: erasure is fixed once it is on
               rule: "!has(oldSelf.erasure) || (has(self.erasure) && self.erasure == oldSelf.erasure)"
           status:

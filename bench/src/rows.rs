@@ -21,6 +21,7 @@ pub enum Row {
     LatencyOfThree,
     FanOut,
     Sidecars,
+    Kafka,
     Idle,
     Backlog,
     Steady,
@@ -43,6 +44,7 @@ impl Row {
             Self::LatencyOfThree => &[Trial::LatencyOfThree],
             Self::FanOut => &[Trial::FanOut],
             Self::Sidecars => &[Trial::Sidecars],
+            Self::Kafka => &[Trial::Kafka],
             Self::Idle | Self::Backlog => &[Trial::Memory],
             Self::Steady => &[Trial::Steady],
         }
@@ -98,6 +100,12 @@ impl Row {
                 shown(PushingSidecarCpu),
                 judged(PublishingSidecarMemory, Under(20.0), Base::Absolute),
                 judged(PushingSidecarMemory, Under(20.0), Base::Absolute),
+            ],
+            Self::Kafka => vec![
+                shown(PublishBesideKafka),
+                judged(KafkaProduce, AtLeast(0.7), Base::Own(PublishBesideKafka, "our own client")),
+                shown(DrainBesideKafka),
+                judged(KafkaConsume, AtLeast(0.7), Base::Own(DrainBesideKafka, "our own client")),
             ],
             Self::Idle => vec![judged(IdleMemory, Under(35.0), Base::Absolute)],
             Self::Backlog => vec![beside(BacklogMemory, Under(0.25), &[RabbitMq])],

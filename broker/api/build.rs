@@ -3,8 +3,12 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 
 const PUBLIC: &str = "millrace/v1/millrace.proto";
-const INTERNAL: [&str; 3] =
-    ["millrace/admin/v1/admin.proto", "millrace/broker/v1/backups.proto", "millrace/broker/v1/broker.proto"];
+const INTERNAL: [&str; 4] = [
+    "millrace/admin/v1/admin.proto",
+    "millrace/broker/v1/backups.proto",
+    "millrace/broker/v1/broker.proto",
+    "millrace/kafka/v1/kafka.proto",
+];
 /// The client crate gives these out, so they must be able to gain fields. They are also the bodies of HTTP answers.
 const ANSWERS: [&str; 18] = [
     "Explanation",

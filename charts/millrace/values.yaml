@@ -84,6 +84,18 @@ expose:
   hosts: []
   annotations: {}
 
+# Kafka's protocol. A pod with the annotation millrace.dev/kafka: "true" gets it from its sidecar,
+# whatever is set here. Changing these restarts the brokers, one at a time.
+kafka:
+  # The brokers serve it too, on port 9093, with TLS and a token.
+  enabled: false
+  # With `enabled`: the HOST:PORT that the brokers tell every client to call, inside the cluster or outside.
+  # Empty: port 9093 of the first of expose.hosts if expose.type is set, or else of millrace.NAMESPACE.svc.
+  # A LoadBalancer listens on its port. A NodePort needs it, and takes its port as the node port.
+  advertise: ""
+  # Kafka's clients may create and delete topics that no resource declares, also through sidecars.
+  createTopics: false
+
 tls:
   # A Secret of your own in the release's namespace, with tls.crt, tls.key and ca.crt. The certificate
   # is for server and client use, and its first DNS name is millrace.NAMESPACE.svc.
@@ -105,7 +117,7 @@ restore:
 # Limits who reaches the brokers and the operator, if the cluster's network plugin enforces it.
 networkPolicy:
   enabled: false
-  # The NetworkPolicy peers that may reach the brokers' client port, besides the operator, the
+  # The NetworkPolicy peers that may reach the brokers' client ports, besides the operator, the
   # brokers and the backups. Include every pod with a sidecar, and Prometheus.
   from:
     - namespaceSelector: {}

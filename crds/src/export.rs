@@ -164,6 +164,9 @@ fn topic(config: admin::TopicConfig) -> TopicSpec {
         subject_attribute,
         refuse_unknown_types,
         tenant_quota,
+        kafka_name,
+        client_partitioner,
+        created_by_kafka: _,
     } = config;
     let caller = |admin::Grant { namespace, service_account }| Caller { namespace, service_account };
     let lists =
@@ -189,6 +192,8 @@ fn topic(config: admin::TopicConfig) -> TopicSpec {
         erasure: set(subject_attribute).map(|subject_attribute| Erasure { subject_attribute }),
         unknown_types: refuse_unknown_types.then_some(UnknownTypes::Refuse),
         tenant_quota: tenant_quota.map(quota),
+        kafka_name: set(kafka_name),
+        partitioner: client_partitioner.then_some(crate::topic::Partitioner::Client),
         access: has_access.then_some(Access { publishers, subscribers, admins }),
         deletion_policy,
     }
@@ -238,6 +243,7 @@ fn subscription(config: admin::SubscriptionConfig, namespace: &str) -> Subscript
         replay_id,
         replay_from,
         dead_letter_expired,
+        kafka_group,
     } = config;
     SubscriptionSpec {
         topic_ref: TopicRef {
@@ -259,6 +265,7 @@ fn subscription(config: admin::SubscriptionConfig, namespace: &str) -> Subscript
             max_backoff: Duration::of_millis(max_backoff_ms),
             on_exhausted: if keep_retrying { OnExhausted::KeepRetrying } else { OnExhausted::DeadLetter },
         },
+        kafka_group: set(kafka_group),
         on_expired: dead_letter_expired.then_some(OnExpired::DeadLetter),
         limits: set(Limits {
             per_second: set(per_second),

@@ -53,6 +53,10 @@ pub struct SubscriptionSpec {
     pub on_expired: Option<OnExpired>,
     /// For the whole subscription, however many brokers and workers it has.
     pub limits: Option<Limits>,
+    /// The id of the Kafka group that it stands for: a classic group if it is Partitioned, a share group if it is Keyed or
+    /// Competing. If omitted, its name.
+    #[schemars(length(min = 1, max = 512))]
+    pub kafka_group: Option<String>,
     /// Stops delivery, and keeps the position.
     #[serde(default)]
     pub paused: bool,
@@ -193,6 +197,7 @@ impl Declaration for SubscriptionSpec {
             backoff_ms: self.retry.backoff.millis(),
             max_backoff_ms: self.retry.max_backoff.millis(),
             keep_retrying: self.retry.on_exhausted == OnExhausted::KeepRetrying,
+            kafka_group: self.kafka_group.clone().unwrap_or_default(),
             dead_letter_expired: self.on_expired == Some(OnExpired::DeadLetter),
             paused: self.paused,
             deletion_policy: admin::DeletionPolicy::from(self.deletion_policy).into(),

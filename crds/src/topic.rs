@@ -29,8 +29,16 @@ use crate::{Declaration, DeletionPolicy, Duration, NAME, Quantity, TopicStatus, 
         "message": "entityStreams needs a Stream without retention or compaction",
     },
     {
-        "rule": "!has(self.type) || !(self.compaction || self.entityStreams) || self.partitions == oldSelf.partitions",
+        "rule": "!has(self.type) || !(self.compaction || self.entityStreams) || self.partitions == oldSelf.partitions || (has(self.partitioner) && self.partitioner == 'Client')",
         "message": "with compaction or entityStreams, partitions is fixed once created",
+    },
+    {
+        "rule": "(has(self.partitioner) && self.partitioner == 'Client') == (has(oldSelf.partitioner) && oldSelf.partitioner == 'Client')",
+        "message": "partitioner is fixed once created",
+    },
+    {
+        "rule": "!has(self.partitioner) || self.partitioner != 'Client' || self.partitions >= oldSelf.partitions",
+        "message": "with partitioner: Client, partitions may only rise",
     },
     {
         "rule": "!has(oldSelf.erasure) || (has(self.erasure) && self.erasure == oldSelf.erasure)",
@@ -77,6 +85,12 @@ pub struct TopicSpec {
     pub unknown_types: Option<UnknownTypes>,
     /// How fast each tenant may publish, unless its tier has a quota of its own. If omitted, there is no limit.
     pub tenant_quota: Option<TenantQuota>,
+    /// The name by which Kafka's clients know it, which must be unique in the namespace. If omitted, its own.
+    #[schemars(regex(pattern = "^[a-zA-Z0-9._-]+$"), length(max = 249))]
+    pub kafka_name: Option<String>,
+    /// Who chooses the partition of a Kafka producer's record. With Client, order, compaction and deduplication hold
+    /// within a partition, and partitions may only rise. Broker if omitted.
+    pub partitioner: Option<Partitioner>,
     /// A list that is omitted means the topic's own namespace.
     pub access: Option<Access>,
     /// Whether the messages outlive this resource.
@@ -101,6 +115,8 @@ impl Default for TopicSpec {
             erasure: None,
             unknown_types: None,
             tenant_quota: None,
+            kafka_name: None,
+            partitioner: None,
             access: None,
             deletion_policy: DeletionPolicy::Retain,
         }
@@ -190,6 +206,12 @@ pub struct TenantsFrom {
     pub config_map: String,
     /// The key whose value is the list.
     pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Partitioner {
+    Broker,
+    Client,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -285,6 +307,9 @@ impl Declaration for TopicSpec {
         if self.erasure.as_ref().is_some_and(|erasure| erasure.subject_attribute.is_empty()) {
             return Err(Fault::new("erasure.subjectAttribute", "it must not be empty"));
         }
+        if self.kafka_name.as_deref() == Some("") {
+            return Err(Fault::new("kafkaName", "it must not be empty"));
+        }
         let retention = self.retention.as_ref();
         let grants = |list: fn(&Access) -> &Option<Vec<Caller>>| {
             let grant = |caller: &Caller| admin::Grant {
@@ -317,6 +342,9 @@ impl Declaration for TopicSpec {
             deduplication_window_ms: self.deduplication_window.as_ref().map_or(0, Duration::millis),
             compaction: self.compaction,
             entity_streams: self.entity_streams,
+            kafka_name: self.kafka_name.clone().unwrap_or_default(),
+            client_partitioner: self.partitioner == Some(Partitioner::Client),
+            created_by_kafka: false,
             refuse_unknown_types: self.unknown_types == Some(UnknownTypes::Refuse),
             tenant_quota: self
                 .tenant_quota

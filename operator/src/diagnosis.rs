@@ -17,6 +17,8 @@ use crate::{
 const TROUBLE_SECONDS: [u32; 2] = [15, 300];
 pub const NOT_CONSUMING: &str = "NotConsuming";
 const UNSERVED_FOR: Duration = Duration::from_secs(30);
+/// Kafka's consumers may commit nothing for the 45 seconds in which a dead member is missed, and then rebalance.
+const UNCOMMITTED_FOR: Duration = Duration::from_secs(120);
 const PODS_NAMED: usize = 3;
 /// The brokers keep the troubles of so many pods.
 const PODS_REPORTED: usize = 8;
@@ -54,8 +56,13 @@ impl Workers<'_> {
         let any_works = self.pods.is_none()
             || live.iter().zip(&faults).any(|(pod, fault)| pods::is_ready(pod) && fault.is_none());
         let fault = faults.into_iter().flatten().next().or_else(|| troubles.first().copied().map(explain));
-        let is_unserved = match self.vitals.unserved_since {
-            Some(since) => self.were_idle || now.1 >= since + UNSERVED_FOR,
+        let (unserved_since, patience) = if self.speak_kafka() {
+            (self.vitals.uncommitted_since, UNCOMMITTED_FOR)
+        } else {
+            (self.vitals.unserved_since, UNSERVED_FOR)
+        };
+        let is_unserved = match unserved_since {
+            Some(since) => self.were_idle || now.1 >= since + patience,
             // An operator that has just started has nothing to go by but the status.
             None => self.were_idle && !self.vitals.is_observed(),
         };
@@ -75,8 +82,26 @@ impl Workers<'_> {
         }
     }
 
-    /// What keeps one of the user's pods from being pushed to.
+    /// Whether the workers may be Kafka's consumers. With a handler, they use that protocol for something else.
+    pub fn speak_kafka(&self) -> bool {
+        self.timeout.is_none()
+            && self.pods.into_iter().flatten().any(|pod| pods::is_live(pod) && pods::speaks_kafka(pod))
+    }
+
+    /// What keeps one of the user's pods from being pushed to, or from using Kafka's protocol.
     fn miswiring(&self, pod: &Pod) -> Option<State> {
+        if self.timeout.is_none()
+            && pods::speaks_kafka(pod)
+            && sidecar::groups_in(pod.spec.as_ref()?).is_none()
+        {
+            let cause = format!(
+                "the pod {} has the annotation {} but no sidecar: give its template the label {}: \"true\", or restart it if it has that",
+                pod.name_any(),
+                names::KAFKA_ANNOTATION,
+                names::INJECT_LABEL
+            );
+            return Some(State::stalled("NoSidecar", cause));
+        }
         self.timeout.filter(|_| self.are_foreign)?;
         let (name, group) = (pod.name_any(), self.group);
         let annotation = format!("the annotation {}: {group}", names::GROUPS_ANNOTATION);
@@ -119,6 +144,9 @@ impl Workers<'_> {
                 "it has no pod; see the replicas and the Events of its workload".into()
             }
             (Some(_), Some(_)) => format!("see the log of the container {} in its pods", names::SIDECAR),
+            (Some(_), None) if self.speak_kafka() => {
+                "its Kafka consumers must have the Subscription's kafkaGroup as their group id, and commit or acknowledge; see the app's log".into()
+            }
             (Some(_), None) => {
                 "without a handler its app must call `receive`; see the app's log, or add a handler".into()
             }
@@ -254,5 +282,29 @@ mod tests {
         let reasons =
             [&unknown, &served].map(|vitals| verdict(Workers { were_idle: true, ..workers(None, vitals) }).1);
         assert_eq!(reasons, [NOT_CONSUMING, "InForce"]);
+    }
+
+    fn kafka_verdict(mut pod: Pod, vitals: &Vitals, after: Duration) -> State {
+        pod.annotations_mut().insert(names::KAFKA_ANNOTATION.into(), "true".into());
+        let pods = [pod];
+        let pulling = Workers { timeout: None, ..workers(Some(&pods[..]), vitals) };
+        pulling.judge(State::ready("fine"), (jiff::Timestamp::now(), Instant::now() + after))
+    }
+
+    #[test]
+    fn kafkas_consumers_are_judged_by_their_commits_and_given_time_to_rebalance() {
+        let (sound, mut vitals) = (pod("sound", "packers", 30), Vitals::default());
+        vitals.unserved_since = Some(Instant::now());
+        assert_eq!(kafka_verdict(sound.clone(), &vitals, UNCOMMITTED_FOR).reason, "InForce");
+        vitals.uncommitted_since = vitals.unserved_since;
+        assert_eq!(kafka_verdict(sound.clone(), &vitals, UNSERVED_FOR).reason, "InForce");
+        let stuck = kafka_verdict(sound, &vitals, UNCOMMITTED_FOR);
+        assert!(stuck.reason == NOT_CONSUMING && stuck.message.contains("kafkaGroup"), "{}", stuck.message);
+    }
+
+    #[test]
+    fn a_pod_that_asks_for_kafka_and_has_no_sidecar_is_named() {
+        let bare = kafka_verdict(pod("bare", "", 30), &Vitals::default(), Duration::ZERO);
+        assert!(bare.reason == "NoSidecar" && bare.message.contains(names::INJECT_LABEL), "{}", bare.message);
     }
 }

@@ -22,6 +22,9 @@ pub const BACKUP_CONTAINER: &str = "backup";
 
 pub const PORT: u16 = 7070;
 pub const PEER_PORT: u16 = 7071;
+/// For Kafka's protocol: a broker's, with TLS, and a sidecar's, on loopback.
+pub const KAFKA_PORT: u16 = 9093;
+pub const SIDECAR_KAFKA_PORT: u16 = 9092;
 /// By these a client calls the brokers through a port-forward.
 pub const FORWARDED_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
@@ -36,6 +39,7 @@ pub const BACKUP_PLAN_LABEL: &str = "millrace.dev/backup-plan";
 pub const INJECT_LABEL: &str = "millrace.dev/inject";
 pub const GROUPS_ANNOTATION: &str = "millrace.dev/consumer-groups";
 pub const RESOURCES_ANNOTATION: &str = "millrace.dev/sidecar-resources";
+pub const KAFKA_ANNOTATION: &str = "millrace.dev/kafka";
 /// On a broker's pod: the image that was asked for, which an admission webhook may have rewritten since.
 pub const IMAGE_ANNOTATION: &str = "millrace.dev/image";
 /// On the default pool: the chart's `defaultPool`, as the pool last took it.

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
 use millrace_api::excerpt;
 
-use crate::state::State;
+use crate::{names, state::State};
 
 /// A node or a volume is often on its way.
 const SCHEDULED_WITHIN: SignedDuration = SignedDuration::from_secs(20);
@@ -24,6 +24,11 @@ pub fn is_ready(pod: &Pod) -> bool {
 pub fn is_live(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     pod.metadata.deletion_timestamp.is_none() && !matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+/// Whether it asks its sidecar for Kafka's protocol.
+pub fn speaks_kafka(pod: &Pod) -> bool {
+    pod.annotations().get(names::KAFKA_ANNOTATION).is_some_and(|value| value == "true")
 }
 
 /// Why the pod does not come up, if it is more than slow.

@@ -61,6 +61,12 @@ pub struct Settings {
     /// The names and addresses by which programs outside the cluster call the brokers
     #[arg(long, env = "MILLRACE_EXTERNAL_HOSTS", value_name = "A,B", value_delimiter = ',')]
     pub external_hosts: Vec<String>,
+    /// Brokers serve Kafka's protocol on port 9093, and tell its clients to call this address
+    #[arg(long, env = "MILLRACE_KAFKA_ADVERTISE", value_name = "HOST:PORT")]
+    pub kafka_advertise: Option<String>,
+    /// Kafka's clients may create and delete topics, also through sidecars
+    #[arg(long, env = "MILLRACE_KAFKA_CREATE_TOPICS")]
+    pub kafka_create_topics: bool,
     /// The JSON Web Key Set that verifies ServiceAccount tokens [default: the API server's or the issuer's]
     #[arg(long, env = "MILLRACE_TOKEN_KEYS", value_name = "JSON")]
     pub token_keys: Option<String>,

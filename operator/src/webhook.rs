@@ -119,14 +119,16 @@ async fn inject(
         return Ok(json_patch::Patch::default());
     };
     let namespace = request.namespace.as_deref().unwrap_or_default();
-    let groups = groups_of(pod.annotations().get(names::GROUPS_ANNOTATION).map_or("", String::as_str))?;
-    let mut longest = None;
+    let named = pod.annotations().get(names::GROUPS_ANNOTATION).map_or("", String::as_str);
+    let groups = groups_of(named)?;
+    let (mut longest, mut handler_ports) = (None, Vec::new());
     for group in &groups {
         // A group may be applied after its workers.
         let found = match context.api::<ConsumerGroup>(namespace).get_opt(group).await {
             Err(kube::Error::SerdeError(_)) => None,
             found => found.map_err(|error| format!("cannot read the ConsumerGroup {group}: {error}"))?,
         };
+        handler_ports.extend(found.as_ref().and_then(|group| group.spec.handler.as_ref()).map(|h| h.port));
         longest = longest.max(
             found
                 .map_or(Some(Handler::default_timeout()), |group| group.spec.handler.map(|h| h.timeout))
@@ -138,8 +140,11 @@ async fn inject(
     let needs = sidecar::Needs {
         namespace,
         groups: &groups,
+        first_group: names_in(named).next(),
+        handler_ports: &handler_ports,
         timeout: longest,
         resources,
+        kafka: pod.annotations().get(names::KAFKA_ANNOTATION).map(String::as_str),
         inherited_pull_secrets: &[],
     };
     sidecar::add(&mut after["spec"], &needs, &context.settings)?;
@@ -151,7 +156,7 @@ async fn inject(
 }
 
 fn groups_of(annotation: &str) -> Result<Vec<&str>, String> {
-    let mut groups: Vec<_> = annotation.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    let mut groups: Vec<_> = names_in(annotation).collect();
     groups.sort_unstable();
     groups.dedup();
     if groups.len() > GROUPS_PER_POD {
@@ -162,6 +167,10 @@ fn groups_of(annotation: &str) -> Result<Vec<&str>, String> {
         .try_for_each(|group| Name::check(group))
         .map_err(|error| format!("{}: {error}", names::GROUPS_ANNOTATION))?;
     Ok(groups)
+}
+
+fn names_in(annotation: &str) -> impl Iterator<Item = &str> {
+    annotation.split(',').map(str::trim).filter(|name| !name.is_empty())
 }
 
 #[cfg(test)]

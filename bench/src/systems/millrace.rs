@@ -34,6 +34,8 @@ pub struct Topology {
     pub subscriptions: usize,
     /// Given to the first subscription, as [`GROUP`].
     pub handler: Option<Handler>,
+    /// Where the first broker speaks Kafka's protocol.
+    pub kafka: Option<SocketAddr>,
 }
 
 pub struct Handler {
@@ -50,6 +52,7 @@ impl Default for Topology {
             delivery: "Competing",
             subscriptions: 1,
             handler: None,
+            kafka: None,
         }
     }
 }
@@ -99,6 +102,9 @@ impl Millrace {
             if replicas > 1 {
                 serve.args(["--peer-listen", &peers[index], "--peers", &peers.join(",")]);
             }
+            if let Some(address) = topology.kafka.filter(|_| index == 0) {
+                serve.args(["--kafka-listen", &address.to_string()]);
+            }
             nodes.push(Process::spawn(&mut serve, site.folder, &name)?);
         }
         for &address in &addresses {
@@ -134,11 +140,21 @@ impl Millrace {
 
     /// `flags` are further ones of `millrace bench publish`.
     pub async fn publish_with(&self, size: usize, extent: Extent, flags: &str) -> anyhow::Result<Throughput> {
+        self.publish_within(IN_FLIGHT, size, extent, flags).await
+    }
+
+    pub async fn publish_within(
+        &self,
+        in_flight: usize,
+        size: usize,
+        extent: Extent,
+        flags: &str,
+    ) -> anyhow::Result<Throughput> {
         let extent = match extent {
             Extent::Time(duration) => format!("--duration {}ms", duration.as_millis()),
             Extent::Count(count) => format!("--count {count}"),
         };
-        self.bench(&format!("publish {TOPIC} --size {size} --in-flight {IN_FLIGHT} {extent} {flags}")).await
+        self.bench(&format!("publish {TOPIC} --size {size} --in-flight {in_flight} {extent} {flags}")).await
     }
 
     pub async fn drain_subscription(&self, index: usize, count: u64) -> anyhow::Result<Throughput> {
@@ -225,7 +241,7 @@ fn node_name(index: usize) -> String {
     format!("millrace-{index}")
 }
 
-fn subscription(index: usize) -> String {
+pub fn subscription(index: usize) -> String {
     format!("bench-{index}")
 }
 

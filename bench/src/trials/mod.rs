@@ -1,6 +1,7 @@
 //! A trial starts one system, gives it one kind of work, and checks its counts afterwards.
 
 mod fan_out;
+mod kafka;
 mod latency;
 mod memory;
 mod sidecars;
@@ -36,6 +37,7 @@ pub enum Trial {
     LatencyOfThree,
     FanOut,
     Sidecars,
+    Kafka,
     Memory,
     Steady,
 }
@@ -50,7 +52,7 @@ impl Trial {
             Self::Latency => &[Millrace, Previous, Valkey, Nats, NatsSyncing, RabbitMq],
             Self::LatencyOfThree => &[Millrace, Previous, Nats, NatsSyncing, RabbitMq],
             Self::Keyed | Self::Partitioned | Self::Indexed(_) | Self::Sidecars => &[Millrace, Previous],
-            Self::FanOut | Self::Steady => &[Millrace],
+            Self::FanOut | Self::Kafka | Self::Steady => &[Millrace],
         }
     }
 
@@ -77,6 +79,7 @@ impl Trial {
                 Self::LatencyOfThree => latency::of_three(system, site, duration).await,
                 Self::FanOut => fan_out::run(site, options.backlog / 5).await,
                 Self::Sidecars => sidecars::run(site, duration).await,
+                Self::Kafka => kafka::run(site, duration).await,
                 Self::Memory => memory::run(system, site, options.backlog).await,
                 Self::Steady => steady::run(site, duration, options.backlog / 2).await,
             }

@@ -228,6 +228,17 @@ impl AttributesBuilder {
         self
     }
 
+    /// What it has so far, unchecked.
+    #[doc(hidden)]
+    pub fn view(&self) -> Attributes<'_> {
+        Attributes(&self.0)
+    }
+
+    #[doc(hidden)]
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub(crate) fn into_encoded(self) -> Vec<u8> {
         self.0
     }

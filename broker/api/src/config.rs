@@ -87,6 +87,17 @@ fn check_topic(config: &TopicConfig) -> Result<(), Fault> {
             ));
         }
     }
+    if !config.kafka_name.is_empty() {
+        crate::kafka::check_topic_name(&config.kafka_name).map_err(|error| Fault::new("kafkaName", error))?;
+    }
+    let has_tier_partitions =
+        config.tiers.iter().any(|tier| tier.partitions > 0 || tier.partitions_per_tenant > 0);
+    if config.client_partitioner && (config.entity_streams || has_tier_partitions) {
+        return Err(Fault::new(
+            "partitioner",
+            "Client goes with neither entityStreams nor tiers that have partitions",
+        ));
+    }
     Name::check(&config.pool).map_err(|error| Fault::new("pool", error))?;
     config.check_access()?;
     config.check_tenant_quotas()?;
@@ -104,6 +115,9 @@ fn check_subscription(config: &SubscriptionConfig) -> Result<(), Fault> {
     if !config.replay_id.is_empty() || !config.replay_from.is_empty() {
         within("replay.id", config.replay_id.len() as u64, 1..=253, "from 1 to 253 characters")?;
         config.replay_from.parse::<Start>().map_err(|error| Fault::new("replay.from", error))?;
+    }
+    if !config.kafka_group.is_empty() {
+        crate::kafka::check_group_id(&config.kafka_group).map_err(|error| Fault::new("kafkaGroup", error))?;
     }
     within("ackDeadline", config.ack_deadline_ms, 100..=7 * DAY_MS, "from 100ms to 7d")?;
     within("retry.maxAttempts", config.max_attempts.into(), 1..=u64::MAX, "at least 1")?;

@@ -18,9 +18,14 @@ impl Digest {
         Self::of([text])
     }
 
-    fn of<const N: usize>(parts: [&str; N]) -> Self {
+    /// An erasure key's fingerprint, which tells nothing of the key or its subject.
+    pub fn of_secret(secret: &[u8]) -> Self {
+        Self::of([secret])
+    }
+
+    fn of<const N: usize>(parts: [impl AsRef<[u8]>; N]) -> Self {
         let mut hasher = Sha256::new();
-        for part in parts {
+        for part in parts.iter().map(AsRef::as_ref) {
             hasher.update((part.len() as u32).to_le_bytes());
             hasher.update(part);
         }

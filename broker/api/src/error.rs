@@ -1,6 +1,6 @@
 //! One error type for HTTP, gRPC and the client, sorted by what the caller can do about it.
 
-use std::{borrow::Cow, error::Error as _, time::Duration};
+use std::{borrow::Cow, error::Error as StdError, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use prost::Message;
 use tonic::{Code, Status, metadata::MetadataValue};
@@ -12,8 +12,8 @@ use crate::proto::{
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
+/// Its message is complete by itself. Its `source` is the failure in this process that led to it, such as an `io::Error`.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Error {
     pub kind: ErrorKind,
@@ -24,6 +24,39 @@ pub struct Error {
     pub errors: Vec<Violation>,
     /// How long a quota stays in debt.
     pub retry_after: Option<Duration>,
+    source: Source,
+}
+
+/// It takes no part in comparisons.
+#[derive(Debug, Default)]
+struct Source(Option<AssertUnwindSafe<Arc<dyn StdError + Send + Sync>>>);
+
+impl Clone for Source {
+    fn clone(&self) -> Self {
+        Self(self.0.as_ref().map(|source| AssertUnwindSafe(source.0.clone())))
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl StdError for Error {
+    /// The innermost one, since the layers of gRPC between add nothing.
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        let outermost: &(dyn StdError + 'static) = &*self.source.0.as_ref()?.0;
+        std::iter::successors(Some(outermost), |cause| (*cause).source()).last()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +138,7 @@ impl ErrorKind {
             current_version: None,
             errors: Vec::new(),
             retry_after: None,
+            source: Source::default(),
         }
     }
 
@@ -133,6 +167,17 @@ impl Error {
     /// Puts the thing that was at fault in front of the message.
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn caused_by(self, source: impl StdError + Send + Sync + 'static) -> Self {
+        Self { source: Source(Some(AssertUnwindSafe(Arc::new(source)))), ..self }
+    }
+
+    /// The same message and source, as another kind.
+    #[doc(hidden)]
+    pub fn into_kind(self, kind: ErrorKind) -> Self {
+        Self { source: self.source, ..kind.because(self.message) }
     }
 
     #[doc(hidden)]
@@ -214,17 +259,19 @@ impl From<Status> for Error {
         }
         let cause = causes(&status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
         if Self::is_failure_to_connect(&status) {
-            return ErrorKind::Unavailable.because(format!("cannot connect: {cause}"));
+            return ErrorKind::Unavailable.because(format!("cannot connect: {cause}")).caused_by(status);
         }
         match status.code() {
             Code::OutOfRange => ErrorKind::TooLarge.because(cause),
             Code::Unimplemented => ErrorKind::Unsupported.because("the server does not offer this call"),
-            _ => ErrorKind::UnknownOutcome.because(format!("the connection broke: {cause}")),
+            _ => {
+                ErrorKind::UnknownOutcome.because(format!("the connection broke: {cause}")).caused_by(status)
+            }
         }
     }
 }
 
-fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn StdError + 'static)> {
     std::iter::successors(status.source(), |cause| (*cause).source())
 }
 

@@ -72,6 +72,7 @@ impl Need {
     pub const SKIP: Self = Self::format_2("skipping a tenant");
     pub const FORGET_TENANT: Self = Self::format_2("allSubjects");
     pub const RESTORE: Self = Self::format_2("a restore");
+    pub const KAFKA: Self = Self::format_2("Kafka's protocol");
 
     pub const fn format_2(feature: &'static str) -> Self {
         Self { format: Format::V2, feature }
@@ -90,13 +91,21 @@ impl Versioned for TopicConfig {
     fn need(&self) -> Option<Need> {
         let unmatched = self.unmatched_for_ms.map(|_| "retention.unmatchedFor");
         let quota = self.has_tenant_quota().then_some("tenantQuota");
-        unmatched.or(self.refuse_unknown_types.then_some("unknownTypes")).or(quota).map(Need::format_2)
+        let kafka = (!self.kafka_name.is_empty() || self.created_by_kafka).then_some("kafkaName");
+        let others = [
+            self.refuse_unknown_types.then_some("unknownTypes"),
+            quota,
+            kafka,
+            self.client_partitioner.then_some("partitioner"),
+        ];
+        others.into_iter().fold(unmatched, Option::or).map(Need::format_2)
     }
 }
 
 impl Versioned for SubscriptionConfig {
     fn need(&self) -> Option<Need> {
-        self.dead_letter_expired.then_some(Need::format_2("onExpired"))
+        let kafka = (!self.kafka_group.is_empty()).then_some("kafkaGroup");
+        self.dead_letter_expired.then_some("onExpired").or(kafka).map(Need::format_2)
     }
 }
 
@@ -124,7 +133,12 @@ impl Versioned for Origin {
     }
 }
 
-impl Versioned for Routes {}
+impl Versioned for Routes {
+    fn need(&self) -> Option<Need> {
+        self.by_client.then_some(Need::format_2("partitioner")).or_else(|| self.next.as_ref()?.need())
+    }
+}
+
 /// It is only ever reported, so a field that a broker drops is merely a figure that it lacks.
 impl Versioned for Load {}
 

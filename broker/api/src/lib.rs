@@ -12,6 +12,7 @@ pub mod duration;
 mod error;
 mod format;
 mod ids;
+pub mod kafka;
 pub mod limits;
 mod message;
 mod name;

@@ -18,7 +18,7 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.bin
 /// The path of every call, public or not.
 pub const METHODS: &[&str] = include!(concat!(env!("OUT_DIR"), "/methods.rs"));
 
-pub use packages::{admin::v1 as admin, broker::v1 as broker, v1};
+pub use packages::{admin::v1 as admin, broker::v1 as broker, kafka::v1 as kafka, v1};
 
 // Generated code refers to other packages by their nesting.
 mod packages {
@@ -28,6 +28,11 @@ mod packages {
     pub mod admin {
         pub mod v1 {
             tonic::include_proto!("millrace.admin.v1");
+        }
+    }
+    pub mod kafka {
+        pub mod v1 {
+            tonic::include_proto!("millrace.kafka.v1");
         }
     }
     pub mod broker {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Owner, PartitionId, proto::broker::Routes};
+use crate::{Owner, PartitionId, kafka, proto::broker::Routes};
 
 impl Owner<'_> {
     /// xxh3-64 of the tenant and the key, each behind its length as four little-endian bytes.
@@ -22,6 +22,9 @@ impl Routes {
     /// The partition for a message, or `None` while it is between two. Of messages without a key, equal
     /// `spread` goes to the same one.
     pub fn route(&self, owner: Owner<'_>, spread: u64) -> Option<PartitionId> {
+        if let Some(key) = owner.key.filter(|_| self.by_client) {
+            return Some(PartitionId(self.shared[kafka::partition_of(key.as_bytes(), self.shared.len())?]));
+        }
         let set = self.set_of(owner.tenant);
         let partition = match (owner.key_hash(), &self.next) {
             (Some(hash), None) => return pick(set, hash),
@@ -40,10 +43,15 @@ impl Routes {
     /// Whether a message may be stored in `partition`.
     pub fn allows(&self, owner: Owner<'_>, partition: PartitionId) -> bool {
         let has = |routes: &Self| routes.set_of(owner.tenant).contains(&partition.0);
-        match owner.key {
+        match owner.key.filter(|_| !self.by_client) {
             Some(_) => self.route(owner, 0) == Some(partition),
             None => has(self) && self.next.as_deref().is_none_or(has),
         }
+    }
+
+    /// Like [`Self::route`] for a message that `partition` has had, and keeps if it may.
+    pub fn route_again(&self, owner: Owner<'_>, partition: PartitionId, spread: u64) -> Option<PartitionId> {
+        if self.allows(owner, partition) { Some(partition) } else { self.route(owner, spread) }
     }
 
     /// The partition that every message goes to, if there is only one. Routing then needs no look at the message.

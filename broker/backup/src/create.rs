@@ -135,7 +135,7 @@ impl Run<'_> {
             cluster: self.cluster.clone(),
             time: timestamp(Time(described.time_ms)),
             format: described.format,
-            partial: !self.backup.topics.is_empty(),
+            partial: !self.backup.topics.is_empty() || described.is_partial,
             bytes: topics.iter().map(|topic| topic.bytes).sum(),
             new_bytes: self.new_bytes,
             keys,
@@ -222,17 +222,19 @@ impl Run<'_> {
     ) -> Result<Option<KeysEntry>> {
         let Some(place) = self.backup.keys.place() else { return Ok(None) };
         let claimant = keys::claimant(&self.backup.to);
-        // The newest first. A copy takes its forgotten keys out of its original's folder, and the original puts them back.
-        let mut topics =
-            Vec::from_iter(described.topics.iter().zip(entries).filter(|(topic, _)| topic.has_erasure));
-        topics.sort_by_key(|(topic, _)| std::cmp::Reverse(topic.id));
+        let topics =
+            Vec::from_iter(described.topics.iter().zip(&mut *entries).filter(|(topic, _)| topic.has_erasure));
         for (topic, entry) in topics {
             let folder = keys::folder(&self.cluster, topic.id, described.key_store);
             let source = keys::Source { client: self.client, topic, key_store: described.key_store };
             self.new_bytes += keys::save(place, &folder, &claimant, source).await?;
             entry.key_folder = Some(folder);
         }
-        Ok(Some(KeysEntry { url: place.url().into(), claimant }))
+        let saved = Vec::from_iter(entries.iter().filter_map(|entry| entry.key_folder.as_deref()));
+        if described.notes_dropped_keys {
+            self.new_bytes += keys::forget_elsewhere(place, self.client, &self.cluster, &saved).await?;
+        }
+        Ok(Some(KeysEntry { url: place.url().into() }))
     }
 }
 

@@ -95,6 +95,7 @@ impl History {
             }
         };
         let succeeded = self.succeeded();
+        prefer(&|backup| !backup.topics.is_empty());
         prefer(&|backup| backup.cluster == own);
         prefer(&|backup| !succeeded.contains_key(&*backup.cluster));
         prefer(&|backup| !backup.partial || !topics.is_empty());
@@ -122,16 +123,19 @@ impl History {
         }))
     }
 
-    /// The clusters that have made no backup since another was restored from them, each with its successor.
+    /// The clusters that have made no backup since another was restored from them, each with that successor. A copy of
+    /// only some of their topics, or one under other names, is no successor.
     pub(crate) fn succeeded(&self) -> BTreeMap<&str, &str> {
-        let newest = BTreeMap::from_iter(self.backups.iter().map(|backup| (&*backup.cluster, backup.time)));
+        let newest = BTreeMap::from_iter(self.backups.iter().map(|backup| (&*backup.cluster, backup)));
         let pairs = self
             .backups
             .iter()
             .flat_map(|backup| backup.predecessors.iter().map(move |earlier| (earlier, backup)));
         pairs
-            .filter(|(earlier, _)| {
-                newest.get(&*earlier.cluster).is_some_and(|time| *time < earlier.restored_at)
+            .filter(|(earlier, later)| {
+                newest
+                    .get(&*earlier.cluster)
+                    .is_some_and(|last| last.time < earlier.restored_at && has_topics_of(later, last))
             })
             .map(|(earlier, backup)| (&*earlier.cluster, &*backup.cluster))
             .collect()
@@ -142,8 +146,7 @@ impl History {
     pub(crate) fn expired(&self, cutoff: Timestamp) -> BTreeSet<&str> {
         let succeeded = self.succeeded();
         let replaces = |later: &Manifest, earlier: &Manifest| {
-            let has_all =
-                || earlier.topics.iter().all(|own| later.topics.iter().any(|topic| topic.name == own.name));
+            let has_all = || has_topics_of(later, earlier);
             match later.cluster == earlier.cluster {
                 true => !later.partial || (earlier.partial && has_all()),
                 false => succeeded.get(&*earlier.cluster) == Some(&&*later.cluster) && has_all(),
@@ -154,6 +157,10 @@ impl History {
             .map(|(_, backup)| &*backup.id)
             .collect()
     }
+}
+
+fn has_topics_of(backup: &Manifest, other: &Manifest) -> bool {
+    other.topics.iter().all(|wanted| backup.topics.iter().any(|topic| topic.name == wanted.name))
 }
 
 #[cfg(test)]
@@ -214,6 +221,13 @@ mod tests {
         assert_eq!(latest(&history(moved.clone()), &[], "new").unwrap(), "b3");
         let forked = history([&moved[..], &[backup("a", 4, &["x"])]].concat());
         assert!(latest(&forked, &[], "new").is_err());
+    }
+
+    #[test]
+    fn neither_a_copy_under_other_names_nor_an_empty_cluster_has_the_latest_backup() {
+        let copied = history([backup("a", 1, &["x"]), restored("a", 2, backup("b", 3, &["copy"]))]);
+        assert!(copied.succeeded().is_empty() && latest(&copied, &[], "new").is_err());
+        assert_eq!(latest(&history([backup("a", 1, &["x"]), backup("b", 2, &[])]), &[], "b").unwrap(), "a1");
     }
 
     #[test]

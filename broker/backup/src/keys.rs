@@ -8,12 +8,14 @@
 //! A shard is replaced by writing a new object and then deleting the older ones. Its name has the time at which the keys
 //! were read, so a slow backup cannot bring back a key that a later one has found forgotten.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use millrace_api::{
-    ErrorKind,
-    proto::broker::{DescribeRestoresRequest, ErasureKey, ExportKeysRequest, SavedTopic},
+    Digest, ErrorKind,
+    proto::broker::{
+        DescribeRestoresRequest, ErasureKey, ExportKeysRequest, ListDroppedKeysRequest, SavedTopic,
+    },
 };
 use millrace_client::Client;
 use prost::Message;
@@ -72,12 +74,7 @@ pub(crate) fn claimant(backups: &Place) -> String {
 /// was restored from. Returns the bytes written.
 pub(crate) async fn save(place: &Place, folder: &str, claimant: &str, source: Source<'_>) -> Result<u64> {
     place.put(&format!("{folder}/claims/{claimant}"), Bytes::new()).await?;
-    let restores =
-        at_catalog(
-            source.client,
-            |mut to| async move { to.describe_restores(DescribeRestoresRequest {}).await },
-        );
-    let (leader, mut written) = (restores.await?.keys_leader, 0);
+    let (leader, mut written) = (leader(source.client).await?, 0);
     for shard in 0..SHARDS {
         let stored = unless_damaged(newest(place, folder, shard).await)?.flatten();
         let (mut keys, read_at) = source.read(&leader, shard).await?;
@@ -93,7 +90,13 @@ pub(crate) async fn save(place: &Place, folder: &str, claimant: &str, source: So
         drop_older(place, folder, shard).await?;
 
         for origin in source.topic.origins.iter().filter(|origin| !origin.key_folder.is_empty()) {
-            let Some((time, mut inherited)) = newest(place, &origin.key_folder, shard).await? else {
+            let Some((time, _)) = versions(place, &origin.key_folder, shard).await?.pop() else { continue };
+            // A damaged shard may still give a forgotten key away. The topic's own keys take its place.
+            let Some((time, mut inherited)) =
+                unless_damaged(newest(place, &origin.key_folder, shard).await)?.flatten()
+            else {
+                written += write(place, &origin.key_folder, shard, time + 1, keys.clone()).await?;
+                drop_older(place, &origin.key_folder, shard).await?;
                 continue;
             };
             let (count, is_kept) = (inherited.len(), |key: &ErasureKey| {
@@ -110,19 +113,73 @@ pub(crate) async fn save(place: &Place, folder: &str, claimant: &str, source: So
     Ok(written)
 }
 
+/// Takes the forgotten keys out of the folders of `cluster`'s other topics than the `saved` ones: those that a backup
+/// leaves out, and those that are purged. Returns the bytes written.
+pub(crate) async fn forget_elsewhere(
+    place: &Place,
+    client: &Client,
+    cluster: &str,
+    saved: &[&str],
+) -> Result<u64> {
+    let topic_of = |folder: &str| folder.strip_prefix(cluster)?.split('-').nth(1)?.parse::<u64>().ok();
+    let others = place.folders().await?.into_iter().filter(|folder| !saved.contains(&&**folder));
+    let others = Vec::from_iter(others.filter_map(|folder| Some((topic_of(&folder)?, folder))));
+    if others.is_empty() {
+        return Ok(0);
+    }
+    let (leader, mut dropped, mut next) =
+        (leader(client).await?, HashMap::<u64, HashSet<Vec<u8>>>::new(), Some(Bytes::new()));
+    while let Some(from) = next {
+        let page = at_node(client, &leader, |mut to| async move {
+            to.list_dropped_keys(ListDroppedKeysRequest { from }).await
+        })
+        .await?;
+        for key in page.keys.iter().filter(|key| others.iter().any(|(topic, _)| *topic == key.topic)) {
+            dropped.entry(key.topic).or_default().insert(key.fingerprint.to_vec());
+        }
+        next = page.next;
+    }
+    let mut written = 0;
+    for (topic, folder) in &others {
+        let Some(dropped) = dropped.get(topic) else { continue };
+        for shard in 0..SHARDS {
+            let Some((time, mut keys)) = unless_damaged(newest(place, folder, shard).await)?.flatten() else {
+                continue;
+            };
+            let count = keys.len();
+            keys.retain(|key| !dropped.contains(&Digest::of_secret(&key.secret).0[..]));
+            if keys.len() < count {
+                written += write(place, folder, shard, time + 1, keys).await?;
+            }
+            drop_older(place, folder, shard).await?;
+        }
+    }
+    Ok(written)
+}
+
+async fn leader(client: &Client) -> Result<String> {
+    let restores =
+        at_catalog(client, |mut to| async move { to.describe_restores(DescribeRestoresRequest {}).await });
+    Ok(restores.await?.keys_leader)
+}
+
 /// In the order of their subjects.
 pub(crate) async fn load(place: &Place, folder: &str, shard: u8) -> Result<Vec<ErasureKey>> {
     let missing = || Error::Missing { object: place.url_of(&shard_folder(folder, shard)) };
     Ok(newest(place, folder, shard).await?.ok_or_else(missing)?.1)
 }
 
-/// Gives up a claim on `folder`, and deletes its keys unless another place has one. Returns whether it did.
+/// Gives up a claim on `folder`, and deletes its keys if that was the last. Returns whether it did.
 pub(crate) async fn release(place: &Place, folder: &str, claimant: &str) -> Result<bool> {
     let (claims, own) = (format!("{folder}/claims/"), format!("{folder}/claims/{claimant}"));
     let paths = Vec::from_iter(place.list(folder).await?.into_iter().map(|object| object.path));
+    if !paths.contains(&own) {
+        return Ok(false);
+    }
     let is_needed = paths.iter().any(|path| path.starts_with(&claims) && *path != own);
-    place.delete(Vec::from_iter(paths.iter().filter(|path| !is_needed || **path == own))).await?;
-    Ok(!is_needed && !paths.is_empty())
+    // The claim goes last, so that a prune which is killed can be run again.
+    place.delete(Vec::from_iter(paths.iter().filter(|path| !is_needed && **path != own))).await?;
+    place.delete([own]).await.map(|()| !is_needed)
 }
 
 impl Source<'_> {

@@ -44,8 +44,6 @@ pub struct TopicEntry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeysEntry {
     pub url: String,
-    /// The name by which the keys' folders know the place of this backup.
-    pub claimant: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -57,12 +57,24 @@ impl Pruned {
         let history = History::read(prune.place).await?;
         let expired = history.expired(timestamp(prune.cutoff));
         let own = history.backups.iter().filter(|backup| backup.cluster == cluster);
-        let (removed, kept): (Vec<_>, Vec<_>) = own.partition(|backup| expired.contains(&*backup.id));
+        let (mut removed, mut kept): (Vec<_>, Vec<_>) = own.partition(|backup| expired.contains(&*backup.id));
         if let Some(unread) = history.unread.iter().find(|unread| unread.cluster == cluster) {
             return Err(Error::Refused(format!(
                 "{}. What it needs is not known, so nothing is pruned until you delete it",
                 unread.error
             )));
+        }
+        if let Some(damage) = damage_of_newest(prune.place, &kept).await?.filter(|_| !removed.is_empty()) {
+            self.notes.push(format!("{damage}, so the older backups of the cluster {cluster} stay"));
+            kept.append(&mut removed);
+        }
+        if is_backing_up {
+            // That backup may need the keys which only these name.
+            let needed = needed_folders(&kept);
+            kept.extend(
+                removed
+                    .extract_if(.., |backup| key_folders(backup).any(|(_, folder)| !needed.contains(folder))),
+            );
         }
         // Before the manifests, which alone say where the keys are.
         self.release_keys(prune, &removed, &kept).await?;
@@ -82,15 +94,14 @@ impl Pruned {
         removed: &[&Manifest],
         kept: &[&Manifest],
     ) -> Result<()> {
-        let needed = HashSet::<_>::from_iter(
-            kept.iter().flat_map(|backup| key_folders(backup)).map(|(_, folder, _)| folder),
-        );
+        // Not the claim of the place that these backups may have been copied from.
+        let (needed, claimant) = (needed_folders(kept), keys::claimant(prune.place));
         let unneeded = removed
             .iter()
             .flat_map(|backup| key_folders(backup))
-            .filter(|(_, folder, _)| !needed.contains(folder));
-        for (url, folder, claimant) in BTreeSet::from_iter(unneeded) {
-            self.key_sets += usize::from(keys::release(&(prune.open_keys)(url)?, folder, claimant).await?);
+            .filter(|(_, folder)| !needed.contains(folder));
+        for (url, folder) in BTreeSet::from_iter(unneeded) {
+            self.key_sets += usize::from(keys::release(&(prune.open_keys)(url)?, folder, &claimant).await?);
         }
         Ok(())
     }
@@ -126,8 +137,23 @@ impl Pruned {
     }
 }
 
-/// The URL of the keys' place, the folder and the claimant, for each topic whose keys the backup has saved.
-fn key_folders(backup: &Manifest) -> impl Iterator<Item = (&str, &str, &str)> {
+async fn damage_of_newest(place: &Place, kept: &[&Manifest]) -> Result<Option<Error>> {
+    let Some(newest) = kept.last() else { return Ok(None) };
+    for topic in &newest.topics {
+        match newest.contents(place, topic).await {
+            Err(error) if error.is_damage() => return Ok(Some(error)),
+            read => drop(read?),
+        }
+    }
+    Ok(None)
+}
+
+fn needed_folders<'a>(kept: &[&'a Manifest]) -> HashSet<&'a str> {
+    kept.iter().flat_map(|backup| key_folders(backup)).map(|(_, folder)| folder).collect()
+}
+
+/// The URL of the keys' place and the folder, for each topic whose keys the backup has saved.
+fn key_folders(backup: &Manifest) -> impl Iterator<Item = (&str, &str)> {
     let folders = backup.topics.iter().filter_map(|topic| topic.key_folder.as_deref());
-    folders.filter_map(|folder| backup.keys.as_ref().map(|keys| (&*keys.url, folder, &*keys.claimant)))
+    folders.filter_map(|folder| backup.keys.as_ref().map(|keys| (&*keys.url, folder)))
 }

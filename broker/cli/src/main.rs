@@ -115,7 +115,7 @@ fn main() {
             0
         }
         Err(error) => {
-            output::note(format!("error: {error:#}"));
+            output::note(format!("error: {}", output::with_causes(&error)));
             1
         }
     })

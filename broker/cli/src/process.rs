@@ -57,6 +57,11 @@ pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
+pub fn split_address(address: &str) -> Result<(&str, u16), &'static str> {
+    let parts = address.trim().rsplit_once(':').filter(|(host, _)| !host.is_empty() && !host.contains('/'));
+    parts.and_then(|(host, port)| Some((host, port.parse().ok()?))).ok_or("write it as host:port")
+}
+
 pub fn is_loopback(address: std::net::SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }

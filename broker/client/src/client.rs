@@ -125,11 +125,11 @@ impl Client {
     }
 
     pub(crate) fn with_seed(url: &str, seed: Connection, dialer: Dialer) -> Self {
-        Self {
-            cluster: Arc::new(Cluster::new(url, seed, dialer)),
-            namespace: "".into(),
-            handles: Arc::default(),
-        }
+        Self::on(Cluster::new(url, seed, dialer))
+    }
+
+    pub(crate) fn on(cluster: Cluster) -> Self {
+        Self { cluster: Arc::new(cluster), namespace: "".into(), handles: Arc::default() }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::{
     collections::HashMap,
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -22,7 +22,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
 
-use crate::{connection::Connection, dialer::Dialer, retry::Retry};
+use crate::{
+    connection::{Connection, Principal},
+    dialer::Dialer,
+    retry::Retry,
+};
 
 /// How long a node may take to answer, on top of any wait that the call asks for.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -41,7 +45,8 @@ pub struct Cluster {
     /// For messages.
     url: String,
     seed: Connection,
-    known: Mutex<Known>,
+    known: Arc<Mutex<Known>>,
+    acts_for: Option<Principal>,
     /// Cancelled when calls are to wait for messages no longer.
     pub waits_ended: CancellationToken,
     /// The name of this process's pod.
@@ -74,10 +79,24 @@ impl Cluster {
         Self {
             url: url.to_owned(),
             seed,
-            known: Known { dialer, ..Known::default() }.into(),
+            known: Arc::new(Known { dialer, ..Known::default() }.into()),
+            acts_for: None,
             waits_ended: CancellationToken::new(),
             pod: OnceLock::new(),
             patience: OnceLock::new(),
+        }
+    }
+
+    /// The same nodes and connections, for calls with the rights of `principal`.
+    pub(crate) fn acting_for(&self, principal: Principal) -> Self {
+        Self {
+            url: self.url.clone(),
+            seed: self.seed.acting_for(Some(principal.clone())),
+            known: self.known.clone(),
+            acts_for: Some(principal),
+            waits_ended: self.waits_ended.clone(),
+            pod: self.pod.clone(),
+            patience: self.patience.clone(),
         }
     }
 
@@ -213,7 +232,11 @@ impl Cluster {
         let node =
             known.nodes.get(address).ok_or_else(|| ErrorKind::Moved.because("no broker has that address"))?;
         let detour = known.seed_relays || node.detour_until.is_some_and(|until| Instant::now() < until);
-        Ok(if detour { self.seed.towards(address) } else { node.connection.clone() })
+        Ok(if detour {
+            self.seed.towards(address)
+        } else {
+            node.connection.acting_for(self.acts_for.clone())
+        })
     }
 
     /// After a failure to connect, the next call tries the other way.
@@ -242,7 +265,11 @@ impl Cluster {
         fastrand::shuffle(&mut all[1..]);
         all.sort_by_key(|(address, _)| known.shunned.contains_key(*address));
         let informant = |(address, connection): (&str, &Connection)| {
-            (address.to_owned(), connection.clone(), known.shunned.contains_key(address))
+            (
+                address.to_owned(),
+                connection.acting_for(self.acts_for.clone()),
+                known.shunned.contains_key(address),
+            )
         };
         all.into_iter().take(NODES_PER_LOOKUP).map(informant).collect()
     }

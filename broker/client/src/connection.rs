@@ -1,6 +1,7 @@
 //! A way to reach one node.
 
 use std::{
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -10,7 +11,10 @@ use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
 use hyper_util::rt::TokioIo;
 use millrace_api::{
     Caller, Error, Result, limits,
-    proto::{NODE_HEADER, admin::admin_client::AdminClient, broker::broker_client::BrokerClient},
+    proto::{
+        NODE_HEADER, admin::admin_client::AdminClient, broker::broker_client::BrokerClient,
+        kafka::kafka_client::KafkaClient,
+    },
 };
 use tonic::{
     body::Body,
@@ -27,11 +31,15 @@ const PING_ANSWERED_WITHIN: Duration = Duration::from_secs(4);
 /// The default windows of 64 KiB would cost a round trip for every chunk of a batch.
 const WINDOW_BYTES: u32 = 4 << 20;
 
+/// A caller for whom a broker acts, and the `Authorization` with which the other brokers know that caller.
+pub type Principal = Arc<(Caller, HeaderValue)>;
+
 #[derive(Clone)]
 pub struct Connection {
     transport: Transport,
     /// The node that calls are for, where the other end may be another.
     node: Option<HeaderValue>,
+    acts_for: Option<Principal>,
 }
 
 #[derive(Clone)]
@@ -62,11 +70,11 @@ impl Connection {
                 endpoint.connect_with_connector_lazy(service_fn(move |to| dial(to).map_ok(TokioIo::new)))
             }
         };
-        Ok(Self { transport: Transport::Network(channel, dialer), node: None })
+        Ok(Self { transport: Transport::Network(channel, dialer), node: None, acts_for: None })
     }
 
     pub fn local(routes: Routes) -> Self {
-        Self { transport: Transport::Local(routes.prepare()), node: None }
+        Self { transport: Transport::Local(routes.prepare()), node: None, acts_for: None }
     }
 
     pub fn is_local(&self) -> bool {
@@ -75,7 +83,16 @@ impl Connection {
 
     /// The same connection, for calls that its other end is to pass on to `node`.
     pub fn towards(&self, node: &str) -> Self {
-        Self { transport: self.transport.clone(), node: HeaderValue::from_str(node).ok() }
+        Self { node: HeaderValue::from_str(node).ok(), ..self.clone() }
+    }
+
+    /// The same connection, for calls with the rights of `principal`.
+    pub fn acting_for(&self, principal: Option<Principal>) -> Self {
+        Self { acts_for: principal, ..self.clone() }
+    }
+
+    pub fn kafka(self) -> KafkaClient<Self> {
+        KafkaClient::new(self).max_decoding_message_size(limits::FRAME_BYTES)
     }
 
     pub fn broker(self) -> BrokerClient<Self> {
@@ -101,9 +118,16 @@ impl Service<Request<Body>> for Connection {
             Some(node) => request.headers_mut().insert(NODE_HEADER, node),
             None => request.headers_mut().remove(NODE_HEADER),
         };
+        if let Some((caller, token)) = self.acts_for.as_deref() {
+            request.extensions_mut().insert(caller.clone());
+            request.headers_mut().insert(AUTHORIZATION, token.clone());
+        }
         match self.transport.clone() {
             Transport::Network(channel, dialer) => {
-                dialer.token().and_then(|token| request.headers_mut().insert(AUTHORIZATION, token));
+                dialer
+                    .token()
+                    .filter(|_| self.acts_for.is_none())
+                    .and_then(|token| request.headers_mut().insert(AUTHORIZATION, token));
                 channel.oneshot(request).boxed()
             }
             Transport::Local(routes) => {

@@ -27,6 +27,8 @@ mod connection;
 mod delayed;
 mod dialer;
 mod forget;
+#[doc(hidden)]
+pub mod kafka;
 mod listing;
 mod old_brokers;
 mod producer;
@@ -63,4 +65,6 @@ pub use subscription::{
 };
 pub use tokio_util::sync::CancellationToken;
 pub use topic::Topic;
-pub use worker::{BatchHandler, BatchOptions, BatchVerdict, Handler, LeasedBatch, WorkOptions};
+pub use worker::{
+    BatchHandler, BatchOptions, BatchVerdict, Handler, LeasedBatch, Messages, Received, WorkOptions,
+};

@@ -53,7 +53,7 @@ impl Retry {
         if !worth_repeating || Instant::now() >= deadline {
             return Err(match error.kind {
                 _ if in_doubt => unknown_outcome(error, "an earlier try may have taken effect"),
-                ErrorKind::Moved | ErrorKind::UnknownOutcome => ErrorKind::Unavailable.because(error.message),
+                ErrorKind::Moved | ErrorKind::UnknownOutcome => error.into_kind(ErrorKind::Unavailable),
                 _ => error,
             });
         }
@@ -77,11 +77,11 @@ impl Retry {
 
 /// The error of a call that may have had an effect before it met `error`, for the reason `why`. Every
 /// other kind would tell the caller that nothing was done.
-pub fn unknown_outcome(error: Error, why: &str) -> Error {
-    match error.kind {
-        ErrorKind::UnknownOutcome => error,
-        _ => ErrorKind::UnknownOutcome.because(format!("{error}; {why}")),
+pub fn unknown_outcome(mut error: Error, why: &str) -> Error {
+    if error.kind != ErrorKind::UnknownOutcome {
+        error.message = format!("{error}; {why}");
     }
+    error.into_kind(ErrorKind::UnknownOutcome)
 }
 
 /// The answers to the parts of one write. A failure says that nothing was done only if that holds for all.

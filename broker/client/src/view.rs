@@ -38,6 +38,8 @@ pub struct TopicView {
     /// Whether the topic's schemas may refuse a message.
     pub checks_data: bool,
     pub has_quotas: bool,
+    /// A Kafka producer may still retry a batch that went by earlier routes.
+    pub was_rerouted: bool,
     /// The topics that it was restored from.
     pub origins: Vec<Origin>,
     /// The brokers' time, and a moment no later than when they had it.
@@ -148,6 +150,7 @@ impl TopicView {
             format: Format::reported(view.cluster.map_or(0, |cluster| cluster.format)),
             checks_data: view.checks_data,
             has_quotas: view.has_quotas,
+            was_rerouted: view.was_rerouted,
             origins: view.origins,
             time: None,
             config: view.config.unwrap_or_default(),
@@ -260,7 +263,7 @@ impl<V: Lookup> Cached<V> {
         match V::lookup(&self.cluster, &self.name, earlier.as_ref().map(|(view, _)| &**view)).await {
             Ok(view) => Ok(self.copy.lock().insert((Arc::new(view), asked)).0.clone()),
             // A lookup changes nothing, so its failure leaves no doubt.
-            Err(error) if error.kind.is_transient() => Err(ErrorKind::Unavailable.because(error.message)),
+            Err(error) if error.kind.is_transient() => Err(error.into_kind(ErrorKind::Unavailable)),
             Err(error) => {
                 self.invalidate();
                 Err(error)

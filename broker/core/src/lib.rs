@@ -18,6 +18,7 @@
 //! | [`quota`] | Whether a tenant or a namespace has had its share |
 //! | [`reader`] | What a read without a subscription returns |
 //! | [`controller`] | What the catalog's leader proposes next, and how a node finds its cluster |
+//! | [`coordinator`] | Who belongs to each of Kafka's classic groups |
 //! | [`headroom`] | How large the caches may be |
 //! | [`clock`] | What time it is, when wall clocks disagree or jump |
 
@@ -25,6 +26,7 @@ mod bitmap;
 pub mod catalog;
 pub mod clock;
 pub mod controller;
+pub mod coordinator;
 pub mod dispatch;
 pub mod filter;
 mod hash;

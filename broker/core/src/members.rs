@@ -62,6 +62,10 @@ impl Members {
         }
     }
 
+    pub fn is_empty(&self, now: Instant) -> bool {
+        self.present.iter().all(|(_, gone_at)| *gone_at <= now)
+    }
+
     pub fn leave(&mut self, member: MemberId) {
         self.present.retain(|(id, _)| *id != member);
     }

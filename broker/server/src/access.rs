@@ -65,7 +65,8 @@ impl Access {
         }
     }
 
-    fn check(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
+    /// Like [`Self::authorize`], by this node's copy of the catalog as it is.
+    pub fn check(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
         let catalog = self.catalog.current();
         if let (Caller::Account(account), Some(keys)) = (caller, &self.token_keys) {
             keys.current(&catalog)?.vouch_for(account, (self.wall_clock)())?;

@@ -32,7 +32,7 @@ use crate::{
     options::{Environment, Options},
     partition::Partitions,
     protocol::{Host, Raft},
-    services::{self, AdminService, BackupService, BrokerService, Publisher, Troubles},
+    services::{self, AdminService, BackupService, BrokerService, KafkaService, Publisher, Troubles},
 };
 
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(10);
@@ -102,11 +102,20 @@ impl Broker {
             memories: Default::default(),
             troubles: troubles.clone(),
         });
+        let kafka = KafkaService {
+            access: access.clone(),
+            partitions: partitions.clone(),
+            admin: admin.clone(),
+            creates_topics: options.kafka_creates_topics,
+            rebalanced: Default::default(),
+            changing: Default::default(),
+        };
         let broker = Self(Arc::new(Parts {
             routes: services::routes(
                 BrokerService::new(access.clone(), partitions.clone(), publisher.clone(), troubles),
                 admin.clone(),
                 BackupService { partitions: partitions.clone(), cuts: cuts.clone(), admin, publisher },
+                kafka,
             ),
             cuts: cuts.clone(),
             options,
@@ -144,7 +153,7 @@ impl Broker {
         Ok(broker)
     }
 
-    /// The gRPC services `millrace.broker.v1` and `millrace.admin.v1`.
+    /// The gRPC packages `millrace.broker.v1`, `millrace.admin.v1` and `millrace.kafka.v1`.
     pub fn routes(&self) -> Routes {
         self.0.routes.clone()
     }

@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millrace_api::{ErrorKind, Format, Result, SubscriptionId, TopicId, proto::admin::Change};
+use millrace_api::{ErrorKind, Format, Name, Result, SubscriptionId, TopicId, proto::admin::Change};
 use millrace_core::{
-    catalog::{Catalog, Command, Entry, Health, RestoreChange},
+    catalog::{Catalog, Command, Entry, Health, RestoreChange, Subscription},
     controller::Presence,
+    coordinator::Coordinator,
     members::Members,
 };
 use millrace_format::{
@@ -48,6 +49,7 @@ struct LeaderState {
     /// Each subscription's members, once for the open partitions and once for the sealed ones. The two are assigned
     /// separately, so that no member is left with only sealed partitions.
     members: HashMap<SubscriptionId, [Members; 2]>,
+    coordinator: Coordinator,
 }
 
 /// Drops the [`LeaderState`] when it is dropped.
@@ -176,15 +178,18 @@ impl CatalogReplica {
 
     /// Lets this replica propose commands and track subscriptions' members, until the guard is dropped.
     pub fn begin_leading(&self, leadership: Leadership) -> LeaderGuard<'_> {
+        // Without a topic there can have been no group worth waiting for.
+        let coordinator = Coordinator::new(Instant::now(), !self.current().topics.is_empty());
         *self.leader.lock() =
-            Some(LeaderState { leadership, since: Instant::now(), members: HashMap::new() });
+            Some(LeaderState { leadership, since: Instant::now(), members: HashMap::new(), coordinator });
         LeaderGuard(self)
     }
 
-    /// Drops the members of subscriptions that are gone.
+    /// Drops the members of subscriptions that are gone, and Kafka's members and groups that have lapsed.
     pub fn prune_members(&self, catalog: &Catalog) {
         if let Some(leader) = self.leader.lock().as_mut() {
             leader.members.retain(|&id, _| catalog.subscription_by_id(id).is_some());
+            leader.coordinator.handle_time(Instant::now());
         }
     }
 
@@ -209,6 +214,30 @@ impl CatalogReplica {
     pub fn away(&self) -> Vec<NodeId> {
         let presence = self.presence();
         self.current().nodes.keys().copied().filter(|node| presence(*node).health() != Health::Up).collect()
+    }
+
+    /// Empty while this node belongs to no cluster.
+    pub fn cluster_id(&self) -> String {
+        self.peers.cluster.get().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// Fails unless this node leads the catalog.
+    pub fn with_coordinator<T>(&self, work: impl FnOnce(&mut Coordinator) -> T) -> Result<T> {
+        Ok(work(&mut self.leader.lock().as_mut().ok_or_else(|| self.raft.not_leader())?.coordinator))
+    }
+
+    pub fn has_kafka_members(&self, Subscription { name, config, .. }: &Subscription) -> bool {
+        let (group, now) =
+            (Name { name: config.kafka_group_of(name).into(), ..name.clone() }, Instant::now());
+        self.with_coordinator(|all| all.get(&group, now).is_some_and(|group| group.empty_for(now).is_none()))
+            == Ok(true)
+    }
+
+    /// Whether the subscription has members other than Kafka's. Fails unless this node leads the catalog.
+    pub fn has_members(&self, subscription: SubscriptionId) -> Result<bool> {
+        self.with_members(subscription, |members, _| {
+            Ok(members.iter().any(|members| !members.is_empty(Instant::now())))
+        })
     }
 
     /// Calls `work` with a subscription's members and the age of this leadership. Fails unless this

@@ -36,6 +36,8 @@ pub struct Options {
     pub finalize_after: FinalizeAfter,
     /// Whether a new cluster takes no publishes until a restore is complete.
     pub awaits_restore: bool,
+    /// Whether Kafka's clients may create, grow and delete the topics that no resource declares.
+    pub kafka_creates_topics: bool,
     /// The newest format at which this node founds a cluster.
     pub founding_format: Format,
     /// This node's certificate, whose expiry it reports.

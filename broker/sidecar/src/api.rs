@@ -62,10 +62,15 @@ impl Api {
                     post(relay).with_state((client.clone(), external_hosts.clone().into())),
                 )
                 .route(
+                    "/millrace.kafka.v1.Kafka/{call}",
+                    post(relay).with_state((client.clone(), external_hosts.clone().into())),
+                )
+                .route(
                     "/millrace.admin.v1.Admin/{call}",
                     post(relay).with_state((client, external_hosts.into())),
                 ),
             Role::Sidecar { drain } => public
+                .route("/millrace.kafka.v1.Kafka/{call}", post(refuse_admin))
                 .route("/millrace.broker.v1.Broker/{call}", post(relay_as_sidecar).with_state(client))
                 .route("/millrace.broker.v1.Backups/{call}", post(refuse_admin))
                 .route("/millrace.admin.v1.Admin/{call}", post(refuse_admin))

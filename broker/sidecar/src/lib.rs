@@ -33,11 +33,12 @@ mod why;
 
 pub use api::{Api, Role};
 pub use http::routes as http_routes;
-pub use listen::Listener;
+pub use listen::{Arrival, Listener, Origin};
 pub use metrics::Metrics;
 pub use problem::Problem;
 pub use prometheus_client::registry::Registry;
 pub use push::push;
 pub use readiness::Readiness;
+pub use seats::Seat;
 pub use session::LocalBroker;
 pub use spans::export_spans;

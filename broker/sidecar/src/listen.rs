@@ -1,6 +1,6 @@
 //! Accepting connections, each of which may speak HTTP/1.1 or HTTP/2, with TLS or without.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{Router, extract::Request};
 use hyper::body::Incoming;
@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::seats::Seats;
+use crate::seats::{Seat, Seats};
 
 /// For a request's whole body, or one message of a stream.
 pub const BODY_WITHIN: Duration = Duration::from_secs(120);
@@ -61,9 +61,43 @@ pub struct Listener {
     pub memory: u64,
 }
 
+/// A connection that has just been accepted.
+pub struct Arrival {
+    pub seat: Arc<Seat>,
+    stream: TcpStream,
+    tls: Option<Tls>,
+}
+
 impl Listener {
     /// Serves until `stop`, and then gives the requests under way a moment to finish.
     pub async fn serve(self, router: Router, stop: CancellationToken) {
+        let (graceful, builder) = (GracefulShutdown::new(), Arc::new(builder()));
+        let serve = |arrival: Arrival| {
+            let (builder, router, watcher, seat) =
+                (builder.clone(), router.clone(), graceful.watcher(), arrival.seat.clone());
+            async move {
+                let (stream, origin) = arrival.greet().await?;
+                if origin == Origin::Broker {
+                    seat.claim_for_broker();
+                }
+                let service = router.map_request(move |mut request: Request<Incoming>| {
+                    request.extensions_mut().insert((origin, seat.clone()));
+                    request
+                });
+                let connection =
+                    builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+                watcher.watch(connection.into_owned()).await.map_err(io::Error::other)
+            }
+        };
+        let _connections = self.accept(&stop, serve).await;
+        let _ = timeout(FINISH_WITHIN, graceful.shutdown()).await;
+    }
+
+    /// Runs `serve` for each connection until `stop`. Gives the connections that are open then, which end with that set.
+    pub async fn accept<F>(self, stop: &CancellationToken, serve: impl Fn(Arrival) -> F) -> JoinSet<()>
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
         let Self { socket, tls, memory } = self;
 
         // A store that cannot open a file stops, so those come first.
@@ -72,8 +106,7 @@ impl Listener {
             .map_or(usize::MAX, |most| most as usize);
         let served = (memory / MEMORY_PER_CONNECTION).max(LEAST_CONNECTIONS) as usize;
         let mut seats = Seats::new(served, files.saturating_sub(OTHER_FILES).max(files / 4));
-        let (graceful, builder, mut connections) =
-            (GracefulShutdown::new(), Arc::new(builder()), JoinSet::new());
+        let mut connections = JoinSet::new();
         while let Some((vacancy, accepted)) =
             stop.run_until_cancelled(async { (seats.vacancy().await, socket.accept().await) }).await
         {
@@ -84,23 +117,8 @@ impl Listener {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (builder, router, tls, watcher) =
-                (builder.clone(), router.clone(), tls.clone(), graceful.watcher());
             let seat = seats.seat(vacancy);
-            let own = seat.clone();
-            let serve = async move {
-                let (stream, origin) = timeout(GREETING_WITHIN, greet(stream, tls)).await??;
-                if origin == Origin::Broker {
-                    own.claim_for_broker();
-                }
-                let service = router.map_request(move |mut request: Request<Incoming>| {
-                    request.extensions_mut().insert((origin, own.clone()));
-                    request
-                });
-                let connection =
-                    builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
-                watcher.watch(connection.into_owned()).await
-            };
+            let serve = serve(Arrival { seat: seat.clone(), stream, tls: tls.clone() });
             connections.spawn(async move {
                 tokio::select! {
                     served = serve => drop(served.inspect_err(|error| tracing::debug!(%error, "a connection has failed"))),
@@ -108,8 +126,19 @@ impl Listener {
                 }
             });
         }
-        drop(socket);
-        let _ = timeout(FINISH_WITHIN, graceful.shutdown()).await;
+        connections
+    }
+}
+
+impl Arrival {
+    /// This end's, and the caller's.
+    pub fn addresses(&self) -> io::Result<[SocketAddr; 2]> {
+        Ok([self.stream.local_addr()?, self.stream.peer_addr()?])
+    }
+
+    /// Waits for the first bytes, and shakes hands if they are TLS.
+    pub async fn greet(self) -> io::Result<(Stream, Origin)> {
+        timeout(GREETING_WITHIN, greet(self.stream, self.tls)).await?
     }
 }
 

@@ -36,7 +36,7 @@ impl Readiness {
         self.0.borrow().clone()
     }
 
-    pub(crate) async fn ready(&self) {
+    pub async fn ready(&self) {
         // The sender lives as long as `self`.
         let _ = self.0.subscribe().wait_for(Option::is_none).await;
     }

@@ -59,6 +59,37 @@ relabelings:
 {{- else if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end -}}
 {{- end }}
 
+{{/*
+What the brokers tell Kafka's clients to call, as JSON: the `address`, its `port`, and whether it is `outside`
+the cluster. A client goes there after its first call, so an address that cannot work is refused here.
+*/}}
+{{- define "millrace.kafka" -}}
+{{- $expose := .Values.expose | default dict }}
+{{- $service := printf "millrace.%s" .Release.Namespace }}
+{{- $address := .Values.kafka.advertise }}
+{{- if and (not $address) $expose.type $expose.hosts }}
+{{- if eq $expose.type "NodePort" }}
+{{- fail (printf "with expose.type NodePort, set kafka.advertise to one of expose.hosts and a free node port, as HOST:30093, or to %s.svc:9093 to keep Kafka's protocol inside the cluster" $service) }}
+{{- end }}
+{{- $first := first $expose.hosts }}
+{{- $address = printf (contains ":" $first | ternary "[%s]:9093" "%s:9093") $first }}
+{{- end }}
+{{- $address = $address | default (printf "%s.svc:9093" $service) }}
+{{- $port := splitList ":" $address | last | atoi }}
+{{- $host := regexReplaceAll ":[0-9]+$" $address "" | trimAll "[]" }}
+{{- $inside := has $host (list $service (printf "%s.svc" $service) (printf "%s.svc.cluster.local" $service)) }}
+{{- if gt $port 65535 }}
+{{- fail "kafka.advertise: a port is at most 65535" }}
+{{- else if and $inside (ne $port 9093) }}
+{{- fail "kafka.advertise: the Service millrace has Kafka's protocol on port 9093" }}
+{{- else if and (eq $port 7070) (eq ($expose.type | default "") "LoadBalancer") }}
+{{- fail "kafka.advertise: port 7070 of the load balancer is taken by Millrace's own protocol, so choose another" }}
+{{- else if not (or $inside .Values.tls.secretName (has $host (concat (list "localhost" "127.0.0.1") ($expose.hosts | default list)))) }}
+{{- fail (printf "kafka.advertise: add %s to expose.hosts, so that the brokers' certificate has it" $host) }}
+{{- end }}
+{{- dict "address" $address "port" $port "outside" (not $inside) | toJson }}
+{{- end }}
+
 {{- define "millrace.kinds" -}}
 [topics, subscriptions, consumergroups, schemas, brokerpools, backupplans]
 {{- end }}

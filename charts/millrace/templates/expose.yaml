@@ -20,4 +20,15 @@ spec:
   ports:
     - name: client
       port: 7070
+    {{- if ($.Values.kafka).enabled }}
+    {{- $kafka := include "millrace.kafka" $ | fromJson }}
+    {{- if $kafka.outside }}
+    - name: kafka
+      port: {{ eq . "LoadBalancer" | ternary (int $kafka.port) 9093 }}
+      targetPort: kafka
+      {{- if eq . "NodePort" }}
+      nodePort: {{ int $kafka.port }}
+      {{- end }}
+    {{- end }}
+    {{- end }}
 {{- end }}

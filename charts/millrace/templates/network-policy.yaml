@@ -22,6 +22,9 @@ spec:
               {{- include "millrace.brokerSelector" . | nindent 14 }}
     - ports:
         - {protocol: TCP, port: 7070}
+        {{- if (.Values.kafka).enabled }}
+        - {protocol: TCP, port: 9093}
+        {{- end }}
       from:
         - podSelector:
             matchLabels:

@@ -84,6 +84,14 @@ spec:
             - name: MILLRACE_EXTERNAL_HOSTS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- if (.Values.kafka).enabled }}
+            - name: MILLRACE_KAFKA_ADVERTISE
+              value: {{ (include "millrace.kafka" . | fromJson).address | quote }}
+            {{- end }}
+            {{- if (.Values.kafka).createTopics }}
+            - name: MILLRACE_KAFKA_CREATE_TOPICS
+              value: "true"
+            {{- end }}
             {{- with (.Values.tokens).keys }}
             - name: MILLRACE_TOKEN_KEYS
               value: {{ kindIs "string" . | ternary . (toJson .) | quote }}

@@ -7,6 +7,7 @@
 //! It alone writes replicas, also where they are a fixed number. The groups' controller reports what it
 //! finds, from each one's [`Outlook`].
 
+mod commits;
 mod need;
 mod plan;
 mod tracked;
@@ -79,6 +80,7 @@ pub async fn run(context: &Context, sources: Sources, changed: impl Fn(&Name)) {
             let demand = demands.borrow_and_update().clone();
             follow_groups(&mut groups, &sources, demand.as_deref());
             let outlooks = step(context, &sources, &groups, &mut workloads).await;
+            note_workloads(context, &mut groups, &outlooks);
             let earlier = std::mem::replace(&mut *context.outlooks.lock(), outlooks.clone());
             outlooks
                 .iter()
@@ -136,6 +138,25 @@ fn follow_groups(groups: &mut BTreeMap<Name, Group>, sources: &Sources, demand: 
         };
         group.observe(demands.get(&(&*name.namespace, &*name.name)).copied(), now);
         groups.insert(name, group);
+    }
+}
+
+/// Tells each group's memory what the brokers cannot: whether its pods speak Kafka, and how many there are.
+fn note_workloads(context: &Context, groups: &mut BTreeMap<Name, Group>, outlooks: &HashMap<Name, Outlook>) {
+    let workload_of = |group: &Group| Workload::scaled_for(&group.owner, &group.spec, &context.settings);
+    let mut sharers = BTreeMap::<Workload, u32>::new();
+    for workload in groups.values().filter_map(workload_of) {
+        *sharers.entry(workload).or_default() += 1;
+    }
+    let mut kafka_groups = context.kafka_groups.lock();
+    kafka_groups.retain(|name| groups.contains_key(name));
+    for (name, group) in groups.iter_mut() {
+        group.memory.speaks_kafka = kafka_groups.contains(name);
+        // The replicas of a shared workload are a sum, of which a group's part is what it asked for.
+        let is_alone = workload_of(group).is_some_and(|workload| sharers.get(&workload) == Some(&1));
+        let scale = outlooks.get(name).and_then(|outlook| outlook.scale.as_ref()).filter(|_| is_alone);
+        let asked = group.request.as_ref().and_then(|request| request.need.as_ref()).map(|need| need.pods);
+        group.memory.pods = scale.map(|scale| scale.wanted).or(asked).unwrap_or(group.memory.pods);
     }
 }
 

@@ -8,6 +8,8 @@ use std::{
 use millrace_api::proto::admin::{Delivery, GroupDemand, Load};
 use millrace_crds::{Handler, Scaling};
 
+use super::commits::Commits;
+
 /// A count of pods, and the reason for it in words.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
@@ -33,6 +35,13 @@ impl Capacity {
 /// What is remembered of one group.
 #[derive(Debug, Default)]
 pub struct Memory {
+    /// Whether its pods ask their sidecars for Kafka's protocol.
+    pub speaks_kafka: bool,
+    /// How many pods it has.
+    pub pods: u32,
+    /// Whether a lease has been seen. A classic Kafka group takes none.
+    has_leased: bool,
+    commits: Commits,
     /// A new leader has not measured it yet.
     handling_seconds: Option<f64>,
     /// `handled` and `busy_seconds` of the last report.
@@ -55,9 +64,18 @@ impl Memory {
         let Some((demand, load)) = demand.and_then(|demand| Some((demand, demand.load.as_ref()?))) else {
             // Time in which nothing is heard is no time without work.
             self.peaks.back_mut().into_iter().for_each(|(seen, _)| *seen = now);
+            self.commits.measure_anew();
             return None;
         };
-        let Need { pods, why } = self.need(demand, load, scaling.drain_within.value(), capacity);
+        self.has_leased |= load.in_flight > 0 || load.handled > 0.0;
+        let may_commit = self.speaks_kafka && capacity.is_none() && !self.has_leased;
+        let drain_within = scaling.drain_within.value();
+        let Need { pods, why } = match &demand.subscription {
+            Some(subscription) if may_commit && subscription.delivery() == Delivery::Partitioned => {
+                self.commits.need(load, subscription.paused, self.pods, drain_within, now)
+            }
+            _ => self.need(demand, load, drain_within, capacity),
+        };
         let peak = self.peak(pods, scaling.scale_down_after.value(), now);
         Some(match peak.min(scaling.max_replicas).max(scaling.min_replicas) {
             bounded if bounded < peak => {

@@ -155,7 +155,7 @@ async fn apply_children(
             .and_then(|set| set.status.as_ref()?.ready_replicas)
             .is_some_and(|ready| ready > 0);
         record_cluster(context, size, any_ready).await?;
-        context.apply::<Service>(&brokers::service(owner)).await?;
+        context.apply::<Service>(&brokers::service(owner, &context.settings)).await?;
     }
     context.apply::<Service>(&brokers::headless_service(owner)).await?;
     context.apply::<PodDisruptionBudget>(&brokers::disruption_budget(owner)).await?;

@@ -31,12 +31,17 @@ pub fn cluster(namespace: &str, replicas: u32, id: Option<&str>) -> Value {
 }
 
 /// The Service at which any ready broker answers.
-pub fn service(owner: &Owner) -> Value {
+pub fn service(owner: &Owner, settings: &Settings) -> Value {
+    let mut ports = vec![json!({"name": "client", "port": names::PORT})];
+    if settings.kafka_advertise.is_some() {
+        // By name, so that brokers which have yet to restart with the port get none of its connections.
+        ports.push(json!({"name": "kafka", "port": names::KAFKA_PORT, "targetPort": "kafka"}));
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": owner.unowned_child(names::SERVICE, any_broker()),
-        "spec": {"selector": any_broker(), "ports": [{"name": "client", "port": names::PORT}]},
+        "spec": {"selector": any_broker(), "ports": ports},
     })
 }
 
@@ -166,6 +171,13 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
     ];
     // Absent unless it is on, so that no other installation's brokers restart for it.
     let hold = settings.restore_hold.then(|| json!({"name": "MILLRACE_RESTORE_HOLD", "value": "true"}));
+    let mut ports = vec![
+        json!({"name": "client", "containerPort": names::PORT}),
+        json!({"name": "peer", "containerPort": names::PEER_PORT}),
+    ];
+    if settings.kafka_advertise.is_some() {
+        ports.push(json!({"name": "kafka", "containerPort": names::KAFKA_PORT}));
+    }
     let resources = spec.resources.as_ref().or(settings.default_pool.resources.as_ref());
     let limit = resources.and_then(|resources| resources.limits.get("memory"));
     args.extend(limit.map(|limit| format!("--memory={}", limit.whole())));
@@ -176,8 +188,8 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         "imagePullPolicy": settings.image_pull_policy,
         "command": ["millrace"],
         "args": args,
-        "env": variables.into_iter().chain(hold).chain(settings.telemetry_variables()).collect::<Vec<_>>(),
-        "ports": [{"name": "client", "containerPort": names::PORT}, {"name": "peer", "containerPort": names::PEER_PORT}],
+        "env": variables.into_iter().chain(hold).chain(kafka_variables(settings)).chain(settings.telemetry_variables()).collect::<Vec<_>>(),
+        "ports": ports,
         "volumeMounts": [
             {"name": VOLUME, "mountPath": MOUNT},
             {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": true},
@@ -191,6 +203,20 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         "securityContext": restricted(!settings.assigned_user_ids && spec.security_context.is_none()),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
+}
+
+/// None for what is off, so that no other installation's brokers restart for them.
+fn kafka_variables(settings: &Settings) -> Vec<Value> {
+    let mut variables = Vec::new();
+    if let Some(address) = &settings.kafka_advertise {
+        let listen = format!("{}:{}", settings.any_address(), names::KAFKA_PORT);
+        variables.push(json!({"name": "MILLRACE_KAFKA_LISTEN", "value": listen}));
+        variables.push(json!({"name": "MILLRACE_KAFKA_ADVERTISE", "value": address}));
+    }
+    if settings.kafka_create_topics {
+        variables.push(json!({"name": "MILLRACE_KAFKA_CREATE_TOPICS", "value": "true"}));
+    }
+    variables
 }
 
 /// Preferred and not required, so that a pool fits on one node too.
@@ -250,5 +276,38 @@ mod tests {
             let built = stateful_set(&Owner::example("gold"), &BrokerPoolSpec::default(), &[], &settings);
             assert_eq!(built.to_string().contains("MILLRACE_RESTORE_HOLD"), is_on);
         }
+    }
+
+    /// The brokers' container, and the ports of their Service.
+    fn with_kafka(advertise: Option<&str>, create_topics: bool) -> (Value, Value) {
+        let (owner, mut settings) = (Owner::example("gold"), Settings::example());
+        settings.kafka_advertise = advertise.map(str::to_owned);
+        settings.kafka_create_topics = create_topics;
+        let ports = service(&owner, &settings)["spec"]["ports"].take();
+        (container(&owner, &BrokerPoolSpec::default(), &settings), ports)
+    }
+
+    fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+        container["env"].as_array()?.iter().find(|variable| variable["name"] == name)?["value"].as_str()
+    }
+
+    #[test]
+    fn kafkas_port_is_opened_in_the_pod_and_the_service_only_if_it_is_on() {
+        let (broker, ports) = with_kafka(None, false);
+        assert!(!format!("{broker}{ports}").to_lowercase().contains("kafka"));
+
+        let (broker, ports) = with_kafka(Some("mq.example.com:9093"), false);
+        assert_eq!(broker["ports"][2], json!({"name": "kafka", "containerPort": 9093}));
+        assert_eq!(ports[1], json!({"name": "kafka", "port": 9093, "targetPort": "kafka"}));
+        assert_eq!(variable(&broker, "MILLRACE_KAFKA_LISTEN"), Some("0.0.0.0:9093"));
+        assert_eq!(variable(&broker, "MILLRACE_KAFKA_ADVERTISE"), Some("mq.example.com:9093"));
+        assert_eq!(variable(&broker, "MILLRACE_KAFKA_CREATE_TOPICS"), None);
+    }
+
+    #[test]
+    fn kafkas_clients_may_create_topics_without_the_brokers_port() {
+        let (broker, _) = with_kafka(None, true);
+        assert_eq!(variable(&broker, "MILLRACE_KAFKA_CREATE_TOPICS"), Some("true"));
+        assert_eq!(variable(&broker, "MILLRACE_KAFKA_LISTEN"), None);
     }
 }

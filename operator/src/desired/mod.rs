@@ -6,6 +6,7 @@
 
 pub mod backups;
 pub mod brokers;
+mod kafka;
 pub mod sidecar;
 pub mod workers;
 

@@ -7,7 +7,7 @@ use millrace_crds::{Quantity, Resources};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::restricted;
+use super::{kafka, restricted};
 use crate::{names, settings::Settings};
 
 const SERVER_VARIABLE: &str = "MILLRACE_SERVER";
@@ -52,21 +52,30 @@ pub fn grace_seconds(timeout: Duration) -> u64 {
 pub struct Needs<'a> {
     pub namespace: &'a str,
     pub groups: &'a [&'a str],
+    /// The one that the pod names first. Its members of Kafka's share groups serve that group's tier.
+    pub first_group: Option<&'a str>,
+    /// Those of the groups' handlers, as far as the groups exist.
+    pub handler_ports: &'a [u32],
     /// The longest of the groups' handlers.
     pub timeout: Option<Duration>,
     /// The pod's annotation for the sidecar's resources.
     pub resources: Option<&'a str>,
+    /// The pod's annotation for Kafka's protocol.
+    pub kafka: Option<&'a str>,
     /// Those of its ServiceAccount, unless Kubernetes has added them already.
     pub inherited_pull_secrets: &'a [Value],
 }
 
 /// Edits a pod's spec, or fails with what is wrong with it.
 pub fn add(pod: &mut Value, needs: &Needs<'_>, settings: &Settings) -> Result<(), String> {
-    check(pod)?;
+    let kafka_args = kafka::sidecar_args(&check(pod)?, needs, settings)?;
     for list in ["initContainers", "containers"] {
         pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(point_at_sidecar);
     }
-    prepend(&mut pod["initContainers"], container(needs, resources(needs.resources, settings)?, settings));
+    prepend(
+        &mut pod["initContainers"],
+        container(needs, resources(needs.resources, settings)?, kafka_args, settings),
+    );
     let token =
         json!({"audience": millrace_trust::AUDIENCE, "expirationSeconds": TOKEN_SECONDS, "path": "token"});
     let sources = json!([{"serviceAccountToken": token}, {"configMap": {"name": names::AUTHORITY}}]);
@@ -80,7 +89,7 @@ pub fn add(pod: &mut Value, needs: &Needs<'_>, settings: &Settings) -> Result<()
 }
 
 /// Once this has passed, every part that is edited has the shape that is expected of it.
-fn check(pod: &Value) -> Result<(), String> {
+fn check(pod: &Value) -> Result<PodSpec, String> {
     let pod = Option::<PodSpec>::deserialize(pod).map_err(|error| error.to_string())?.unwrap_or_default();
     if pod.containers.is_empty() {
         return Err("it needs spec.containers".into());
@@ -93,7 +102,7 @@ fn check(pod: &Value) -> Result<(), String> {
     {
         return Err(format!("the container name {:?} is the sidecar's", names::SIDECAR));
     }
-    Ok(())
+    Ok(pod)
 }
 
 /// The chart's resources, with those of the pod's `annotation` in their place.
@@ -121,6 +130,7 @@ fn resources(annotation: Option<&str>, settings: &Settings) -> Result<Resources,
 fn container(
     Needs { namespace, groups, .. }: &Needs<'_>,
     resources: Resources,
+    kafka_args: Vec<String>,
     settings: &Settings,
 ) -> Value {
     let hook = |name| json!({"command": ["millrace", "hook", name]});
@@ -134,7 +144,8 @@ fn container(
     let port = settings.sidecar_metrics_port;
     let args = args
         .into_iter()
-        .chain(port.map(|port| format!("--metrics-listen={}:{port}", settings.any_address())));
+        .chain(port.map(|port| format!("--metrics-listen={}:{port}", settings.any_address())))
+        .chain(kafka_args);
     let pod = json!({"name": "MILLRACE_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
     json!({
         "name": names::SIDECAR,

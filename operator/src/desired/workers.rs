@@ -26,13 +26,16 @@ pub fn deployment(
     template["metadata"]["labels"][names::GROUP_LABEL] = name.as_str().into();
     template["metadata"]["labels"][names::SUBSCRIPTION_LABEL] = subscription.as_str().into();
     let timeout = spec.handler.as_ref().map(|handler| handler.timeout.value());
-    let resources =
-        template["metadata"]["annotations"][names::RESOURCES_ANNOTATION].as_str().map(str::to_owned);
+    let handler_port = spec.handler.as_ref().map(|handler| handler.port);
+    let annotations = template["metadata"]["annotations"].clone();
     let needs = Needs {
         namespace: &owner.namespace,
         groups: &[owner.name()],
+        first_group: Some(owner.name()),
+        handler_ports: handler_port.as_slice(),
         timeout,
-        resources: resources.as_deref(),
+        resources: annotations[names::RESOURCES_ANNOTATION].as_str(),
+        kafka: annotations[names::KAFKA_ANNOTATION].as_str(),
         inherited_pull_secrets,
     };
     sidecar::add(&mut template["spec"], &needs, settings)?;
@@ -131,5 +134,19 @@ mod tests {
         ] {
             assert!(build(template.clone()).is_err(), "{template}");
         }
+    }
+
+    #[test]
+    fn the_kafka_annotation_opens_the_port_for_the_groups_tier() {
+        let with = |value: Value| {
+            let metadata = json!({"annotations": {names::KAFKA_ANNOTATION: value}});
+            build(json!({"metadata": metadata, "spec": {"containers": [{"name": "app"}]}}))
+                .map(|built| built["spec"]["template"]["spec"].to_string())
+        };
+        let open = with(json!("true")).unwrap();
+        assert!(open.contains("--kafka-listen=127.0.0.1:9092") && open.contains("--kafka-tier-of=packers"));
+        assert!(!with(json!("false")).unwrap().contains("kafka"));
+        assert!(with(json!("yes")).unwrap_err().starts_with(names::KAFKA_ANNOTATION));
+        assert!(with(json!(true)).unwrap_err().contains("string"));
     }
 }

@@ -128,6 +128,7 @@ impl Machine {
             copy_bytes_per_second: 4 << 20,
             finalize_after: FinalizeAfter::Never,
             awaits_restore: false,
+            kafka_creates_topics: false,
             founding_format: self.conditions.format,
             tls: None,
             token_keys: None,

@@ -7,6 +7,7 @@ mod backups;
 mod definitions;
 mod gitops;
 mod injection;
+mod kafka;
 mod laptop;
 mod mistakes;
 mod platform;
@@ -40,6 +41,7 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         "defaultPool.replicas=1",
         "defaultPool.storage.size=10485760",
         "sidecar.resources.limits.memory=300Mi",
+        "kafka.enabled=true",
     ];
     kube.install(&[&values[..], &platform::VALUES].concat()).await;
     let stopping = async {
@@ -95,6 +97,8 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         scenario!(laptop::each_missing_right_is_named(kube)).await;
         scenario!(laptop::a_viewer_sees_counts_and_someone_on_call_handles_the_incident(kube)).await;
         scenario!(mistakes::a_handler_on_another_port_is_named_and_the_sidecars_own_is_refused(kube)).await;
+        scenario!(kafka::an_annotated_pods_sidecar_answers_on_loopback(kube)).await;
+        scenario!(kafka::the_brokers_answer_over_tls_at_their_service(kube)).await;
     };
     tokio::join!(
         stopping.boxed_local(),

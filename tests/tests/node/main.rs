@@ -39,6 +39,7 @@ mod refused_lines;
 mod resources;
 mod restarts;
 mod retention;
+mod rust_client;
 mod schemas;
 mod searching;
 mod shop;

@@ -99,6 +99,7 @@ async fn a_batch_meets_the_same_fate_however_the_routes_have_changed() {
         let request = AppendRequest {
             expectations: Vec::new(),
             takes_refusals: false,
+            records: Default::default(),
             checked: Vec::new(),
             topic: topic_id,
             partition: 0,

@@ -46,6 +46,7 @@ async fn a_retry_at_the_next_leader_gets_the_first_position() {
         let request = AppendRequest {
             expectations: Vec::new(),
             takes_refusals: false,
+            records: Default::default(),
             checked: Vec::new(),
             topic,
             partition: 0,

@@ -7,7 +7,7 @@ use hyper::client::conn::http2::{SendRequest, handshake};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use millrace_api::{
     Cursor, Receipt, Role,
-    proto::{METHODS, broker::*},
+    proto::{METHODS, broker::*, kafka},
 };
 use millrace_tests::{
     Trust,
@@ -72,6 +72,7 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
     let (service, method) = path[1..].split_once('/').unwrap();
     let (message, needs) = match (service, method) {
         ("millrace.admin.v1.Admin" | "millrace.broker.v1.Backups", _) => (Vec::new(), Needs::Certificate),
+        ("millrace.kafka.v1.Kafka", _) => kafka_call(method, topic),
         ("millrace.v1.Topics", "Publish" | "PublishStream" | "CancelDelayed") => {
             (named("t"), Needs::Publisher)
         }
@@ -140,12 +141,49 @@ fn grpc_call(path: &str, topic: u64, subscription: u64) -> Call {
     Call { method: "POST", path: path.into(), body, needs }
 }
 
+fn kafka_call(method: &str, topic: u64) -> (Vec<u8>, Needs) {
+    let name = kafka::GroupName { namespace: "shop".into(), id: "s".into() };
+    let (group, namespace) = (Some(name.clone()), name.namespace.clone());
+    match method {
+        // Its answer has a refusal for each topic.
+        "FindTopics" => (Vec::new(), Needs::AnyToken),
+        "FindSubscriptions" => (name.encode_to_vec(), Needs::TopicsNamespace),
+        "ListGroups" => (kafka::ListGroupsRequest { namespace }.encode_to_vec(), Needs::TopicsNamespace),
+        "Coordinate" => {
+            let call = Some(kafka::coordinate_request::Call::Heartbeat(true));
+            (
+                kafka::CoordinateRequest { group, call, ..Default::default() }.encode_to_vec(),
+                Needs::Subscriber,
+            )
+        }
+        "Fetch" => {
+            (kafka::FetchRequest { topic, bytes: 1, ..Default::default() }.encode_to_vec(), Needs::Subscriber)
+        }
+        "FindTimestamp" => (
+            kafka::FindTimestampRequest { topic, ..Default::default() }.encode_to_vec(),
+            Needs::TopicsNamespace,
+        ),
+        "FindStored" => {
+            (kafka::FindStoredRequest { topic, ..Default::default() }.encode_to_vec(), Needs::Publisher)
+        }
+        "CommitOffsets" => (
+            kafka::CommitOffsetsRequest { group, topic, ..Default::default() }.encode_to_vec(),
+            Needs::Subscriber,
+        ),
+        "FetchOffsets" => (
+            kafka::FetchOffsetsRequest { group, topic, ..Default::default() }.encode_to_vec(),
+            Needs::Subscriber,
+        ),
+        _ => panic!("say here who may call {method}"),
+    }
+}
+
 /// The least role that may make the call.
 fn role_for(call: &Call) -> Role {
     match call.path.rsplit('/').next().unwrap() {
-        "ReportTrouble" => Role::Admin,
+        "ReportTrouble" | "Coordinate" | "CommitOffsets" => Role::Admin,
         _ if [Needs::AnyToken, Needs::TopicsNamespace].contains(&call.needs) => Role::Viewer,
-        "s" | "Describe" | "LookupSubscription" | "MeasureSubscription" => Role::Viewer,
+        "s" | "FetchOffsets" | "Describe" | "LookupSubscription" | "MeasureSubscription" => Role::Viewer,
         "tenants" | "ListTenants" | "RankTenants" | "DescribeTenants" | "CountDeadLetters" => Role::Viewer,
         _ if call.needs != Needs::Subscriber => Role::Admin,
         "receive" | "ack" | "nack" | "release" | "reject" | "extend" => Role::Admin,
@@ -226,8 +264,9 @@ async fn every_route_and_call_checks_its_caller() {
         "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
         "/grpc.health.v1.Health/Watch",
     ];
-    let grpc =
-        METHODS.iter().chain(&discovery).map(|path| grpc_call(path, cursor.topic.0, receipt.subscription.0));
+    // Only a broker with --kafka-create-topics lets anyone make that call. The tests of Kafka's clients have one.
+    let methods = METHODS.iter().filter(|path| !path.ends_with("/ChangeTopic"));
+    let grpc = methods.chain(&discovery).map(|path| grpc_call(path, cursor.topic.0, receipt.subscription.0));
     let calls: Vec<_> = millrace_sidecar::http_routes().map(http_call).chain(grpc).collect();
     assert!(calls.len() > 55);
 

@@ -50,7 +50,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let mut failed = 0;
     for topic in topics_with_erasure(&client).await? {
         if let Err(error) = forget(&topic).await.with_context(|| format!("topic/{topic}")) {
-            output::note(format!("error: {error:#}"));
+            output::note(format!("error: {}", output::with_causes(&error)));
             failed += 1;
         }
     }

@@ -11,6 +11,7 @@ pub mod failures;
 pub mod forget;
 pub mod get;
 pub mod hook;
+mod kafka;
 pub mod nodes;
 pub mod publish;
 pub mod read;

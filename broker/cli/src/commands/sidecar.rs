@@ -6,9 +6,12 @@ use anyhow::ensure;
 use futures::future::join_all;
 use millrace_api::Name;
 use millrace_client::Client;
+use millrace_kafka::Kafka;
 use millrace_sidecar::{Api, Listener, Metrics, Readiness, Role};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::kafka;
 use crate::{global::Global, process, telemetry::Export};
 
 const REACH_EVERY: Duration = Duration::from_millis(500);
@@ -30,20 +33,35 @@ pub struct Args {
     /// Listen beyond loopback: whoever reaches the port acts with this sidecar's token
     #[arg(long)]
     insecure: bool,
+    #[command(flatten)]
+    kafka: kafka::Args,
+    /// The members of Kafka's share groups serve the tier of this ConsumerGroup
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "MILLRACE_KAFKA_TIER_OF",
+        requires = "kafka_listen",
+        help_heading = "Kafka options"
+    )]
+    kafka_tier_of: Option<String>,
 }
 
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
-    args.groups.iter().try_for_each(|group| Name::check(group))?;
+    args.groups.iter().chain(&args.kafka_tier_of).try_for_each(|group| Name::check(group))?;
     let client = global.client()?;
     args.pod.inspect(|pod| client.set_pod(pod));
     process::allow_more_files();
     let stop = process::stop_signal()?;
     let listener = process::bind(&args.listen).await?;
     let own = listener.local_addr()?;
-    ensure!(
-        args.insecure || process::is_loopback(own),
-        "{own} is beyond loopback, and a sidecar lends its token to every caller: add --insecure if that is meant"
-    );
+    let kafka_listener = args.kafka.bind().await?;
+    for listener in [&listener].into_iter().chain(&kafka_listener) {
+        let address = listener.local_addr()?;
+        ensure!(
+            args.insecure || process::is_loopback(address),
+            "{address} is beyond loopback, and a sidecar lends its token to every caller: add --insecure if that is meant"
+        );
+    }
     let server =
         global.server.trim_start_matches("http://").trim_end_matches('/').replace("localhost", "127.0.0.1");
     let itself = server == own.to_string()
@@ -67,9 +85,20 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         checks_host: !args.insecure,
     };
     process::announce("http", &listener)?;
-    let server = tokio::spawn(
-        Listener { socket: listener, tls: None, memory }.serve(api.into_router(), close.clone()),
-    );
+    let mut servers = JoinSet::new();
+    servers.spawn(Listener { socket: listener, tls: None, memory }.serve(api.into_router(), close.clone()));
+    if let Some(socket) = kafka_listener {
+        kafka::announce(&socket)?;
+        let kafka = Kafka {
+            client: client.clone(),
+            guard: None,
+            readiness: readiness.clone(),
+            advertise: args.kafka.kafka_advertise,
+            auto_create: None,
+            tier_of: args.kafka_tier_of.unwrap_or_default(),
+        };
+        servers.spawn(kafka.serve(Listener { socket, tls: None, memory }, close.clone()));
+    }
     tokio::spawn(reach(client.clone(), readiness));
 
     // The API outlives the workers, since a handler that is finishing may still publish.
@@ -82,7 +111,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     stop.cancelled().await;
     client.end_waits();
     close.cancel();
-    server.await?;
+    servers.join_all().await;
     export.finish().await;
     Ok(())
 }

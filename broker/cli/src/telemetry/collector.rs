@@ -1,7 +1,6 @@
 //! Sending spans to the collector that OpenTelemetry's variables name, with or without TLS.
 //!
-//! The TLS features of reqwest and tonic stay off, since a feature holds for the whole workspace: with
-//! reqwest's, no client can be built on a machine without CA certificates, even for plain HTTP.
+//! It does not use reqwest, which builds no client on a machine without CA certificates, even for plain HTTP.
 
 use std::{
     future::poll_fn,

@@ -131,6 +131,7 @@ async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipme
         expectations: shipment.expectations(),
         takes_refusals: true,
         checked: shipment.checked(),
+        records: Bytes::new(),
     };
     let sent = &AtomicBool::new(false);
     let append = |view: Arc<TopicView>| async move {

@@ -330,7 +330,7 @@ fn partitions(view: &TopicView, options: &ReadOptions) -> Vec<u32> {
 /// Whether the routes lead any message that `options` select to `partition`. While routes change, that goes
 /// by the old ones.
 fn may_take(view: &TopicView, options: &ReadOptions, partition: u32) -> bool {
-    let Some(tenant) = options.tenant.as_deref() else { return true };
+    let Some(tenant) = options.tenant.as_deref().filter(|_| !view.routes.by_client) else { return true };
     let set = view.routes.set_of(tenant);
     let owner = Owner { tenant, key: options.key.as_deref() };
     match owner.key_hash() {

@@ -286,7 +286,11 @@ impl Subscription {
             let mut targets = BTreeMap::<_, Vec<_>>::new();
             for letter in left.drain(..) {
                 let owner = view.topic.config.routed_as(Attributes::new(&letter.attributes));
-                targets.entry(view.topic.routes.route(owner, letter.number)).or_default().push(letter);
+                let target = match view.topic.routes.by_client {
+                    true => view.topic.routes.route_again(owner, PartitionId(source), letter.number),
+                    false => view.topic.routes.route(owner, letter.number),
+                };
+                targets.entry(target).or_default().push(letter);
             }
             for (target, letters) in targets {
                 match target {

@@ -8,6 +8,7 @@ use millrace_api::{
     proto::broker::{LeaseRequest, LeaseResponse, LookupRequest, Record},
 };
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::Subscription;
 use crate::{connection::Connection, view::SubscriptionView};
@@ -31,11 +32,21 @@ pub struct ReceiveOptions {
     /// The caller starts all that it gets at once, so it must get at most one message of a
     /// partition that is delivered in the log's order.
     pub concurrent: bool,
+    /// Only from these partitions.
+    #[doc(hidden)]
+    pub partitions: Option<std::collections::BTreeSet<u32>>,
 }
 
 impl Default for ReceiveOptions {
     fn default() -> Self {
-        Self { max: 1, wait: Duration::ZERO, member: String::new(), group: String::new(), concurrent: false }
+        Self {
+            max: 1,
+            wait: Duration::ZERO,
+            member: String::new(),
+            group: String::new(),
+            concurrent: false,
+            partitions: None,
+        }
     }
 }
 
@@ -52,6 +63,23 @@ pub struct Leased {
     pub message: Message,
     /// `None` from a broker of 0.1.
     pub stored_at: Option<Time>,
+    /// Set where a worker renews the lease.
+    pub(crate) lost: Option<CancellationToken>,
+}
+
+impl Leased {
+    /// Resolves once the message may go to another worker: the brokers have ended the lease, or have not confirmed it for
+    /// a whole `ackDeadline`. A handler that must not overlap with the key's next delivery stops then.
+    ///
+    /// It never resolves for a message from [`Subscription::receive`], whose lease is the caller's to watch.
+    pub fn lost(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.lost.clone().unwrap_or_default().cancelled_owned()
+    }
+
+    /// Whether [`Self::lost`] has resolved.
+    pub fn is_lost(&self) -> bool {
+        self.lost.as_ref().is_some_and(CancellationToken::is_cancelled)
+    }
 }
 
 impl Subscription {
@@ -134,7 +162,10 @@ impl Subscription {
             member: member.0,
             concurrent: options.concurrent,
         };
-        let mut leaders = view.topic.by_leader(self.attend(&view, member).await?);
+        let is_wanted =
+            |partition: &u32| options.partitions.as_ref().is_none_or(|only| only.contains(partition));
+        let mut leaders =
+            view.topic.by_leader(self.attend(&view, member).await?.into_iter().filter(is_wanted));
         leaders.retain(|(leader, _)| only_at.is_none_or(|only| only == *leader));
         let (leader, request) = match leaders.len() {
             0 if only_at.is_some() => return Ok(Vec::new()),
@@ -166,6 +197,7 @@ impl Subscription {
                 version,
                 message,
                 stored_at: (record.stored_at_ms > 0).then_some(Time(record.stored_at_ms)),
+                lost: None,
             }
         };
         Ok(self.lease(leader, request).await?.records.into_iter().map(leased).collect())

@@ -15,7 +15,7 @@ use millrace_api::{PartitionId, Receipt, Result, limits};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Subscription, Verdict};
+use crate::{Leased, Subscription, Verdict};
 
 /// A lease is renewed once it has used between one and two of this many parts of its deadline.
 const PARTS_OF_DEADLINE: u32 = 5;
@@ -40,6 +40,7 @@ struct Held {
     renewed: Instant,
     /// When the last renewal that succeeded was sent.
     confirmed: Instant,
+    lost: CancellationToken,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,9 +75,9 @@ impl Leases {
         self.verdicts.is_empty() && !self.busy.iter().any(|call| matches!(call, Call::Settle(_)))
     }
 
-    pub fn hold(&mut self, receipt: Receipt) {
-        let now = Instant::now();
-        self.held.insert(receipt, Held { renewed: now, confirmed: now });
+    pub fn hold(&mut self, leased: &mut Leased) {
+        let (now, lost) = (Instant::now(), leased.lost.insert(CancellationToken::new()).clone());
+        self.held.insert(leased.receipt, Held { renewed: now, confirmed: now, lost });
     }
 
     /// Whether the broker has granted or renewed the lease within its deadline, and has not said that it ended.
@@ -123,6 +124,9 @@ impl Leases {
         self.next_tick = now + part.min(LONGEST_TICK);
         let mut due = BTreeMap::<PartitionId, Vec<Receipt>>::new();
         for (receipt, held) in &mut self.held {
+            if now >= held.confirmed + self.ack_deadline {
+                held.lost.cancel();
+            }
             if now >= held.renewed + part && !self.busy.contains(&Call::Extend(receipt.partition)) {
                 held.renewed = now;
                 due.entry(receipt.partition).or_default().push(*receipt);
@@ -183,9 +187,10 @@ impl Leases {
                     for receipt in receipts {
                         self.held.entry(receipt).and_modify(|held| held.confirmed = held.renewed);
                     }
-                    for receipt in &ended {
-                        self.held.remove(receipt);
-                    }
+                    ended
+                        .iter()
+                        .filter_map(|receipt| self.held.remove(receipt))
+                        .for_each(|held| held.lost.cancel());
                 }
             }
             Answer::AckDeadline(ack_deadline) => {

@@ -8,6 +8,7 @@ mod batches;
 mod calls;
 mod leases;
 mod planner;
+mod stream;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -16,6 +17,7 @@ use calls::{Calls, Target};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use leases::Leases;
 use millrace_api::{Receipt, Result, limits};
+pub use stream::{Messages, Received};
 use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -98,8 +100,14 @@ impl Subscription {
 
     async fn run_worker(&self, options: WorkOptions, mut runner: impl Runner) -> Result<()> {
         let WorkOptions { member, group, stop, .. } = options;
-        let receive =
-            ReceiveOptions { max: 1, wait: WAIT_PER_CALL, member: member.clone(), group, concurrent: true };
+        let receive = ReceiveOptions {
+            max: 1,
+            wait: WAIT_PER_CALL,
+            member: member.clone(),
+            group,
+            concurrent: true,
+            partitions: None,
+        };
         let stop = stop.child_token();
         let mut leases = Leases::new(self.clone(), self.view.current().await?.ack_deadline());
         let mut running = JoinSet::new();
@@ -126,8 +134,8 @@ impl Subscription {
                 Some((target, concurrent, taken)) = taking.next() => {
                     calls.handle_answer(&target, taken.as_ref().ok().map(Vec::len));
                     match taken {
-                        Ok(taken) => {
-                            taken.iter().for_each(|leased| leases.hold(leased.receipt));
+                        Ok(mut taken) => {
+                            taken.iter_mut().for_each(|leased| leases.hold(leased));
                             if stop.is_cancelled() {
                                 taken.iter().for_each(|leased| leases.settle(leased.receipt, RELEASE));
                             } else {

@@ -37,7 +37,7 @@ impl Catalog {
                 }
             }?;
         }
-        Ok(changes)
+        self.check_kafka_names().map(|()| changes)
     }
 
     fn declare_topic(
@@ -81,10 +81,18 @@ impl Catalog {
         stored.keeps("tenantAttribute", &old.tenant_attribute, &config.tenant_attribute)?;
         stored.keeps("compaction", old.compaction, config.compaction)?;
         stored.keeps("entityStreams", old.entity_streams, config.entity_streams)?;
+        let partitioner = |config: &TopicConfig| if config.client_partitioner { "Client" } else { "Broker" };
+        stored.keeps("partitioner", partitioner(old), partitioner(config))?;
+        if config.client_partitioner && config.partitions < old.partitions {
+            return Err(ErrorKind::Conflict.because(format!(
+                "partitions: with partitioner: Client it may only rise, from {}",
+                old.partitions
+            )));
+        }
         if old.has_erasure() && old.subject_attribute != config.subject_attribute {
             return Err(ErrorKind::Conflict.because("erasure is fixed once it is on: set it back"));
         }
-        if config.pins_keys() && Layout::wanted(config) != Layout::wanted(old) {
+        if config.pins_keys() && !config.client_partitioner && Layout::wanted(config) != Layout::wanted(old) {
             let field = if config.partitions == old.partitions { "tiers" } else { "partitions" };
             return Err(ErrorKind::Conflict.because(format!("{field}: with compaction or entityStreams a key keeps its partition, so only weights, workers and pools can change: set it back")));
         }

@@ -1,7 +1,8 @@
 //! The partition that holds the keys of erasure. It belongs to a topic that no caller can name, so it is
-//! placed, moved and recovered like any other. It is there while any topic has `erasure`.
+//! placed, moved and recovered like any other. It comes with the first topic that has `erasure`. In format 1 it goes with
+//! the last. In format 2 it stays, since the next backup asks it which keys have been forgotten.
 
-use millrace_api::{Name, TopicId, proto::admin::TopicConfig};
+use millrace_api::{Format, Name, TopicId, proto::admin::TopicConfig};
 
 use super::{Catalog, DEFAULT_POOL, Placer, Topic};
 
@@ -18,7 +19,9 @@ impl Catalog {
     pub(super) fn reconcile_key_store(&mut self, placer: &mut Placer<'_>) {
         let name = Name { namespace: RESERVED_NAMESPACE.into(), name: "erasure-keys".into() };
         if !self.topics.values().any(|topic| topic.config.has_erasure()) {
-            self.topics.remove(&name);
+            if self.format < Format::V2 {
+                self.topics.remove(&name);
+            }
         } else if !self.topics.contains_key(&name) {
             let config = TopicConfig { partitions: 1, pool: DEFAULT_POOL.into(), ..TopicConfig::default() };
             self.topics

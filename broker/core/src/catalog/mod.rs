@@ -9,6 +9,7 @@ mod apply;
 mod command;
 mod delete;
 mod footprint;
+mod kafka;
 mod key_store;
 mod layout;
 mod moves;

@@ -103,6 +103,9 @@ pub struct Topic {
     /// The topics that it was restored from, oldest first.
     #[serde(with = "format2::field")]
     pub origins: Vec<Origin>,
+    /// When its routes last changed.
+    #[serde(with = "format2::field")]
+    pub rerouted_at: Option<Time>,
 }
 
 /// What a hidden topic brings into the catalog when its restore is complete.

@@ -11,7 +11,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millrace_api::{
-    Epoch, Error, ErrorKind, PartitionId, Result, TenantHash, Time, TopicId, limits, proto::broker::Routes,
+    Epoch, Error, ErrorKind, Format, PartitionId, Result, TenantHash, Time, TopicId, limits,
+    proto::broker::Routes,
 };
 use millrace_probes::Bug;
 
@@ -67,7 +68,8 @@ impl Catalog {
     /// Follows a new configuration.
     pub(super) fn reconsider(&mut self, id: TopicId, placer: &mut Placer<'_>) {
         let Some(mut topic) = self.topic_by_id(id).map(|topic| Topic::clone(topic)) else { return };
-        if topic.prepared.take().is_some() {
+        // Where the client chooses, partitions only rise, and their ids must have no holes.
+        if !topic.config.client_partitioner && topic.prepared.take().is_some() {
             topic.partitions.retain(|placement| placement.stage != Stage::Prepared);
         }
         for placement in &mut topic.partitions {
@@ -108,6 +110,7 @@ impl Catalog {
 
     /// From Prepare to Close, or from Close to Open.
     pub(super) fn advance(&mut self, id: TopicId, step: Step, now: Time, placer: &mut Placer<'_>) {
+        let notes_time = self.format >= Format::V2;
         let Some(topic) = self.topic_mut(id).filter(|topic| topic.step == step) else { return };
         let epoch = topic.routes.epoch + 1;
         if let Some(Prepared(next)) = topic.prepared.take() {
@@ -131,6 +134,7 @@ impl Catalog {
         } else {
             return;
         }
+        topic.rerouted_at = notes_time.then_some(now);
         self.take_step(id);
         self.prepare(id, placer);
     }
@@ -174,7 +178,7 @@ impl Catalog {
             topic.partitions.extend(placements);
             topic.next_partition = next_id;
         }
-        wanted.into_routes(sets)
+        Routes { by_client: topic.config.client_partitioner, ..wanted.into_routes(sets) }
     }
 }
 
@@ -232,6 +236,9 @@ impl Topic {
 
 /// Which keys leave which partitions. Tenants that change sets come first.
 fn handovers(before: &Routes, after: &Routes, opened: Time) -> Vec<Handover> {
+    if before.by_client {
+        return Vec::new();
+    }
     let (epoch, ids) = (Epoch(before.epoch), |set: &[u32]| set.iter().copied().map(PartitionId).collect());
     let (old_sets, new_sets) = (layout::sets(before), layout::sets(after));
     let mut leaving = BTreeMap::<_, BTreeSet<_>>::new();

@@ -11,7 +11,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use millrace_api::{
-    DEFAULT_POOL, ErrorKind, Name, Result, SubscriptionId, Time, TopicId,
+    DEFAULT_POOL, ErrorKind, Name, PartitionId, Result, SubscriptionId, Time, TopicId,
     proto::{admin::TopicConfig, broker},
 };
 use serde::{Deserialize, Serialize};
@@ -74,8 +74,10 @@ impl SavedTopic {
     pub fn rename(&mut self, name: &str) -> Result<()> {
         let prefixed = |old: &Name| Name::new(&old.namespace, &format!("{name}-{}", old.name));
         self.topic.name = Name::new(&self.topic.name.namespace, name)?;
+        self.topic.config.kafka_name.clear();
         for subscription in &mut self.subscriptions {
             (subscription.name, subscription.config.topic) = (prefixed(&subscription.name)?, name.into());
+            subscription.config.kafka_group.clear();
         }
         for schema in &mut self.schemas {
             (schema.name, schema.config.topic) = (prefixed(&schema.name)?, name.into());
@@ -237,6 +239,9 @@ impl Catalog {
         (topic.id, topic.name, topic.step) =
             (TopicId(self.issue_id()), hidden_name(&name), Step(topic.step.0 + 1));
         (topic.prepared, topic.unmet) = (None, false);
+        if topic.routes.by_client {
+            topic.next_partition = PartitionId(topic.kafka_partitions());
+        }
         let former = Vec::from_iter(
             std::mem::take(&mut topic.partitions).into_iter().filter(|p| p.stage != Stage::Prepared),
         );

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use millrace_api::{Epoch, PartitionId, Time, TopicId};
 
 use super::{Catalog, Command, Placer, Stage, Topic};
-use crate::partition::PartitionSummary;
+use crate::partition::{PRODUCERS_STAY_FOR, PartitionSummary};
 
 /// Longer than a client goes on asking a partition what became of a batch.
 const SEALED_FOR: Duration = Duration::from_secs(45);
@@ -27,6 +27,9 @@ impl Topic {
         let awaited: Vec<_> = summaries.iter().flat_map(|(_, summary)| summary.awaited.clone()).collect();
         let empty: Vec<_> = summaries
             .into_iter()
+            .filter(|(_, summary)| {
+                summary.sequenced_at.is_none_or(|time| now.since(time) > PRODUCERS_STAY_FOR)
+            })
             .filter(|(id, summary)| summary.empty && !awaited.contains(id) && self.may_remove(*id, now))
             .collect();
         let epoch = Epoch(self.routes.epoch);

@@ -280,9 +280,20 @@ impl Dispatcher {
 
     /// Drops what retention has removed, all of which lies before `floor`.
     pub(super) fn trim(&mut self, floor: Offset, progress: &Progress, now: Now) {
-        if std::mem::replace(&mut self.removed, progress.removed()) == self.removed {
-            return;
+        if std::mem::replace(&mut self.removed, progress.removed()) != self.removed {
+            self.drop_before(floor, progress, now);
         }
+    }
+
+    /// A Kafka group has settled all before `offset`, and `count` of them just now. It never asks for messages, so its
+    /// commits show that it is there.
+    pub(super) fn handle_commit(&mut self, offset: Offset, count: u64, progress: &Progress, now: Now) {
+        self.settled.add(count, now.wall);
+        self.meters.entry(Default::default()).or_default().asked_at = Some(now.steady);
+        self.drop_before(offset, progress, now);
+    }
+
+    fn drop_before(&mut self, floor: Offset, progress: &Progress, now: Now) {
         let lines = self.backlog.trim(floor);
         let followed: Vec<_> = self.followed.keys().copied().filter(|offset| *offset < floor).collect();
         followed.into_iter().for_each(|offset| self.follow(offset, progress, now));

@@ -115,7 +115,7 @@ impl Schedule {
                 is_rewound || (config.topic.compaction && matches!(touched, Touched::Nothing));
             let is_own_revised = |id| self.dispatchers.get(id).is_some_and(|own| is_revised(*id, own));
             config.step != self.step
-                || matches!(touched, Touched::Messages(id, _) if is_own_revised(id))
+                || matches!(touched, Touched::Messages(id, _) | Touched::Committed(id, ..) if is_own_revised(id))
                 || (may_be_revised
                     && self.dispatchers.iter().any(|(id, dispatcher)| is_revised(*id, dispatcher)))
         };
@@ -147,6 +147,12 @@ impl Schedule {
         }
         let (subscriptions, offsets) = match touched {
             Touched::Nothing => return,
+            &Touched::Committed(id, offset, count) => {
+                let found = self.dispatchers.get_mut(&id).zip(partition.progress(id));
+                return found
+                    .into_iter()
+                    .for_each(|(own, progress)| own.handle_commit(offset, count, progress, now));
+            }
             Touched::Messages(id, offsets) => (std::slice::from_ref(id), offsets),
             Touched::Appended(ids, offsets) => (&ids[..], offsets),
         };

@@ -19,6 +19,9 @@ impl Partition {
     /// The sequence is checked before the route, and a refusal is remembered like a success: a batch
     /// that arrives twice meets the same fate twice, whatever has changed in between.
     pub(super) fn append(&mut self, append: &Append, work: &mut Work<'_>) -> Result<Outcome, StorageError> {
+        if let Some(records) = &append.conditions.records {
+            return self.append_records(append, records, work);
+        }
         let Append { producer, sequence, .. } = *append;
         let known = self.producers.fate(producer, sequence);
         if let Ok(Some(_)) = known {
@@ -27,7 +30,7 @@ impl Partition {
         match known {
             Err(refusal) => return Ok(Outcome::Refused(refusal)),
             Ok(Some(Fate::Stored(first))) => return Ok(Outcome::Stored(first)),
-            Ok(Some(Fate::TurnedAway)) => return Ok(Outcome::TurnedAway),
+            Ok(Some(Fate::TurnedAway | Fate::Sequenced(()))) => return Ok(Outcome::TurnedAway),
             Ok(Some(Fate::Noted(first))) => {
                 return Ok(Outcome::Noted(
                     first,
@@ -39,28 +42,46 @@ impl Partition {
             }
             Ok(None) => {}
         }
+        let outcome = self.store_if_fit(append, work)?;
+        let fate = match &outcome {
+            Outcome::Stored(first) => Fate::Stored(*first),
+            Outcome::Noted(first, notes) => {
+                work.changes.save(keys::notes(producer), notes);
+                Fate::Noted(*first)
+            }
+            _ => Fate::TurnedAway,
+        };
+        self.producers.record(producer, sequence, fate, work.time, &mut work.changes);
+        Ok(outcome)
+    }
+
+    /// Stores the batch, or turns it away.
+    pub(super) fn store_if_fit(
+        &mut self,
+        append: &Append,
+        work: &mut Work<'_>,
+    ) -> Result<Outcome, StorageError> {
         let first = self.head.end;
         let fits = |config: &std::sync::Arc<Config>| {
             self.accepts(append.epoch) && append.conditions.sealed == config.topic.has_erasure()
         };
-        let (fate, outcome) = match self.config.clone().filter(fits) {
+        Ok(match self.config.clone().filter(fits) {
             None => {
                 RarePath::BatchTurnedAway.reached();
-                (Fate::TurnedAway, Outcome::TurnedAway)
+                Outcome::TurnedAway
             }
             Some(config)
                 if config.topic.pins_keys()
                     || config.topic.deduplication_window_ms > 0
                     || !append.conditions.due.is_empty() =>
             {
-                let notes = self.store_indexed(&append.batch, Some(&append.conditions), &config, work)?;
-                work.changes.save(keys::notes(producer), &notes);
-                (Fate::Noted(first), Outcome::Noted(first, notes))
+                Outcome::Noted(
+                    first,
+                    self.store_indexed(&append.batch, Some(&append.conditions), &config, work)?,
+                )
             }
-            Some(_) => (Fate::Stored(self.store(&append.batch, work)), Outcome::Stored(first)),
-        };
-        self.producers.record(producer, sequence, fate, work.time, &mut work.changes);
-        Ok(outcome)
+            Some(_) => Outcome::Stored(self.store(&append.batch, work)),
+        })
     }
 
     pub(super) fn append_and_lease(

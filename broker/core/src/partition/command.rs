@@ -15,7 +15,7 @@ use millrace_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Cutoffs, DelayedChange, Expiry, Import, KeptChange, Miss, Position};
+use super::{Committer, Cutoffs, DelayedChange, Expiry, Import, KeptChange, Miss, OffsetChange, Position};
 use crate::{
     codec::{format2, protobuf},
     history::History,
@@ -109,6 +109,8 @@ pub enum Command {
     Discard(Discard),
     #[serde(with = "format2::variant")]
     Import(Import),
+    #[serde(with = "format2::variant")]
+    GroupOffset(Box<(Committer, OffsetChange)>),
 }
 
 /// A person has messages of the backlog settled undelivered. One that is out is settled once its lease has ended.
@@ -165,6 +167,7 @@ impl Command {
             | Self::Import(_)
             | Self::Sweep(())
             | Self::Rewind(()) => None,
+            Self::GroupOffset(change) => change.0.subscription.map(|(id, _)| id),
             Self::Lease { subscription, .. }
             | Self::Settle { subscription, .. }
             | Self::Skip { subscription, .. }
@@ -357,6 +360,7 @@ pub enum Refusal {
     Superseded,
     TooManyProducers,
     NoSubscription,
+    TooManyGroups,
 }
 
 impl From<Refusal> for Error {
@@ -366,6 +370,9 @@ impl From<Refusal> for Error {
             Refusal::Superseded => (ErrorKind::Conflict, "the producer has sent a later batch already"),
             Refusal::TooManyProducers => {
                 (ErrorKind::Busy, "the partition has too many producers; reuse clients")
+            }
+            Refusal::TooManyGroups => {
+                (ErrorKind::Full, "the partition has too many undeclared Kafka groups; delete some")
             }
             Refusal::NoSubscription => (ErrorKind::Moved, "the partition does not have the subscription"),
         };

@@ -4,7 +4,10 @@
 //! The index is read once for the whole batch, in the order of its keys, which saves the store much of its searching.
 //! It is then changed in memory, and written back.
 
-use millrace_api::{Batch, BatchBuilder, Digest, Epoch, Offset, Owner, Row, Stamps, TenantHash, Time};
+use millrace_api::{
+    Batch, BatchBuilder, Digest, Epoch, Format, Offset, Owner, Row, Stamps, TenantHash, Time,
+    kafka::{self, RecordSet},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -43,6 +46,9 @@ pub struct Conditions {
     /// In order: those that name a time at which they are due.
     #[serde(with = "format2::field")]
     pub due: Vec<Due>,
+    /// Set for a part of a Kafka producer's batch: which of its records these are.
+    #[serde(with = "format2::field")]
+    pub records: Option<RecordSet>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -247,8 +253,10 @@ impl<'a, 'w> Intake<'a, 'w> {
             let earlier = self.newest.replace(index, offset.0);
             self.cleanups[CleanupKind::Superseded as usize]
                 .extend(earlier.map(|earlier| Item::Message(Offset(earlier))));
-            self.cleanups[CleanupKind::Deletions as usize]
-                .extend(row.data.is_empty().then_some(Item::Message(offset)));
+            // To Kafka, an empty value is a value like any other.
+            let is_value = || self.work.format >= Format::V2 && row.attributes.get(kafka::EMPTY).is_some();
+            let deletes = row.data.is_empty() && !is_value();
+            self.cleanups[CleanupKind::Deletions as usize].extend(deletes.then_some(Item::Message(offset)));
         }
         self.remember(index, offset, version, None);
         version

@@ -3,7 +3,7 @@
 
 use std::{fmt, ops::ControlFlow};
 
-use millrace_api::{Digest, TopicId};
+use millrace_api::{Digest, Format, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Work, keys};
@@ -11,6 +11,10 @@ use crate::{
     codec::{self, format2},
     tables::{Change, Key, StorageError, Table, Tables},
 };
+
+/// A dropped key's fingerprint is kept for at least so many stretches, which backups need after its topic is purged.
+const NOTED_FOR_STRETCHES: u64 = 3;
+const STRETCH_MS: u64 = 30 * 86_400_000;
 
 /// One subject's, until it is forgotten.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +71,22 @@ impl KeyStore<'_> {
         Ok(found)
     }
 
+    /// Up to `limit` notes of dropped keys, from the row `from` on: each one's row, its topic and the key's fingerprint.
+    pub fn dropped(
+        &self,
+        from: &[u8],
+        limit: usize,
+    ) -> Result<Vec<(Vec<u8>, TopicId, Digest)>, StorageError> {
+        let (all, mut found) = (keys::dropped_keys(), Vec::new());
+        self.0.scan(Table::State, &all, &all.clone().bytes(from), &mut |key, value| {
+            let fingerprint =
+                key.last_chunk().ok_or_else(|| StorageError::Damaged("a note names no key".into()))?;
+            found.push((key[all.0.len()..].to_vec(), codec::decode(value)?, Digest(*fingerprint)));
+            Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(found)
+    }
+
     /// How often keys have been dropped.
     pub fn erasures(&self) -> Result<u64, StorageError> {
         Ok(self.0.load(&keys::erasures())?.unwrap_or(0))
@@ -108,10 +128,20 @@ pub fn change(topic: TopicId, change: KeyChange, work: &mut Work<'_>) -> Result<
         KeyChange::Forget(subject) => vec![subject],
         KeyChange::ForgetEach(subjects) => subjects,
     };
-    let mut count = 0;
+    let (stretch, mut count) = (work.time.0 / STRETCH_MS, 0);
+    if let Some((row, ..)) = key_store.dropped(&[], 1)?.pop()
+        && let Some(oldest) = row.first_chunk().map(|number| u64::from_be_bytes(*number))
+        && oldest + NOTED_FOR_STRETCHES < stretch
+    {
+        work.changes.0.push(Change::DeletePrefix(Table::State, keys::dropped_keys().number(oldest)));
+    }
     for subject in subjects {
-        if key_store.key(topic, subject)?.is_some() {
+        if let Some(key) = key_store.key(topic, subject)? {
             work.changes.forget(keys::data_key(topic, subject));
+            if work.format >= Format::V2 {
+                let row = keys::dropped_keys().number(stretch).bytes(&Digest::of_secret(&key.secret).0);
+                work.changes.save_at_least(work.format, row, &topic);
+            }
             count += 1;
         }
     }

@@ -22,7 +22,7 @@ impl Kind {
             [b'x', ..] => Self::Chunk,
             [b'y', b'm', ..] => Self::DelayedMessage,
             [b'r', ..] => Self::Copies,
-            [b'p' | b'n', ..] => Self::Producer,
+            [b'p' | b'n' | b'q', ..] => Self::Producer,
             _ if matches!(split_subscription(key), Some((_, [b'd', ..]))) => Self::DeadLetter,
             _ => Self::Other,
         }
@@ -143,6 +143,11 @@ pub fn newest(owner: Owner<'_>) -> Key {
     of_owner(b'w', owner)
 }
 
+/// The key store's notes of dropped keys: by the stretch of time in which each was dropped, and its fingerprint.
+pub fn dropped_keys() -> Key {
+    Key::new(b'f')
+}
+
 /// The key store's.
 pub fn data_keys() -> Key {
     Key::new(b'k')
@@ -183,6 +188,21 @@ pub fn delayed(letter: u8) -> Key {
 /// From format 2 on: how far a restore has come.
 pub fn imported() -> Key {
     Key::new(b'i')
+}
+
+/// From format 2 on: which records of a Kafka producer's last batches are stored.
+pub fn sequences(id: ProducerId) -> Key {
+    Key::new(b'q').bytes(&id.0)
+}
+
+/// From format 2 on: the last commit of an undeclared Kafka group.
+pub fn group(name: &str) -> Key {
+    Key::new(b'o').bytes(name.as_bytes())
+}
+
+/// From format 2 on: the last commit of a subscription's Kafka group.
+pub fn committed(id: SubscriptionId) -> Key {
+    subscription(id).bytes(b"o")
 }
 
 fn of_owner(letter: u8, owner: Owner<'_>) -> Key {

@@ -1,6 +1,6 @@
 //! Where in the log each epoch begins. The entry that brings new routes commits the marker.
 
-use millrace_api::{Epoch, Offset, PartitionId, SubscriptionId};
+use millrace_api::{Epoch, Offset, PartitionId, SubscriptionId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Causes, Partition, keys};
@@ -27,6 +27,9 @@ pub struct PartitionSummary {
     /// The partitions from which it has yet to hear whether they took its due messages.
     #[serde(with = "format2::field")]
     pub awaited: Vec<PartitionId>,
+    /// When it last stored a Kafka producer's batch, whose retry may ask for it.
+    #[serde(with = "format2::field")]
+    pub sequenced_at: Option<Time>,
 }
 
 impl Markers {
@@ -72,6 +75,7 @@ impl Partition {
                 .filter(|(_, causes)| *causes != Causes::default())
                 .collect(),
             unmatched_dropped: self.unmatched_dropped(),
+            sequenced_at: self.producers.sequenced_at(),
         }
     }
 

@@ -25,6 +25,7 @@ mod key_store;
 mod keys;
 mod log;
 mod markers;
+mod offsets;
 mod open_chunk;
 mod passed;
 mod position;
@@ -34,6 +35,7 @@ mod redrive;
 mod removed;
 mod rewind;
 mod segments;
+mod sequences;
 mod settle;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
@@ -59,9 +61,11 @@ pub use key_store::{DataKey, KeyChange, KeyStore};
 pub use log::{Chunk, Log, PRIORITY};
 pub use markers::{Markers, PartitionSummary};
 use millrace_api::{Format, Offset, ProducerId, SubscriptionId, Time};
+pub use offsets::{Committed, Committer, GROUPS_STAY_FOR, OffsetChange};
 pub use open_chunk::{KEPT_BYTES, OpenChunk, Stored, detach, gather};
 pub use passed::{FormerFilter, Miss};
 pub use position::Position;
+pub use producers::PRODUCERS_STAY_FOR;
 use producers::Producers;
 pub use progress::{DeliveryState, Progress};
 use redrive::Copies;
@@ -130,6 +134,8 @@ pub enum Touched {
     Messages(SubscriptionId, Vec<Offset>),
     /// A batch was leased to these subscriptions as it was appended.
     Appended(Vec<SubscriptionId>, Vec<Offset>),
+    /// A Kafka group has settled all before this offset, and so many of them just now.
+    Committed(SubscriptionId, Offset, u64),
 }
 
 /// What the handling of one command reads and collects.
@@ -141,6 +147,8 @@ struct Work<'a> {
     touched: Vec<Offset>,
     /// Offsets that every subscription may have settled now.
     settled: Vec<Range<Offset>>,
+    /// For [`Touched::Committed`].
+    committed: Option<(Offset, u64)>,
 }
 
 impl Partition {
@@ -200,6 +208,7 @@ impl Partition {
             changes: Changes::default(),
             touched: Vec::new(),
             settled: Vec::new(),
+            committed: None,
         };
         self.note_time(&work);
         if ends_import {
@@ -248,6 +257,7 @@ impl Partition {
             Command::Delayed(change) => self.change_delayed(*change, &mut work)?,
             Command::Expire(expiry) => self.expire(expiry, &mut work)?,
             Command::Discard(discard) => self.discard(discard, &mut work),
+            Command::GroupOffset(change) => self.change_offset(&change.0, change.1, &mut work)?,
             Command::Import(import) => self.import(import, &mut work.changes),
         };
         let concerns_all = !work.settled.is_empty() && self.keeps_messages();
@@ -270,7 +280,10 @@ impl Partition {
             }
         }
         let touched = match subscription {
-            Some(id) => Touched::Messages(id, work.touched),
+            Some(id) => match work.committed {
+                Some((offset, count)) => Touched::Committed(id, offset, count),
+                None => Touched::Messages(id, work.touched),
+            },
             None if lessees.is_empty() => Touched::Nothing,
             None => Touched::Appended(lessees, work.touched),
         };

@@ -128,7 +128,7 @@ impl Partition {
     }
 
     /// All that a subscription which begins at `first` is not to get.
-    fn settled_from(&self, id: SubscriptionId, first: Offset) -> OffsetSet {
+    pub(super) fn settled_from(&self, id: SubscriptionId, first: Offset) -> OffsetSet {
         let mut settled = self.gone.copy();
         settled.insert(Offset(0)..first.max(self.head.floor));
         let foreign = self.copies.within(first..self.head.end).filter(|(_, owner)| *owner != id);

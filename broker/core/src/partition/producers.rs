@@ -10,10 +10,13 @@ use millrace_probes::Bug;
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, keys};
-use crate::tables::{Changes, StorageError, Tables};
+use crate::{
+    codec::format2,
+    tables::{Changes, Key, StorageError, Tables},
+};
 
 /// Far longer than a client goes on retrying one batch.
-const LIFETIME: Duration = Duration::from_secs(600);
+pub const PRODUCERS_STAY_FOR: Duration = Duration::from_secs(600);
 const PRODUCERS: usize = 100_000;
 /// From format 2 on the latest stay at any age, or a time that steps ahead would have their retries stored again.
 const ALWAYS_KEPT: usize = 256;
@@ -25,6 +28,20 @@ pub enum Fate {
     TurnedAway,
     /// It has a row of notes too.
     Noted(Offset),
+    /// It is a Kafka producer's, and has a row of [sequences](super::sequences) too.
+    #[serde(with = "format2::variant")]
+    Sequenced(()),
+}
+
+impl Fate {
+    /// The row that goes with it.
+    fn row(self, producer: ProducerId) -> Option<Key> {
+        match self {
+            Self::Noted(_) => Some(keys::notes(producer)),
+            Self::Sequenced(()) => Some(keys::sequences(producer)),
+            Self::Stored(_) | Self::TurnedAway => None,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -69,14 +86,17 @@ impl Producers {
     ) -> bool {
         let kept = if format >= Format::V2 { ALWAYS_KEPT } else { 0 };
         for _ in 0..EXPIRIES_PER_APPEND.min(self.last.len().saturating_sub(kept)) {
-            let Some(&(_, oldest)) = self.by_age.first().filter(|(time, _)| now.since(*time) > LIFETIME)
+            let Some(&(_, oldest)) =
+                self.by_age.first().filter(|(time, _)| now.since(*time) > PRODUCERS_STAY_FOR)
             else {
                 break;
             };
             self.by_age.pop_first();
-            if self.last.remove(&oldest).is_some_and(|last| matches!(last.fate, Fate::Noted(_))) {
-                changes.forget(keys::notes(oldest));
-            }
+            self.last
+                .remove(&oldest)
+                .and_then(|last| last.fate.row(oldest))
+                .into_iter()
+                .for_each(|row| changes.forget(row));
             changes.forget(keys::producer(oldest));
         }
         self.last.len() < PRODUCERS || self.last.contains_key(&producer)
@@ -90,14 +110,21 @@ impl Producers {
         time: Time,
         changes: &mut Changes,
     ) {
-        if !matches!(fate, Fate::Noted(_))
-            && self.last.get(&producer).is_some_and(|last| matches!(last.fate, Fate::Noted(_)))
-        {
-            changes.forget(keys::notes(producer));
-        }
+        let earlier = self.last.get(&producer).and_then(|last| last.fate.row(producer));
+        earlier
+            .filter(|row| fate.row(producer).as_ref() != Some(row))
+            .into_iter()
+            .for_each(|row| changes.forget(row));
         let batch = LastBatch { producer, sequence, fate, time };
         changes.save(keys::producer(producer), &batch);
         self.insert(batch);
+    }
+
+    /// When a Kafka producer's batch was last stored.
+    pub fn sequenced_at(&self) -> Option<Time> {
+        let is_kafkas =
+            |producer| self.last.get(producer).is_some_and(|last| matches!(last.fate, Fate::Sequenced(())));
+        self.by_age.iter().rfind(|(_, producer)| is_kafkas(producer)).map(|(time, _)| *time)
     }
 
     fn insert(&mut self, batch: LastBatch) {

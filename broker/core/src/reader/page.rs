@@ -1,7 +1,7 @@
 //! What a read asks for, and the answer that it fills.
 
 use millrace_api::{
-    Attributes, Epoch, Offset, Owner, PartitionId, Stamps, Time, limits,
+    Attributes, Epoch, Offset, Owner, PartitionId, Stamps, Time,
     proto::{
         admin::TopicConfig,
         broker::{Order, Record},
@@ -14,6 +14,8 @@ use crate::partition::Stored;
 #[derive(Clone, Debug)]
 pub struct Query {
     pub limit: usize,
+    /// The page takes no further message once it holds this much.
+    pub bytes: usize,
     pub order: Order,
     pub tenant: Option<String>,
     pub key: Option<String>,
@@ -86,7 +88,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.records.len() >= self.query.limit || self.bytes >= limits::ANSWER_BYTES
+        self.records.len() >= self.query.limit || self.bytes >= self.query.bytes
     }
 
     /// Whether to open no further chunk.

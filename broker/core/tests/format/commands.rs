@@ -264,6 +264,7 @@ fn subscription(topic: &str, number: u64, dice: &mut Dice) -> SubscriptionConfig
         replay_id: if replays { dice.below(3).to_string() } else { String::new() },
         replay_from: if replays { "earliest" } else { "" }.into(),
         dead_letter_expired: false,
+        kafka_group: String::new(),
     }
 }
 

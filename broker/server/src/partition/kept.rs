@@ -100,8 +100,7 @@ async fn review(
     let mut targets = BTreeMap::<_, Vec<_>>::new();
     for (offset, message) in &matched {
         let owner = config.topic.routed_as(message.attributes());
-        let target =
-            if config.takes(owner) { Some(config.partition) } else { config.routes.route(owner, offset.0) };
+        let target = config.routes.route_again(owner, config.partition, offset.0);
         let target = target.ok_or_else(|| ErrorKind::Unavailable.because("the routes are changing"))?;
         targets.entry(target).or_default().push((offset.0, message));
     }

@@ -19,7 +19,7 @@ pub(super) const KEYS_PER_PAGE: usize = 4096;
 
 /// This node's replica of the key store, for a call about `topic`.
 ///
-/// The key store goes with the last topic that has erasure, and the next makes a new one under the same group id. The
+/// In format 1 the key store goes with the last topic that has erasure, and the next makes a new one under the same group id. The
 /// old one may still be running then, and must not answer for the new: its keys are about to be erased.
 pub async fn replica_for(partitions: &Partitions, topic: TopicId) -> Result<Arc<PartitionReplica>> {
     let (catalog, group) = (&partitions.catalog, GroupId::KEY_STORE);

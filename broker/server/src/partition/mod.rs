@@ -21,6 +21,7 @@ mod explain;
 mod failures;
 mod held_acks;
 mod hold;
+mod kafka;
 mod kept;
 pub mod key_store;
 mod leader;

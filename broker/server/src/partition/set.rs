@@ -106,6 +106,15 @@ impl Partitions {
         replica.ok_or_else(|| ErrorKind::Moved.because(format!("this node does not have {group}")))
     }
 
+    /// Fails while the partition's topic waits for a restore, so that nobody takes it for empty.
+    pub fn check_open(&self, replica: &PartitionReplica) -> Result<()> {
+        if !replica.config().is_ok_and(|config| config.retained) {
+            return Ok(());
+        }
+        let catalog = self.catalog.current();
+        catalog.topic_by_id(replica.group().topic).map_or(Ok(()), |topic| catalog.check_open(&topic.name))
+    }
+
     pub fn of(&self, topic: TopicId) -> Vec<Arc<PartitionReplica>> {
         self.replicas.read().range(GroupId::of(topic)).map(|(_, replica)| replica.clone()).collect()
     }

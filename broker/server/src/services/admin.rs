@@ -73,7 +73,11 @@ impl Admin for AdminService {
             if let Some(config) = &resource.config
                 && let Some(need) = config.need()
             {
-                let about = format!("{} {}/{}", config.kind().noun(), resource.namespace, resource.name);
+                let about = format!(
+                    "{} {}",
+                    config.kind().noun(),
+                    [&*resource.namespace, &resource.name].join("/").trim_start_matches('/')
+                );
                 self.catalog.stored_format().permit(need).map_err(|error| error.about(about))?;
             }
             resources.push(validate(resource)?);

@@ -163,6 +163,13 @@ impl Broker for BrokerService {
             .subscription_by_id(id)
             .and_then(|found| Some((&found.config, catalog.topic_by_id(found.topic)?)));
         let (config, topic) = found.ok_or_else(|| ErrorKind::Moved.because("the subscription is gone"))?;
+        if !request.leave
+            && catalog.subscription_by_id(id).is_some_and(|found| self.catalog.has_kafka_members(found))
+        {
+            return Err(ErrorKind::Conflict
+                .because("the subscription has members that speak Kafka's protocol")
+                .into());
+        }
         let owned = self.catalog.with_members(id, |members, led_for| {
             let (mut owned, now) = (Vec::new(), Instant::now());
             for (members, open) in members.iter_mut().zip([true, false]) {
@@ -191,7 +198,7 @@ impl Broker for BrokerService {
     async fn append(&self, request: Request<proto::AppendRequest>) -> Answer<proto::AppendResponse> {
         let request = caller::open(&self.access, request, Right::Publish, |r| r.topic).await?;
         let replica = self.replica(request.topic, request.partition)?;
-        self.check_open(&replica)?;
+        self.partitions.check_open(&replica)?;
         Ok(self.publisher.append(replica, request).await?.into())
     }
 
@@ -439,6 +446,7 @@ impl BrokerService {
         let places = request.from.iter().map(|from| from.at.unwrap_or(proto::position::At::Earliest(true)));
         let query = Query {
             limit: (request.limit as usize).min(limits::REQUEST_MESSAGES),
+            bytes: limits::ANSWER_BYTES,
             order: request.order(),
             id: request.id.clone(),
             r#type: request.r#type.clone(),
@@ -451,7 +459,7 @@ impl BrokerService {
             up_to: Epoch(request.up_to_epoch),
         };
         let first = replicas.first().cloned();
-        first.iter().try_for_each(|replica| self.check_open(replica))?;
+        first.iter().try_for_each(|replica| self.partitions.check_open(replica))?;
         let mut page =
             partition::read(&Vec::from_iter(replicas.into_iter().zip(places)), query, wait(request.wait_ms))
                 .await?;
@@ -498,7 +506,7 @@ impl BrokerService {
             concurrent: request.concurrent,
         };
         let replicas = self.replicas(request.topic, &request.partitions)?;
-        replicas.iter().take(1).try_for_each(|replica| self.check_open(replica))?;
+        replicas.iter().take(1).try_for_each(|replica| self.partitions.check_open(replica))?;
         partition::lease(&self.partitions, replicas, query).await
     }
 
@@ -517,15 +525,6 @@ impl BrokerService {
             (replica.group().partition.0, self.catalog.peers.address(), replicas);
         size.partitions.push(status);
         Ok(size)
-    }
-
-    /// Fails while the partition's topic waits for a restore, so that nobody takes it for empty.
-    fn check_open(&self, replica: &PartitionReplica) -> Result<()> {
-        if !replica.config().is_ok_and(|config| config.retained) {
-            return Ok(());
-        }
-        let catalog = self.catalog.current();
-        catalog.topic_by_id(replica.group().topic).map_or(Ok(()), |topic| catalog.check_open(&topic.name))
     }
 
     fn replica(&self, topic: u64, partition: u32) -> Result<Arc<PartitionReplica>> {

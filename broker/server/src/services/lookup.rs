@@ -73,6 +73,7 @@ pub fn topic(
         checks_data: topic.config.refuse_unknown_types
             || (topic.schemas_step.0 > 0 && catalog.schemas_of(topic.id).next().is_some()),
         has_quotas: catalog.limits_rate_of(topic),
+        was_rerouted: topic.was_rerouted(replica.clock.time()),
         origins: topic.origins.iter().map(|origin| origin.0.clone()).collect(),
         partitions: partitions.collect(),
         cluster: Some(cluster(replica, catalog)),

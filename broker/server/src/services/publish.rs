@@ -6,11 +6,13 @@ use std::{
 };
 
 use millrace_api::{
-    Batch, Epoch, Error, ErrorKind, PartitionId, ProducerId, Result, SubscriptionId, limits,
+    Batch, Epoch, Error, ErrorKind, PartitionId, ProducerId, Result, SubscriptionId,
+    kafka::RecordSet,
+    limits,
     proto::broker::{AppendRequest, AppendResponse, RedriveRequest, Refusal},
 };
 use millrace_core::{
-    partition::{Append, Command, Config, Note, Outcome, Redrive},
+    partition::{Append, Command, Config, Log, Note, Outcome, Redrive},
     publish::{self, Checked, Origin, Timed},
 };
 use millrace_storage::Store;
@@ -53,7 +55,14 @@ impl Publisher {
         // A retry skips the checks: it stores nothing, and must get the first try's outcome
         // whatever the limits are now.
         let (config, group) = (replica.config()?, replica.group());
-        let Checked { count, epoch, timed } = match replica.has_seen(producer, sequence) {
+        let records = Some(RecordSet(request.records.into())).filter(|records| !records.0.is_empty());
+        if let Some(records) = &records
+            && let Some(answer) = answer_repeat(&replica, producer, sequence, records).await?
+        {
+            return Ok(answer);
+        }
+        let Checked { count, epoch, timed } = match records.is_none() && replica.has_seen(producer, sequence)
+        {
             true => Checked::default(),
             false => publish::check(&config, &batch, Epoch(request.epoch), Origin::Producer)?,
         };
@@ -96,8 +105,13 @@ impl Publisher {
             }
         }
         let (start, store) = (Instant::now(), replica.tables.store.clone());
+        // A Kafka producer repeats a refused batch under the same sequence, so that refusal is not stored.
+        let is_refused = records.is_some() && append.batch.attributes.is_empty();
+        append.conditions.records = records;
         let proposal = async move { replica.append(append).await };
-        let (first, notes) = match self.commit(bytes, &store, proposal).await? {
+        let outcome =
+            if is_refused { Outcome::TurnedAway } else { self.commit(bytes, &store, proposal).await? };
+        let (first, notes) = match outcome {
             Outcome::Stored(first) => (first, Vec::new()),
             Outcome::Noted(first, notes) => (first, notes),
             _ => {
@@ -242,4 +256,22 @@ impl Publisher {
     async fn check_disks(&self, replica: &PartitionReplica, bytes: usize) -> Result<()> {
         self.partitions.catalog.store().disk().admit(bytes, replica.spare_bytes(&self.partitions.peers)).await
     }
+}
+
+/// The answer to a part of a Kafka producer's batch that is stored already, which no limit may refuse.
+async fn answer_repeat(
+    replica: &PartitionReplica,
+    producer: ProducerId,
+    sequence: u64,
+    records: &RecordSet,
+) -> Result<Option<AppendResponse>> {
+    if records.is_empty() || records.0.len() > RecordSet::CAPACITY / 8 || sequence > i32::MAX as u64 {
+        return Err(Error::invalid(
+            "the records or the sequence of a Kafka producer's batch are out of range",
+        ));
+    }
+    let read = || Log(&replica.tables).stored_records(producer, sequence);
+    let (stored, first) = replica.tables.store.read_briefly(read).await?;
+    Ok((stored.overlap(records) == records.len())
+        .then(|| AppendResponse { first_offset: Some(first.0), ..Default::default() }))
 }

@@ -98,7 +98,16 @@ fn warnings(
         "under a broker of 0.1, a prefix in filter.types matches nothing: run `millrace finalize` to rule that out"
             .into()
     });
-    future.chain(early).chain(pasted("filter.types", &config.filter_types)).collect()
+    let is_on_queue = before
+        .subscriptions
+        .get(name)
+        .and_then(|known| before.topic_by_id(known.topic))
+        .is_some_and(|topic| topic.config.is_queue());
+    let is_edited = known.is_some_and(|known| !known.has_filter_of(config));
+    let for_good = (is_on_queue && is_edited && replica.raft.format() < Format::V2).then(|| {
+        "until you run `millrace finalize`, what the edited filter excludes from a Queue may be lost for good".into()
+    });
+    future.chain(early).chain(for_good).chain(pasted("filter.types", &config.filter_types)).collect()
 }
 
 /// A warning for the first of `values` with a character that looks like YAML's syntax, and so has become part of it.

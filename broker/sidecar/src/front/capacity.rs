@@ -79,9 +79,8 @@ impl Capacity {
             "messages" | "receive" | "dead-letters" | "failing" | "summary" | "tenants" | "why" => {
                 (1, "calls for messages")
             }
-            "Read" | "Receive" | "Consume" | "Lease" | "Inspect" | "ListDeadLetters" | "ListFailing" => {
-                (1, "calls for messages")
-            }
+            "Read" | "Fetch" | "FindTimestamp" | "Coordinate" | "Receive" | "Consume" | "Lease"
+            | "Inspect" | "ListDeadLetters" | "ListFailing" => (1, "calls for messages"),
             "Why"
             | "Explain"
             | "ListTenants"

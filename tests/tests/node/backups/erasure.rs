@@ -40,6 +40,24 @@ async fn after_a_forget_and_the_next_backup_no_backup_gives_the_data_back() {
 }
 
 #[tokio::test]
+async fn a_forget_reaches_the_backups_of_a_topic_that_is_left_out_or_purged() {
+    let manifests = pair(ERASURE, "") + &millrace_tests::manifest::topic("other", "");
+    let (broker, folder) = (Broker::start(&manifests).await, BackupFolder::default());
+    broker.publish_keyed("t", "a1 b1 c1").await;
+    let first = folder.create(&broker, "").await;
+    broker.cli("forget t a", "").await.ok();
+    folder.create(&broker, "--topic default/other").await;
+    assert_eq!(restored(&folder, &first).await, json!([null, "b1", "c1"]));
+
+    broker.cli("forget t b", "").await.ok();
+    for resource in ["subscription s", "topic t"] {
+        broker.cli(&format!("delete {resource} --purge"), "").await.ok();
+    }
+    folder.create(&broker, "").await;
+    assert_eq!(restored(&folder, &first).await, json!([null, null, "c1"]));
+}
+
+#[tokio::test]
 async fn a_delayed_message_and_a_dead_letter_are_restored_with_their_keys_or_erased() {
     let (old, folder) = (Broker::start(&pair(ERASURE, "")).await, BackupFolder::default());
     old.publish_keyed("t", "a1").await;

@@ -19,7 +19,7 @@ pub fn to(file: Option<&Path>, outcome: anyhow::Result<Value>) -> anyhow::Result
     let report = match &outcome {
         Ok(report) => report.clone(),
         Err(error) => {
-            let text = crate::output::printable(&format!("{error:#}"));
+            let text = crate::output::printable(&crate::output::with_causes(error));
             json!({"error": text[..text.floor_char_boundary(ERROR_BYTES)]})
         }
     };

@@ -7,6 +7,7 @@ mod security;
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,11 +16,13 @@ use futures::future::join_all;
 use millrace_api::{DEFAULT_POOL, ErrorKind, FinalizeAfter, Format, Name, proto::admin::resource::Config};
 use millrace_client::Client;
 use millrace_crds::{Quantity, manifest::Manifests};
+use millrace_kafka::Kafka;
 use millrace_server::{Broker, ClusterId, Environment, Options, StorageError};
-use millrace_sidecar::{Api, Listener, Metrics, Readiness, Role};
+use millrace_sidecar::{Api, Listener, LocalBroker, Metrics, Readiness, Role};
+use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::apply;
+use super::{apply, kafka};
 use crate::{global::Global, output, process, telemetry::Export};
 
 const LEAST_MEMORY: u64 = 64 << 20;
@@ -61,6 +64,15 @@ pub struct Args {
     /// In a new cluster, take no publishes until `millrace restore` has completed
     #[arg(long, env = "MILLRACE_RESTORE_HOLD")]
     restore_hold: bool,
+    #[command(flatten)]
+    kafka: kafka::Args,
+    /// Let Kafka's clients create topics, and change or delete those that no resource declares
+    #[arg(long, env = "MILLRACE_KAFKA_CREATE_TOPICS", help_heading = "Kafka options")]
+    kafka_create_topics: bool,
+    /// Create a topic with this many partitions as soon as a Kafka client asks for it
+    #[arg(long, value_name = "N", requires = "kafka_create_topics", help_heading = "Kafka options")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=millrace_api::limits::OPEN_PARTITIONS as i64))]
+    kafka_auto_create: Option<u32>,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -126,13 +138,13 @@ pub async fn run(mut args: Args, global: &Global) -> anyhow::Result<()> {
         Some(address) => Some(process::bind(address).await?),
         None => None,
     };
-    let options = args.options(
-        global,
-        listener.local_addr()?,
-        peer_listener.as_ref().map(|l| l.local_addr()).transpose()?,
-    )?;
+    let kafka_listener = args.kafka.bind().await?;
+    let address = |listener: &Option<TcpListener>| listener.as_ref().map(TcpListener::local_addr).transpose();
+    let options =
+        args.options(global, listener.local_addr()?, address(&peer_listener)?, address(&kafka_listener)?)?;
+    let asks_for_tokens = options.token_keys.is_some();
     let (tls, memory) = (options.tls.clone(), options.memory);
-    let checks_host = options.token_keys.is_none() && !args.security.insecure;
+    let checks_host = !asks_for_tokens && !args.security.insecure;
     let (export, metrics) = (Export::start("millrace-broker")?, Metrics::default());
     let clustered = peer_listener.is_some();
     let advise = |fault| advise(&fault, &args.data_dir, clustered);
@@ -141,12 +153,10 @@ pub async fn run(mut args: Args, global: &Global) -> anyhow::Result<()> {
 
     let client = Client::embedded(broker.routes(), tls.clone());
     let readiness = Readiness::waiting_for("the broker to start");
+    let behind: Arc<dyn LocalBroker> = Arc::new(security::Behind(broker.clone()));
     let api = Api {
         client: client.clone(),
-        role: Role::Broker {
-            broker: std::sync::Arc::new(security::Behind(broker.clone())),
-            external_hosts: args.external_hosts.clone(),
-        },
+        role: Role::Broker { broker: behind.clone(), external_hosts: args.external_hosts.clone() },
         readiness: readiness.clone(),
         metrics: metrics.clone(),
         memory,
@@ -154,10 +164,24 @@ pub async fn run(mut args: Args, global: &Global) -> anyhow::Result<()> {
     };
     let close = CancellationToken::new();
     process::announce(if tls.is_some() { "https" } else { "http" }, &listener)?;
-    let server =
-        tokio::spawn(Listener { socket: listener, tls, memory }.serve(api.into_router(), close.clone()));
+    let mut servers = JoinSet::new();
+    servers.spawn(
+        Listener { socket: listener, tls: tls.clone(), memory }.serve(api.into_router(), close.clone()),
+    );
 
     let client = global.scoped(&client);
+    if let Some(socket) = kafka_listener {
+        kafka::announce(&socket)?;
+        let kafka = Kafka {
+            client: client.clone(),
+            guard: asks_for_tokens.then_some(behind),
+            readiness: readiness.clone(),
+            advertise: args.kafka.kafka_advertise.clone(),
+            auto_create: args.kafka_auto_create,
+            tier_of: String::new(),
+        };
+        servers.spawn(kafka.serve(Listener { socket, tls, memory }, close.clone()));
+    }
     let work = async {
         let Some(started) =
             stop.run_until_cancelled(start(&broker, &client, &manifests, &args, &readiness)).await
@@ -181,7 +205,7 @@ pub async fn run(mut args: Args, global: &Global) -> anyhow::Result<()> {
             tokio::time::sleep(LINGER).await;
         }
         close.cancel();
-        server.await?;
+        servers.join_all().await;
         tokio::join!(broker.stop(), export.finish());
         outcome
     };
@@ -240,9 +264,11 @@ impl Args {
         global: &Global,
         listen: SocketAddr,
         peer_listen: Option<SocketAddr>,
+        kafka_listen: Option<SocketAddr>,
     ) -> anyhow::Result<Options> {
         let cluster = &self.cluster;
-        let (tls, token_keys) = self.security.resolve(global, [listen].into_iter().chain(peer_listen))?;
+        let (tls, token_keys) =
+            self.security.resolve(global, [listen].into_iter().chain(peer_listen).chain(kafka_listen))?;
         let memory = self.memory.as_ref().map_or_else(process::default_memory, Quantity::whole);
         ensure!(
             memory >= LEAST_MEMORY,
@@ -276,6 +302,7 @@ impl Args {
             copy_bytes_per_second: cluster.copy_rate.whole(),
             finalize_after: self.finalize_after,
             awaits_restore: self.restore_hold,
+            kafka_creates_topics: self.kafka_create_topics,
             founding_format: Format::NEWEST,
             tls,
             token_keys,
@@ -304,10 +331,5 @@ fn advise(fault: &StorageError, dir: &Path, clustered: bool) -> anyhow::Error {
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let valid =
-        |(host, port): (&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok();
-    Some(text.trim())
-        .filter(|text| text.rsplit_once(':').is_some_and(valid))
-        .map(Into::into)
-        .ok_or("write it as host:port")
+    process::split_address(text).map(|_| text.trim().to_owned())
 }

@@ -23,7 +23,7 @@ fn leased(partition: u32, offset: u64, attempt: u32) -> Leased {
         member: MemberId::NONE,
     };
     let message = Message::new(AttributesBuilder::default().fill_in(), "").unwrap();
-    Leased { receipt, attempt, version: None, message, stored_at: None }
+    Leased { receipt, attempt, version: None, message, stored_at: None, lost: None }
 }
 
 fn run(offsets: Range<u64>, attempt: u32) -> Vec<(usize, Leased)> {

@@ -108,8 +108,7 @@ impl Delayed {
     /// `None` while the message has nowhere to go.
     fn candidate(&self, slot: Slot, held: &Held, config: &Config, lineage: &Lineage) -> Option<Candidate> {
         let owner = config.topic.routed_as(held.attributes());
-        let target =
-            if config.takes(owner) { config.partition } else { config.routes.route(owner, slot.number)? };
+        let target = config.routes.route_again(owner, config.partition, slot.number)?;
         let formers = formers(held.owner(&config.topic), held.epoch, lineage);
         (!self.parcels.contains_key(&target)).then_some(Candidate {
             slot,

@@ -1,18 +1,21 @@
 //! What a backup reads: the catalog's records, and the rows of a cut.
 
 use millrace_api::{
-    Error, ErrorKind, Name, PartitionId, Result,
+    Error, ErrorKind, Name, PartitionId, Result, TopicId,
     proto::broker::{
-        DescribeTopicsResponse, ListSegmentsRequest, ListSegmentsResponse, ReadSegmentsRequest,
+        DescribeTopicsResponse, ListSegmentsRequest, ListSegmentsResponse, Origin, ReadSegmentsRequest,
         ReadSegmentsResponse, SavedTopic,
     },
 };
-use millrace_core::{catalog::Topic, partition::Segments};
+use millrace_core::{
+    catalog::{KEY_STORE, Topic},
+    partition::Segments,
+};
 use millrace_format::codec;
 use millrace_storage::Store;
 use prost::Message;
 
-use super::{cluster, group, leaders};
+use super::{group, leaders};
 use crate::{catalog::CatalogReplica, cuts::Cuts};
 
 /// An answer takes no further segment once it holds this much.
@@ -33,6 +36,12 @@ pub async fn describe(replica: &CatalogReplica, names: &[String]) -> Result<Desc
         true => catalog.declared_topics().collect(),
         false => names.iter().map(named).collect::<Result<_>>()?,
     };
+    // The keys of an original that is still here are its own affair, whatever a copy forgets.
+    let without_live_keys = |origin: Origin| {
+        let is_here =
+            origin.cluster == replica.cluster_id() && catalog.topic_by_id(TopicId(origin.topic)).is_some();
+        if is_here { Origin { key_folder: String::new(), ..origin } } else { origin }
+    };
     let save = |topic: &Topic| {
         if topic.routes.next.is_some() {
             return Err(
@@ -47,16 +56,22 @@ pub async fn describe(replica: &CatalogReplica, names: &[String]) -> Result<Desc
             records: codec::encode(&saved),
             has_erasure: topic.config.has_erasure(),
             leaders: leaders(topic),
-            origins: saved.topic.origins.into_iter().map(|origin| origin.0).collect(),
+            origins: saved.topic.origins.into_iter().map(|origin| without_live_keys(origin.0)).collect(),
         })
     };
     // An empty topic that waits for its restore must not pass for that topic's latest state.
-    let topics = topics.into_iter().filter(|topic| catalog.hidden_topic(&topic.name).is_none());
+    let (waiting, topics): (Vec<_>, Vec<_>) =
+        topics.into_iter().partition(|topic| catalog.hidden_topic(&topic.name).is_some());
+    if let Some(topic) = waiting.first().filter(|_| !names.is_empty()) {
+        return Err(ErrorKind::Conflict.because(format!("topic {} is being restored", topic.name)));
+    }
     Ok(DescribeTopicsResponse {
-        cluster: cluster(replica),
+        cluster: replica.cluster_id(),
         format: replica.stored_format().0.into(),
         time_ms: replica.clock.time().0,
-        topics: topics.map(save).collect::<Result<_>>()?,
+        notes_dropped_keys: catalog.topic_by_id(KEY_STORE).is_some(),
+        is_partial: !waiting.is_empty(),
+        topics: topics.into_iter().map(save).collect::<Result<_>>()?,
         key_store: catalog.key_store_generation(),
     })
 }

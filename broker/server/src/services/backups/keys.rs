@@ -3,9 +3,13 @@
 use bytes::Bytes;
 use millrace_api::{
     Digest, Error, ErrorKind, Result, TopicId, limits,
-    proto::broker::{ErasureKey, ExportKeysRequest, ExportKeysResponse, ImportKeysRequest},
+    proto::broker::{
+        DroppedKey, ErasureKey, ExportKeysRequest, ExportKeysResponse, ImportKeysRequest,
+        ListDroppedKeysResponse,
+    },
 };
 use millrace_core::partition::{Command, DataKey, KeyChange, KeyStore};
+use millrace_format::GroupId;
 
 use crate::partition::{Partitions, key_store};
 
@@ -36,6 +40,18 @@ pub async fn export(partitions: &Partitions, request: ExportKeysRequest) -> Resu
     };
     let keys = keys.into_iter().map(export).collect();
     Ok(ExportKeysResponse { keys, next, time_ms: time.0, key_store: catalog.key_store_generation() })
+}
+
+pub async fn list_dropped(partitions: &Partitions, from: &[u8]) -> Result<ListDroppedKeysResponse> {
+    let replica = partitions.get(GroupId::KEY_STORE)?;
+    replica.raft.confirm_leadership().await?;
+    let mut notes =
+        replica.tables.store.read(|| KeyStore(&replica.tables).dropped(from, KEYS_PER_PAGE + 1)).await?;
+    let next = notes.drain(KEYS_PER_PAGE.min(notes.len())..).next().map(|(row, ..)| row.into());
+    let keys = notes
+        .iter()
+        .map(|(_, topic, key)| DroppedKey { topic: topic.0, fingerprint: Bytes::copy_from_slice(&key.0) });
+    Ok(ListDroppedKeysResponse { keys: keys.collect(), next })
 }
 
 pub async fn import(partitions: &Partitions, request: ImportKeysRequest) -> Result<()> {

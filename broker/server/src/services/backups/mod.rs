@@ -75,6 +75,13 @@ impl Backups for BackupService {
         Ok(export::read(&self.cuts, self.partitions.catalog.store(), open(request)?).await?.into())
     }
 
+    async fn list_dropped_keys(
+        &self,
+        request: Request<proto::ListDroppedKeysRequest>,
+    ) -> Answer<proto::ListDroppedKeysResponse> {
+        Ok(keys::list_dropped(&self.partitions, &open(request)?.from).await?.into())
+    }
+
     async fn export_keys(
         &self,
         request: Request<proto::ExportKeysRequest>,
@@ -141,8 +148,4 @@ fn group(topic: u64, partition: u32) -> GroupId {
 fn leaders(replica: &CatalogReplica) -> impl Fn(&Topic) -> BTreeMap<u32, String> {
     let reports = replica.peers.reports();
     move |topic| topic.in_use().map(|p| (p.id.0, reports.leader_address(group(topic.id.0, p.id.0)))).collect()
-}
-
-fn cluster(replica: &CatalogReplica) -> String {
-    replica.peers.cluster.get().map(|id| id.to_string()).unwrap_or_default()
 }

@@ -18,7 +18,7 @@ use millrace_core::{
 use millrace_format::{GroupId, codec};
 use prost::Message;
 
-use super::{cluster, group, leaders};
+use super::{group, leaders};
 use crate::{
     catalog::CatalogReplica,
     partition::Partitions,
@@ -40,7 +40,7 @@ pub async fn describe(replica: &CatalogReplica) -> Result<DescribeRestoresRespon
         leaders: leaders(topic),
     });
     Ok(DescribeRestoresResponse {
-        cluster: cluster(replica),
+        cluster: replica.cluster_id(),
         topics: topics.collect(),
         completed: catalog.restores.completed.iter().map(|id| (id.once.clone(), id.backup.clone())).collect(),
         keys_leader: replica.peers.reports().leader_address(GroupId::KEY_STORE),

@@ -1,0 +1,155 @@
+//! The committed offsets of Kafka's classic groups. For a group that a subscription stands for, a commit is an ack.
+
+use std::time::Duration;
+
+use millrace_api::{Offset, SubscriptionId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Generation, Log, Outcome, Partition, Refusal, Work, keys};
+use crate::tables::{Key, StorageError};
+
+/// For how long an undeclared group is remembered without a sign of it.
+pub const GROUPS_STAY_FOR: Duration = Duration::from_secs(7 * 86_400);
+const UNDECLARED_GROUPS: usize = 10_000;
+
+/// Whose offset is meant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Committer {
+    /// As namespace/id.
+    pub group: String,
+    /// The subscription that stands for the group, and how many seeks the caller knows it to have had.
+    pub subscription: Option<(SubscriptionId, Generation)>,
+    /// An undeclared group that has given no sign since this time is forgotten.
+    pub idle_before: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum OffsetChange {
+    Commit(Committed),
+    /// The group is in use.
+    Touch,
+    Forget,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Committed {
+    pub offset: Offset,
+    pub metadata: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row {
+    committed: Committed,
+    generation: Generation,
+    time: Time,
+}
+
+impl Committer {
+    fn key(&self) -> Key {
+        self.subscription.map_or_else(|| keys::group(&self.group), |(id, _)| keys::committed(id))
+    }
+
+    /// The last commit, unless a seek has come after it. A group that has just been declared keeps its commits.
+    pub fn last_commit(&self, log: Log<'_>) -> Result<Option<Committed>, StorageError> {
+        let undeclared =
+            log.0.load::<Row>(&keys::group(&self.group))?.filter(|row| row.time >= self.idle_before);
+        let row = match self.subscription {
+            None => undeclared,
+            Some((_, generation)) => {
+                log.0.load(&self.key())?.or(undeclared).filter(|row| row.generation == generation)
+            }
+        };
+        Ok(row.map(|row| row.committed))
+    }
+}
+
+impl Partition {
+    /// Where the group goes on, given its [last commit](Committer::last_commit). `None` while a seek is under way.
+    pub fn committed(&self, committer: &Committer, last: Option<Committed>) -> Option<Option<Committed>> {
+        let Some((id, _)) = committer.subscription else { return Some(last) };
+        let progress = self.progress(id).filter(|_| self.is_current(committer))?;
+        let position = progress.settled().first_absent(Offset(0)..self.head.end);
+        let last = last.unwrap_or_default();
+        Some(Some(Committed { offset: last.offset.max(position), ..last }))
+    }
+
+    /// Counts 1 if the partition knows the group. Turns the change away if a seek has come between.
+    pub(super) fn change_offset(
+        &mut self,
+        committer: &Committer,
+        change: OffsetChange,
+        work: &mut Work<'_>,
+    ) -> Result<Outcome, StorageError> {
+        if !self.is_current(committer) {
+            return Ok(Outcome::TurnedAway);
+        }
+        let (last, generation) =
+            (committer.last_commit(work.log)?, committer.subscription.unwrap_or_default().1);
+        let is_known = last.is_some();
+        let committed = match (change, last) {
+            (OffsetChange::Commit(committed), _) | (OffsetChange::Touch, Some(committed)) => committed,
+            (OffsetChange::Touch | OffsetChange::Forget, _) => {
+                work.changes.forget(committer.key());
+                return Ok(Outcome::Counted(is_known.into()));
+            }
+        };
+        match committer.subscription {
+            Some((id, _)) => {
+                work.changes.forget(keys::group(&committer.group));
+                self.move_position(id, committed.offset.min(self.head.end), work);
+            }
+            None if !is_known && !make_room(committer.idle_before, work)? => {
+                return Ok(Outcome::Refused(Refusal::TooManyGroups));
+            }
+            None => {}
+        }
+        work.changes.save_at_least(
+            work.format,
+            committer.key(),
+            &Row { committed, generation, time: work.time },
+        );
+        Ok(Outcome::Counted(1))
+    }
+
+    fn is_current(&self, committer: &Committer) -> bool {
+        committer.subscription.is_none_or(|(id, generation)| {
+            let settings = self.config.as_ref().and_then(|config| config.subscriptions.get(&id));
+            settings.is_some_and(|settings| settings.generation == generation && !settings.seeking)
+        })
+    }
+
+    /// Settles all before `offset`. In a Stream, all from there on is unsettled again.
+    fn move_position(&mut self, id: SubscriptionId, offset: Offset, work: &mut Work<'_>) {
+        let (is_queue, end) =
+            (self.config.as_ref().is_some_and(|config| config.topic.is_queue()), self.head.end);
+        let position =
+            self.progress(id).map_or(end, |progress| progress.settled().first_absent(Offset(0)..end));
+        let rewound = (!is_queue && offset < position).then(|| self.settled_from(id, offset));
+        let Some(progress) = self.subscriptions.get_mut(&id) else { return };
+        let before = progress.settled().len();
+        // Offsets that are gone count as settled, so a commit just before a gap goes back over nothing.
+        match rewound.filter(|settled| settled.len() < before) {
+            Some(settled) => {
+                progress.reset(settled, Time(0));
+                progress.revise();
+            }
+            None => {
+                progress.settle(Offset(0)..offset);
+                work.settled.push(position.min(offset)..offset);
+            }
+        }
+        work.committed = Some((offset, progress.settled().len().saturating_sub(before)));
+    }
+}
+
+/// Forgets the undeclared groups that are idle, and says whether another fits.
+fn make_room(idle_before: Time, work: &mut Work<'_>) -> Result<bool, StorageError> {
+    let mut kept = 0;
+    for (group, row) in work.log.0.load_all::<Row>(&keys::group(""))? {
+        match row.time < idle_before {
+            true => work.changes.forget(keys::group("").bytes(&group)),
+            false => kept += 1,
+        }
+    }
+    Ok(kept < UNDECLARED_GROUPS)
+}
