@@ -18,7 +18,7 @@ EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPo
 	--set metrics.podMonitor.enabled=true,metrics.podMonitor.labels.release=prometheus \
 	--set metrics.rules.enabled=true,metrics.rules.labels.release=prometheus
 
-.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-console test-kubernetes test-simulation test-upgrade test-all simulate soak measure bench
+.PHONY: help build dist record-release audit demo demo-kubernetes crds lint test test-clients test-console test-kafka test-kubernetes test-simulation test-upgrade test-all simulate soak measure bench
 
 help: ## List the targets; each installs what it needs first
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -61,7 +61,7 @@ audit: ## Check the dependencies' licences, sources and advisories
 	@scripts/setup audit
 	$(WITH_TOOLS) PATH="$$MILLRACE_CACHE/deny/bin:$$PATH" cargo deny --locked check $(CHECKS)
 
-lint: ## Check formatting, clippy, the scripts, the Python example, the console, the chart and its alerts
+lint: ## Check formatting, clippy, the scripts, the Python code, the console, the chart and its alerts
 	@scripts/setup lint
 	$(WITH_TOOLS) cargo fmt --all --check
 	$(WITH_TOOLS) rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/fuzz_targets/*.rs
@@ -70,8 +70,8 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the console,
 	$(WITH_TOOLS) cargo clippy --workspace --test clients --test kubernetes --test planted --test upgrade --locked -- -D warnings
 	$(WITH_TOOLS) cargo clippy $(BENCH) --all-targets --locked -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
-	$(WITH_PYTHON) ruff check --no-cache examples/python
-	$(WITH_PYTHON) ruff format --no-cache --check examples/python
+	$(WITH_PYTHON) ruff check --no-cache examples/python tests/kafka
+	$(WITH_PYTHON) ruff format --no-cache --check examples/python tests/kafka
 	$(WITH_PYTHON) mypy --strict --cache-dir "$$CARGO_TARGET_DIR/mypy" examples/python
 	$(WITH_CONSOLE_TOOLS) tsc --project tests/console
 	$(WITH_CONSOLE_TOOLS) eslint --max-warnings 0 --config tests/console/eslint.config.js broker/console/assets tests/console
@@ -98,6 +98,12 @@ test-console: ## Test the console in headless Chromium
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) MILLRACE_BIN="$$CARGO_TARGET_DIR/debug/millrace" node --test --test-reporter=spec tests/console/console.test.js
 
+test-kafka: ## Test the Kafka listener with confluent-kafka, kafka-python and kcat: make test-kafka [ARGS='-k share']
+	@scripts/setup kafka
+	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
+	$(WITH_TOOLS) MILLRACE_BIN="$$CARGO_TARGET_DIR/debug/millrace" PYTHONDONTWRITEBYTECODE=1 \
+		"$$MILLRACE_CACHE/kafka/bin/python" -m pytest tests/kafka $(ARGS)
+
 test-simulation: simulate ## Simulate 100 seeds, and test that each bug that is planted in the brokers is found
 	$(WITH_TOOLS) MILLRACE_SIMULATE="$$CARGO_TARGET_DIR/simulation/simulate" cargo test --workspace --locked --test planted
 
@@ -114,11 +120,12 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
-test-all: ## Run every test: those of `make test`, of the simulation, of clients, of the console, of upgrades and on Kubernetes
+test-all: ## Run every test: those of `make test`, of the simulation, of clients, of the console, of Kafka's clients, of upgrades and on Kubernetes
 	$(MAKE) test
 	$(MAKE) test-simulation
 	$(MAKE) test-clients
 	$(MAKE) test-console
+	$(MAKE) test-kafka
 	$(MAKE) test-upgrade
 	$(MAKE) test-kubernetes
 

@@ -1,0 +1,145 @@
+"""A classic group's committed offsets are the position of its Subscription."""
+
+import pytest
+from confluent_kafka import OFFSET_INVALID, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+
+from support.api import data
+from support.clients import numbered, values
+from support.manifests import subscription, topic
+from support.waiting import PATIENCE_SECONDS, eventually
+
+
+@pytest.fixture
+def offsets(broker, name):
+    """The offsets of ten messages in the topic `name`, which has a Partitioned Subscription of that name."""
+    broker.apply(topic(name), subscription(name, "Partitioned"))
+    return [each["offset"] for each in broker.publish(name, numbered(10))]
+
+
+def test_the_lag_is_the_backlog(broker, clients, name, offsets):
+    member = clients.member(name, enable_auto_commit=False)
+    records = member.take(10)
+    assert broker.subscription(name)["backlog"] == 10
+    member.commit(records[6], asynchronous=False)
+    broker.await_counts(name, backlog=3, removed=0)
+
+
+def test_a_member_counts_as_a_worker_of_the_subscription(broker, clients, name, offsets):
+    clients.member(name).take(10)
+    [workers] = eventually(
+        "the status shows that a worker asks for messages",
+        lambda: broker.subscription(name)["workers"],
+        lambda workers: all("lastAskedSeconds" in each for each in workers),
+    )
+    assert workers["backlog"] == 10
+
+
+def test_the_next_member_goes_on_where_one_closed(broker, clients, name, offsets):
+    first = clients.member(name)
+    first.take(10)
+    first.close()
+    broker.publish(name, [b"next"])
+    assert values(clients.member(name).take(1)) == [b"next"]
+
+
+def test_a_consumer_that_is_no_member_commits(broker, clients, name, offsets):
+    consumer = clients.consumer(name)
+    consumer.commit_at(name, offsets[4])
+    assert consumer.committed_at(name) == offsets[4]
+    broker.await_counts(name, backlog=6)
+
+
+def test_a_commit_keeps_its_metadata(clients, name, offsets):
+    consumer = clients.consumer(name)
+    consumer.commit(offsets=[TopicPartition(name, 0, offsets[4], "note")], asynchronous=False)
+    assert consumer.committed([TopicPartition(name, 0)], PATIENCE_SECONDS)[0].metadata == "note"
+
+
+def test_a_commit_may_go_backward_on_a_stream(broker, clients, name, offsets):
+    consumer = clients.consumer(name)
+    consumer.commit_at(name, offsets[9] + 1)
+    broker.await_counts(name, backlog=0)
+    consumer.commit_at(name, offsets[2])
+    broker.await_counts(name, backlog=8)
+    assert values(clients.member(name).take(8)) == numbered(8, 2)
+
+
+def test_a_commit_frees_a_queues_messages(broker, clients, name):
+    broker.apply(topic(name, type="Queue"), subscription(name, "Partitioned"))
+    broker.publish(name, numbered(10))
+    member = clients.member(name)
+    member.commit(member.take(10)[-1], asynchronous=False)
+    eventually("the Queue is empty", lambda: broker.topic(name)["messages"] == 0)
+    assert broker.subscription(name)["backlog"] == 0
+
+
+def test_a_native_worker_goes_on_from_a_commit(broker, clients, name, offsets):
+    clients.consumer(name).commit_at(name, offsets[7])
+    assert data(broker.receive(name, member="native")[0]) == b"7"
+
+
+def test_a_group_starts_where_its_subscription_does(broker, clients, name, offsets):
+    broker.apply(subscription(f"{name}-late", "Partitioned", of=name, start="Latest"))
+    broker.publish(name, [b"new"])
+    assert values(clients.member(f"{name}-late", name, auto_offset_reset="earliest").take(1)) == [b"new"]
+
+
+def test_a_group_has_a_subscription_for_each_of_its_topics(broker, clients, name):
+    topics = [f"{name}-a", f"{name}-b"]
+    for each in topics:
+        broker.apply(topic(each), subscription(each, "Partitioned", kafkaGroup=f"Group.{name}"))
+        broker.publish(each, numbered(3))
+    member = clients.consumer(f"Group.{name}", enable_auto_commit=False).join(*topics)
+    member.commit([record for record in member.take(6) if record.topic() == topics[0]][-1], asynchronous=False)
+    broker.await_counts(topics[0], backlog=0)
+    assert broker.subscription(topics[1])["backlog"] == 3
+
+
+def test_a_lag_tool_lists_a_groups_offsets(clients, name, offsets):
+    clients.consumer(name).commit_at(name, offsets[4])
+    listed = clients.admin().list_consumer_group_offsets([ConsumerGroupTopicPartitions(name)])[name]
+    assert [(each.topic, each.offset) for each in listed.result(PATIENCE_SECONDS).topic_partitions] == [
+        (name, offsets[4])
+    ]
+
+
+def test_a_seek_refuses_the_commit_of_a_live_member(broker, clients, name, offsets):
+    member = clients.member(name, enable_auto_commit=False)
+    records = member.take(10)
+    member.commit(records[4], asynchronous=False)
+    broker.call(f"/v1/subscriptions/{name}/seek", {"to": "earliest"})
+    with pytest.raises(KafkaException):
+        member.commit(records[9], asynchronous=False)
+    assert broker.subscription(name)["backlog"] == 10
+
+
+def test_a_seek_makes_a_live_member_read_from_the_new_position(broker, clients, name, offsets):
+    member = clients.member(name)
+    member.take(10)
+    member.commit(asynchronous=False)
+    broker.call(f"/v1/subscriptions/{name}/seek", {"partition": 0, "offset": offsets[3]})
+    assert values(member.take(7)) == numbered(7, 3)
+
+
+def test_an_undeclared_group_has_no_offset_until_it_commits(clients, name, offsets):
+    consumer = clients.consumer(f"Undeclared {name}")
+    assert consumer.committed_at(name) == OFFSET_INVALID
+    consumer.commit_at(name, offsets[4])
+    assert consumer.committed_at(name) == offsets[4]
+
+
+def test_an_undeclared_group_goes_on_where_it_stopped_on_a_stream(broker, clients, name, offsets):
+    first = clients.member(f"{name}-undeclared", name, auto_offset_reset="earliest")
+    assert values(first.take(10)) == numbered(10)
+    first.close()
+    broker.publish(name, [b"next"])
+    assert values(clients.member(f"{name}-undeclared", name).take(1)) == [b"next"]
+    assert broker.subscription(name)["backlog"] == 11
+
+
+def test_an_undeclared_group_is_refused_on_a_queue(broker, clients, name):
+    broker.apply(topic(name, type="Queue"))
+    broker.publish(name, [b"v"])
+    member = clients.member(name, auto_offset_reset="earliest")
+    member.first_error()
+    assert member.records == []
