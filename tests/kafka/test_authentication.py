@@ -72,6 +72,19 @@ def test_a_session_lasts_no_longer_than_its_token(trust, clients):
     assert 0 < response["SessionLifetimeMs"] <= 600_000
 
 
+def test_a_connection_is_closed_once_its_token_has_expired(trust, clients):
+    def is_closed():
+        try:
+            connection.call("FindCoordinator", 2, Key="any")
+        except wire.Closed:
+            return True
+        return False
+
+    connection = clients.connection(tls=trust.tls)
+    assert connection.authenticate(trust.token("shop:checkout", seconds=3))["ErrorCode"] == 0
+    assert eventually("the connection is closed", is_closed)
+
+
 def test_another_mechanism_is_told_the_two_that_work(trust, clients):
     response = clients.connection(tls=trust.tls).call("SaslHandshake", 1, Mechanism="SCRAM-SHA-256")
     assert response["ErrorCode"] == KafkaError.UNSUPPORTED_SASL_MECHANISM

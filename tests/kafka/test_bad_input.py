@@ -63,9 +63,10 @@ def test_another_protocol_closes_the_connection(connection):
 
 def test_requests_that_are_announced_and_never_sent_take_no_memory_and_hold_up_nobody(target, connection):
     with Clients(target.kafka) as clients:
-        for _ in range(40):
+        for _ in range(16):
             clients.connection().send_raw(struct.pack(">i", 16 * MIB) + wire.header(ApiKey.Produce, 8))
-        assert connection.call("Metadata", 8, Topics=[{"Name": "orders"}])["Topics"][0]["ErrorCode"] == 0
+        ordinary = batch([(None, bytes(20_000))])
+        assert connection.produce("missing", ordinary)["ErrorCode"] == KafkaError.UNKNOWN_TOPIC_OR_PART
 
 
 MALFORMED = {

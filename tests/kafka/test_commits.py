@@ -24,14 +24,12 @@ def test_the_lag_is_the_backlog(broker, clients, name, offsets):
     broker.await_counts(name, backlog=3, removed=0)
 
 
-def test_a_member_counts_as_a_worker_of_the_subscription(broker, clients, name, offsets):
-    clients.member(name).take(10)
-    [workers] = eventually(
-        "the status shows that a worker asks for messages",
-        lambda: broker.subscription(name)["workers"],
-        lambda workers: all("lastAskedSeconds" in each for each in workers),
-    )
-    assert workers["backlog"] == 10
+def test_a_commit_shows_the_autoscaler_that_there_is_a_worker(broker, clients, name, offsets):
+    assert not any("lastAskedSeconds" in workers for workers in broker.subscription(name)["workers"])
+    clients.consumer(name).commit_at(name, offsets[4])
+    [workers] = broker.await_counts(name, backlog=6)["workers"]
+    assert workers["backlog"] == 6
+    assert workers["lastAskedSeconds"] < PATIENCE_SECONDS
 
 
 def test_the_next_member_goes_on_where_one_closed(broker, clients, name, offsets):

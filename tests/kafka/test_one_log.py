@@ -107,5 +107,6 @@ def test_erased_records_are_gaps_even_at_the_end_of_the_log(clients, erased):
 
 
 def test_a_share_group_skips_erased_records(broker, clients, erased):
-    assert values(clients.share_member(erased).accept(1)) == [b"about bob"]
+    broker.publish(erased, [b"last"], partitionkey="k", datasubject="bob")
+    assert values(clients.share_member(erased).accept(2)) == [b"about bob", b"last"]
     broker.await_counts(erased, backlog=0, removed=2)

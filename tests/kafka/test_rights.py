@@ -5,7 +5,7 @@ import types
 import pytest
 from confluent_kafka import KafkaError
 
-from support import wire
+from support import calls, wire
 from support.batches import batch
 from support.clients import Clients
 from support.manifests import resource
@@ -26,70 +26,44 @@ DENIALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    # The topic exists, so these say that it is hidden from the caller.
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.UNKNOWN_TOPIC_ID,
+    # A caller that was refused the record has none to acknowledge.
+    KafkaError.INVALID_RECORD_STATE,
 }
-BEFORE_AUTHENTICATION = {"ApiVersions", "SaslHandshake", "SaslAuthenticate"}
 
 EVERYONE = set(ACCOUNTS)
 IN_SHOP = EVERYONE - {"stranger"}
+PROGRAMS = EVERYONE - {"viewer"}
 # A group id is looked up in the caller's namespace, so for the stranger it names another, undeclared group.
 MEMBERS = {"subscriber", "stranger"}
 
-
-def one_partition(shop, **partition):
-    return [{"Name": shop.topic, "Partitions": [{"PartitionIndex": 0} | partition]}]
-
-
-def share_session(shop, epoch):
-    topics = [{"TopicId": shop.topic_id, "Partitions": [{"PartitionIndex": 0}]}]
-    return {"GroupId": shop.share_group, "MemberId": "m", "ShareSessionEpoch": epoch, "Topics": topics}
-
-
-def join(shop):
-    protocol = {"ProtocolType": "test", "Protocols": [{"Name": "test"}]}
-    return {"GroupId": shop.group, "SessionTimeoutMs": 30_000, "RebalanceTimeoutMs": 30_000} | protocol
-
-
-# For each call: who may make it, a version, and the request.
 RIGHTS = {
-    "Produce": ({"publisher"}, 8, lambda shop: wire.produce(shop.topic, batch([(None, b"v")]))),
-    "InitProducerId": (EVERYONE, 1, lambda _: {"TransactionalId": None}),
-    "Fetch": ({"subscriber"}, 11, lambda shop: wire.fetch(shop.topic, 0)),
-    "ListOffsets": (IN_SHOP, 5, lambda shop: {"ReplicaId": -1, "Topics": one_partition(shop, Timestamp=-1)}),
-    "Metadata": (IN_SHOP, 8, lambda shop: {"Topics": [{"Name": shop.topic}]}),
-    "DescribeConfigs": (
-        IN_SHOP,
-        2,
-        lambda shop: {"Resources": [{"ResourceType": 2, "ResourceName": shop.topic, "ConfigurationKeys": None}]},
-    ),
-    "DescribeCluster": (EVERYONE, 0, lambda _: {}),
-    "FindCoordinator": (EVERYONE, 2, lambda shop: {"Key": shop.group}),
-    "JoinGroup": (MEMBERS, 5, join),
-    "SyncGroup": (MEMBERS, 3, lambda shop: {"GroupId": shop.group, "MemberId": "m"}),
-    "Heartbeat": (MEMBERS, 3, lambda shop: {"GroupId": shop.group, "MemberId": "m"}),
-    "LeaveGroup": (MEMBERS, 2, lambda shop: {"GroupId": shop.group, "MemberId": "m"}),
-    "OffsetCommit": ({"subscriber"}, 7, lambda shop: {"GroupId": shop.group, "Topics": one_partition(shop)}),
-    "OffsetFetch": (
-        {"subscriber", "viewer"},
-        5,
-        lambda shop: {"GroupId": shop.group, "Topics": [{"Name": shop.topic, "PartitionIndexes": [0]}]},
-    ),
-    "ListGroups": (EVERYONE, 2, lambda _: {}),
-    "DescribeGroups": (EVERYONE, 4, lambda shop: {"Groups": [shop.group]}),
-    "DeleteGroups": (EVERYONE - {"viewer"}, 1, lambda _: {"GroupsNames": ["undeclared"]}),
-    "ShareGroupHeartbeat": (
-        {"subscriber"},
-        1,
-        lambda shop: {"GroupId": shop.share_group, "MemberId": "m", "SubscribedTopicNames": [shop.topic]},
-    ),
-    "ShareFetch": ({"subscriber"}, 1, lambda shop: share_session(shop, 0) | {"MaxRecords": 1, "MaxBytes": 1000}),
-    "ShareAcknowledge": ({"subscriber"}, 1, lambda shop: share_session(shop, 1)),
-    "CreateTopics": (
-        EVERYONE - {"viewer"},
-        4,
-        lambda shop: {"Topics": [{"Name": f"{shop.group}-new", "NumPartitions": 1, "ReplicationFactor": -1}]},
-    ),
-    "CreatePartitions": (set(), 1, lambda shop: {"Topics": [{"Name": shop.topic, "Count": 2, "Assignments": None}]}),
-    "DeleteTopics": (set(), 3, lambda shop: {"TopicNames": [shop.topic]}),
+    "Produce": {"publisher"},
+    "InitProducerId": EVERYONE,
+    "Fetch": {"subscriber"},
+    "ListOffsets": IN_SHOP,
+    "Metadata": IN_SHOP,
+    "DescribeConfigs": IN_SHOP,
+    "DescribeCluster": EVERYONE,
+    "FindCoordinator": EVERYONE,
+    "JoinGroup": MEMBERS,
+    "SyncGroup": MEMBERS,
+    "Heartbeat": MEMBERS,
+    "LeaveGroup": MEMBERS,
+    "OffsetCommit": {"subscriber"},
+    "OffsetFetch": {"subscriber", "viewer"},
+    "ListGroups": EVERYONE,
+    "DescribeGroups": EVERYONE,
+    "DeleteGroups": PROGRAMS,
+    "ShareGroupHeartbeat": {"subscriber"},
+    "ShareFetch": {"subscriber"},
+    "ShareAcknowledge": {"subscriber"},
+    "CreateTopics": PROGRAMS,
+    # A resource declares the topic.
+    "CreatePartitions": set(),
+    "DeleteTopics": set(),
 }
 
 
@@ -114,32 +88,32 @@ def connect(secure_broker, trust, tokens):
 @pytest.fixture
 def shop(secure_broker, connect, name):
     """A topic of the namespace `shop` with one record, a classic group and a share group."""
-    secure_broker.apply(
-        resource("Topic", name, "shop", access=ACCESS, partitioner="Client"),
-        resource("Subscription", name, "shop", topicRef={"name": name}, delivery="Partitioned"),
-        resource("Subscription", f"{name}-share", "shop", topicRef={"name": name}, delivery="Competing"),
-    )
+    secure_broker.apply(*calls.manifests(name, "shop", access=ACCESS))
     publisher, topic = connect("publisher"), f"shop__{name}"
     assert publisher.produce(topic, batch([(None, b"secret")]))["ErrorCode"] == 0
     return types.SimpleNamespace(
-        topic=topic, topic_id=publisher.topic_id(topic), group=name, share_group=f"{name}-share"
+        topic=topic, group=name, requests=calls.requests(name, topic, publisher.topic_id(topic))
     )
 
 
 def test_the_table_has_every_advertised_call(connect):
-    advertised = connect(None).versions()
-    assert advertised.keys() == RIGHTS.keys() | BEFORE_AUTHENTICATION
-    assert [call for call, (_, version, _) in RIGHTS.items() if version not in advertised[call]] == []
+    assert connect(None).versions().keys() == RIGHTS.keys() | calls.HANDSHAKES
 
 
 @pytest.mark.parametrize("call", RIGHTS)
 def test_a_call_is_denied_to_all_but_those_with_the_right(connect, shop, call):
-    allowed, version, request = RIGHTS[call]
+    without_token = connect(None)
+    version = without_token.versions()[call][-1]
     with pytest.raises(wire.Closed):
-        connect(None).call(call, version, **request(shop))
-    responses = {caller: connect(caller).call(call, version, **request(shop)) for caller in ACCOUNTS}
+        without_token.call(call, version, **shop.requests[call])
+    responses = {}
+    for caller in ACCOUNTS:
+        connection = connect(caller)
+        if call == "ShareAcknowledge":
+            connection.call("ShareFetch", version, **shop.requests["ShareFetch"])
+        responses[caller] = connection.call(call, version, **shop.requests[call])
     codes = {caller: wire.error_codes(response) for caller, response in responses.items()}
-    assert {caller for caller in ACCOUNTS if not codes[caller] & DENIALS} == allowed, codes
+    assert {caller for caller in ACCOUNTS if not codes[caller] & DENIALS} == RIGHTS[call], codes
     assert [caller for caller in EVERYONE - {"subscriber"} if "secret" in str(responses[caller])] == []
 
 
@@ -161,7 +135,7 @@ def test_a_stranger_neither_sees_nor_removes_the_member_of_a_group_with_the_same
     def members(caller):
         return connect(caller).call("DescribeGroups", 4, Groups=[shop.group])["Groups"][0]["Members"]
 
-    member = connect("subscriber").call("JoinGroup", 3, **join(shop))["MemberId"]
+    member = connect("subscriber").call("JoinGroup", 3, **shop.requests["JoinGroup"])["MemberId"]
     left = connect("stranger").call("LeaveGroup", 2, GroupId=shop.group, MemberId=member)
     assert left["ErrorCode"] == KafkaError.UNKNOWN_MEMBER_ID
     assert members("stranger") == []
@@ -169,7 +143,7 @@ def test_a_stranger_neither_sees_nor_removes_the_member_of_a_group_with_the_same
 
 
 def test_an_undeclared_group_commits_only_for_a_subscriber(connect, shop):
-    request = {"GroupId": "undeclared-reader", "Topics": one_partition(shop)}
+    request = shop.requests["OffsetCommit"] | {"GroupId": "undeclared-reader"}
     codes = {caller: wire.error_codes(connect(caller).call("OffsetCommit", 7, **request)) for caller in ACCOUNTS}
     assert {caller for caller in ACCOUNTS if not codes[caller] & DENIALS} == {"subscriber"}
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -93,7 +94,7 @@ class Process(Api):
 
 
 class Processes:
-    """Starts processes, and kills them all at the end of its `with` block."""
+    """Starts processes, and at the end of its `with` block kills them and deletes their data."""
 
     def __init__(self, folder):
         self._folder = folder
@@ -106,6 +107,7 @@ class Processes:
         for process in self._started:
             process.kill()
             print(f"The log of {process.folder.name} ends with:\n{process.log()[-2000:]}")
+            shutil.rmtree(process.folder / "millrace-data", ignore_errors=True)
 
     def spawn(self, command, *arguments):
         self._started.append(Process(self._folder, command, arguments))

@@ -1,19 +1,23 @@
-"""The messages of share groups (KIP-932) in version 1, for which kafka-python has no schemas."""
+"""The messages of share groups (KIP-932) in versions 1 and 2, for which kafka-python has no schemas."""
 
 
 def _fields(**types):
-    """A type is the name of a primitive, a list of fields for an array of structs, or a tuple for a struct."""
+    """A type is the name of a primitive, a list of fields for an array of structs, or a field's own properties."""
     return [{"name": name, "versions": "0+"} | _type(kind) for name, kind in types.items()]
 
 
 def _type(kind):
     if isinstance(kind, str):
         return {"type": kind}
-    return {"type": "[]Struct", "fields": kind} if isinstance(kind, list) else {"type": "Struct"} | kind[0]
+    return {"type": "[]Struct", "fields": kind} if isinstance(kind, list) else kind
 
 
 def _struct(fields, nullable=False):
-    return ({"fields": fields} | ({"nullableVersions": "0+"} if nullable else {}),)
+    return {"type": "Struct", "fields": fields} | ({"nullableVersions": "0+"} if nullable else {})
+
+
+def _since_2(kind):
+    return {"type": kind, "versions": "2+"}
 
 
 def _message(**types):
@@ -52,6 +56,8 @@ SCHEMAS = {
         MaxBytes="int32",
         MaxRecords="int32",
         BatchSize="int32",
+        ShareAcquireMode=_since_2("int8"),
+        IsRenewAck=_since_2("bool"),
         Topics=_ACKNOWLEDGEMENTS,
         ForgottenTopicsData=_PARTITIONS,
     ),
@@ -69,8 +75,12 @@ SCHEMAS = {
         ),
         NodeEndpoints=_ENDPOINTS,
     ),
-    "ShareAcknowledgeRequest": _message(**_SESSION, Topics=_ACKNOWLEDGEMENTS),
+    "ShareAcknowledgeRequest": _message(**_SESSION, IsRenewAck=_since_2("bool"), Topics=_ACKNOWLEDGEMENTS),
     "ShareAcknowledgeResponse": _message(
-        ThrottleTimeMs="int32", **_ERROR, Responses=_by_topic(**_ERROR, CurrentLeader=_LEADER), NodeEndpoints=_ENDPOINTS
+        ThrottleTimeMs="int32",
+        **_ERROR,
+        AcquisitionLockTimeoutMs=_since_2("int32"),
+        Responses=_by_topic(**_ERROR, CurrentLeader=_LEADER),
+        NodeEndpoints=_ENDPOINTS,
     ),
 }

@@ -34,7 +34,8 @@ class Trust:
     def token(self, account, seconds=3600):
         """A token for `NAMESPACE:NAME`."""
         claims = {"iss": ISSUER, "aud": "millrace", "sub": f"system:serviceaccount:{account}"}
-        claims["exp"] = int(time.time()) + seconds
+        claims["iat"] = int(time.time())
+        claims["exp"] = claims["iat"] + seconds
         signed = ".".join(_base64(json.dumps(part).encode()) for part in [{"alg": "RS256"}, claims])
         return f"{signed}.{_base64(self._openssl('dgst -sha256 -sign issuer.key -binary', signed.encode()))}"
 
