@@ -1,22 +1,23 @@
 """kafka-python, which shares no code with librdkafka."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from support.clients import by_key, numbered
+from support.clients import await_shares, by_key, numbered, poll_until
 from support.manifests import subscription, topic
 from support.waiting import PATIENCE_SECONDS, eventually
 
 
 def take(consumer, count):
+    """Polls for long, since kafka-python 3.0.13 discards a join that ends between two polls, and joins again."""
     records = []
-
-    def poll():
-        records.extend(record for batch in consumer.poll(100).values() for record in batch)
-        return records
-
-    return eventually(f"{count} records come", poll, lambda seen: len(seen) >= count)
+    while len(records) < count:
+        batches = consumer.poll(PATIENCE_SECONDS * 1000)
+        assert batches, f"only {len(records)} of {count} records came"
+        records += [record for batch in batches.values() for record in batch]
+    return records
 
 
 def test_a_group_reads_what_a_producer_sent_in_each_keys_order_and_commits(broker, name):
@@ -43,15 +44,16 @@ def test_a_gzipped_record_comes_back_as_it_was_sent(broker, name):
 
 def test_it_shares_a_group_with_librdkafka(broker, clients, name):
     broker.apply(topic(name, partitions=2), subscription(name, "Partitioned"))
-    other = clients.member(name)
-    with closing(KafkaConsumer(name, group_id=name, bootstrap_servers=broker.kafka)) as consumer:
-
-        def shares():
-            consumer.poll(100)
-            other.step()
-            return sorted([sorted(each.partition for each in consumer.assignment()), sorted(other.partitions)])
-
-        assert eventually("each has a partition", shares, all) == [[0], [1]]
+    clients.producer().send(name, b"v", partition=0).send(name, b"v", partition=1).confirmed()
+    other = clients.member(name, enable_auto_commit=False)
+    await_shares([other], 2)
+    with (
+        closing(KafkaConsumer(name, group_id=name, bootstrap_servers=broker.kafka)) as consumer,
+        ThreadPoolExecutor() as pool,
+    ):
+        taken = pool.submit(take, consumer, 1)
+        poll_until("each has a partition", [other], lambda: taken.done() and len(other.partitions) == 1)
+        assert sorted([*other.partitions, *(record.partition for record in taken.result())]) == [0, 1]
 
 
 def test_its_position_reaches_the_end_offset_past_a_gap(broker, name):

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from support.api import Api
@@ -24,6 +25,12 @@ def _binary():
 def _environment():
     """Without the caller's MILLRACE_SERVER, token and the like."""
     return {name: value for name, value in os.environ.items() if not re.match("MILLRACE_(?!LOG$)|OTEL_", name)}
+
+
+def _memory_folder():
+    """A folder in memory, if there is one with room. On a disk, the brokers' syncs double the time of the suite."""
+    folder = "/dev/shm"
+    return folder if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 4 << 30 else None
 
 
 def peer_address():
@@ -98,6 +105,7 @@ class Processes:
 
     def __init__(self, folder):
         self._folder = folder
+        self._data = tempfile.TemporaryDirectory(prefix="millrace-kafka-", dir=_memory_folder())
         self._started = []
 
     def __enter__(self):
@@ -107,9 +115,11 @@ class Processes:
         for process in self._started:
             process.kill()
             print(f"The log of {process.folder.name} ends with:\n{process.log()[-2000:]}")
-            shutil.rmtree(process.folder / "millrace-data", ignore_errors=True)
+        self._data.cleanup()
 
     def spawn(self, command, *arguments):
+        if command == "serve":
+            arguments += (f"--data-dir={self._data.name}/{len(self._started)}",)
         self._started.append(Process(self._folder, command, arguments))
         return self._started[-1]
 
