@@ -9,7 +9,7 @@ WITH_CONSOLE_TOOLS := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/console/node_modules/
 BENCH := --manifest-path bench/Cargo.toml
 # The simulation would give tokio a clock that can be paused, which is slower to read.
 MEASURED := --workspace --exclude millrace-simulation
-SCRIPTS := .ci/run $(wildcard scripts/*) tests/cluster tests/kube-sandbox $(wildcard examples/*/demo* examples/*/*.sh)
+SCRIPTS := .ci/run $(wildcard scripts/*) tests/cluster tests/interop/install tests/kube-sandbox $(wildcard examples/*/demo* examples/*/*.sh)
 EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPolicy.enabled=true' \
 	--set logs.format=json,tracing.endpoint=http://collector:4317,tracing.protocol=grpc \
 	--set 'expose.type=LoadBalancer,expose.hosts={mq.example.com},rbac.connectGroups={staff},rbac.tenantLists={customers}' \
@@ -73,6 +73,9 @@ lint: ## Check formatting, clippy, the scripts, the Python example, the console,
 	$(WITH_PYTHON) ruff check --no-cache examples/python
 	$(WITH_PYTHON) ruff format --no-cache --check examples/python
 	$(WITH_PYTHON) mypy --strict --cache-dir "$$CARGO_TARGET_DIR/mypy" examples/python
+	$(WITH_PYTHON) ruff check --no-cache examples/outbox tests/interop
+	$(WITH_PYTHON) ruff format --no-cache --check examples/outbox tests/interop
+	$(WITH_PYTHON) mypy --strict --cache-dir "$$CARGO_TARGET_DIR/mypy" examples/outbox tests/interop
 	$(WITH_CONSOLE_TOOLS) tsc --project tests/console
 	$(WITH_CONSOLE_TOOLS) eslint --max-warnings 0 --config tests/console/eslint.config.js broker/console/assets tests/console
 	$(WITH_TOOLS) helm lint --strict charts/millrace
@@ -121,6 +124,13 @@ test-all: ## Run every test: those of `make test`, of the simulation, of clients
 	$(MAKE) test-console
 	$(MAKE) test-upgrade
 	$(MAKE) test-kubernetes
+
+.PHONY: interop
+interop: ## Run Kafka's Java client, Connect, Debezium and librdkafka's own tests against this build
+	@scripts/setup interop
+	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
+	$(WITH_TOOLS) python3 -B -m unittest discover --verbose --start-directory tests/interop
+	$(WITH_TOOLS) python3 -B tests/interop/librdkafka.py
 
 simulate: ## Simulate whole clusters under faults: make simulate [SEED=n] [SEEDS=k] [PLANT=bug]
 	@scripts/setup build
