@@ -74,7 +74,7 @@ class Outcome:
 class Row:
     name: str
     expected: Expected
-    message: str
+    pattern: str
 
     @property
     def number(self) -> str:
@@ -84,10 +84,10 @@ class Row:
     def subtest(self) -> str:
         return self.name.partition("/")[2]
 
-    def agrees_with(self, outcome: Outcome) -> bool:
-        return (
-            outcome.state == self.expected.state() and self.message in outcome.message
-        )
+    def agrees_with(self, state: State, messages: list[str]) -> bool:
+        """Every message must be foreseen, so that one failure cannot hide another."""
+        foreseen = all(re.search(self.pattern, message) for message in messages)
+        return state == self.expected.state() and foreseen
 
 
 def main() -> int:
@@ -126,8 +126,8 @@ def read_table() -> list[Row]:
     rows = []
     for line in TABLE.read_text().splitlines():
         if fields := line.partition("#")[0].split(maxsplit=2):
-            name, expected, *message = fields
-            rows.append(Row(name, Expected(expected), "".join(message).strip()))
+            name, expected, *pattern = fields
+            rows.append(Row(name, Expected(expected), "".join(pattern).strip()))
     listed = {row.number for row in rows if not row.subtest}
     present = {path.name[:4] for path in SUITE.glob("tests/0???-*.c*")}
     if listed != present:
@@ -150,14 +150,14 @@ def check(row: Row) -> bool:
     started = time.monotonic()
     parts = [part for scenario in scenarios(row) for part in run(row, scenario)]
     state = next(state for state in State if any(p.state == state for p in parts))
-    outcome = Outcome(state, "; ".join(p.message for p in parts if p.state == state))
+    messages = [part.message for part in parts if part.state == state]
     line = f"{row.name}: {state.value} in {time.monotonic() - started:.0f}s"
-    agrees = row.agrees_with(outcome)
+    agrees = row.agrees_with(state, messages)
     with printing:
         if agrees:
             print(f"ok       {line} ({row.expected.value})", flush=True)
         else:
-            print(f"DIFFERS  {line}: {outcome.message}", flush=True)
+            print(f"DIFFERS  {line}: {'; '.join(messages)}", flush=True)
     return agrees
 
 
@@ -175,8 +175,10 @@ def run(row: Row, scenario: str) -> list[Outcome]:
         return [Outcome(State.FAILED, "interrupted")]
     logs = LOGS / "librdkafka" / row.name.replace("/", ".")
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        for name in ("fixtures", "interceptor_test"):
+        # The tests write to their working folder, and read these files beside it.
+        folder = Path(stack.enter_context(TemporaryDirectory())) / "tests"
+        folder.mkdir()
+        for name in ("fixtures", "interceptor_test", "../src"):
             (folder / name).symlink_to(SUITE / "tests" / name)
         command: list[str | Path] = [SUITE / "tests/test-runner", "-s", scenario]
         if row.expected == Expected.LOCAL:
@@ -188,6 +190,8 @@ def run(row: Row, scenario: str) -> list[Outcome]:
             flags = ["--kafka-create-topics", *SCENARIOS[scenario]]
             broker = Broker(folder / "data", logs / f"{scenario}.broker.log", *flags)
             address = stack.enter_context(broker).kafka
+        if row.subtest or row.expected.state() == State.FAILED:
+            command.append("-L")  # The parts that need no broker would add nothing.
         (folder / "test.conf").write_text(f"bootstrap.servers={address}\n")
         env = {
             "TESTS": row.number,
@@ -195,7 +199,7 @@ def run(row: Row, scenario: str) -> list[Outcome]:
             "LD_LIBRARY_PATH": f"{SUITE}/src:{SUITE}/src-cpp",
         }
         if row.subtest:
-            env["SUBTESTS"] = row.subtest
+            env["SUBTESTS"] = f"{row.subtest}:"
         test = Process(command, logs / f"{scenario}.log", cwd=folder, env=env)
         # The suite's other variables, such as KAFKA_PATH and CI, would change outcomes.
         test.env = env | {"PATH": os.environ["PATH"]}
@@ -211,7 +215,9 @@ def run(row: Row, scenario: str) -> list[Outcome]:
 
 def outcomes(row: Row, status: int, output: str) -> list[Outcome]:
     """The exit status is not enough: it is 0 after a skip or a "known issue"."""
-    if failures := re.findall(r"^### Test .* failed at .*\n(.*)", output, re.MULTILINE):
+    if failures := re.findall(
+        r'^### Test "(?!<MAIN>).* failed at .*\n(.*)', output, re.MULTILINE
+    ):
         return [Outcome(State.FAILED, message) for message in failures]
     summary = re.findall(
         rf"^\| {row.number}\w+ *\| *(\w+) \|.*?\|(.*)", output, re.MULTILINE
@@ -224,9 +230,11 @@ def outcomes(row: Row, status: int, output: str) -> list[Outcome]:
     ]
     if status or not parts:
         return [Outcome(State.FAILED, f"exit status {status}")]
-    if row.subtest and not re.search(rf"\[ .*{re.escape(row.subtest)}.*: PASS", output):
-        return [Outcome(State.SKIPPED, "no such subtest has passed")]
-    return parts
+    if not row.subtest:
+        return parts
+    if re.search(rf"\[ {row.subtest}:.*: PASS", output):
+        return [Outcome(State.PASSED)]
+    return [Outcome(State.SKIPPED, "no such subtest has passed")]
 
 
 if __name__ == "__main__":

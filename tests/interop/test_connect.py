@@ -7,14 +7,9 @@ from tempfile import TemporaryDirectory
 from connect import Worker
 from processes import LOGS, Broker, wait_until
 
-SETTINGS = (
-    *(
-        f"{kind}.storage.replication.factor=-1"
-        for kind in ("config", "offset", "status")
-    ),
-    # By default, a dead worker's tasks wait five minutes for it to return.
-    "scheduled.rebalance.max.delay.ms=0",
-)
+SETTINGS = [
+    f"{kind}.storage.replication.factor=-1" for kind in ("config", "offset", "status")
+]
 
 
 class Connect(unittest.TestCase):
