@@ -90,6 +90,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     OPTIONAL
         .iter()
         .fold(builder, |builder, name| builder.field_attribute(name, omitted))
+        .boxed(".millrace.kafka.v1.ChangeTopicRequest.change.create")
         .field_attribute("TopicSummary.status", "#[serde(flatten)]")
         .field_attribute("SubscriptionSummary.status", "#[serde(flatten)]")
         .field_attribute("Explanation.state", r#"#[serde(serialize_with = "crate::proto::state_by_name")]"#)

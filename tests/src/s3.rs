@@ -46,7 +46,7 @@ impl S3 {
         let log = std::fs::File::create(dir.path().join("log")).unwrap();
         let process =
             server.stdout(log.try_clone().unwrap()).stderr(log).spawn().expect("run `scripts/setup test`");
-        let this = Self { address: format!("{ip}:{s3}").parse().unwrap(), process, dir: dir };
+        let this = Self { address: format!("{ip}:{s3}").parse().unwrap(), process, dir };
 
         let deadline = Instant::now() + PATIENCE;
         for (method, path) in [("PUT", "backups"), ("PUT", "backups/probe"), ("DELETE", "backups/probe")] {

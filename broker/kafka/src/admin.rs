@@ -27,7 +27,7 @@ use millrace_api::{
 use crate::{
     errors::{self, Failure, Outcome},
     session::Session,
-    topics::Topic,
+    session::topics::Topic,
     wire::text,
 };
 
@@ -84,7 +84,7 @@ pub async fn create_topics(session: &Session, request: CreateTopicsRequest) -> C
 
 /// Creates a topic that a client has only asked about.
 pub async fn create_unasked(session: &Session, name: &str) -> Result<Arc<Topic>> {
-    change(session, name, Change::Create(defaults(session)), false).await?;
+    change(session, name, Change::Create(defaults(session).into()), false).await?;
     session.find_topic(name).await
 }
 
@@ -159,7 +159,7 @@ pub async fn describe_configs(session: &Session, request: DescribeConfigsRequest
 async fn create(session: &Session, topic: &CreatableTopic, dry_run: bool) -> Outcome<TopicConfig> {
     kafka::check_topic_name(&topic.name).map_err(Failure::of_topic)?;
     let config = config(topic, defaults(session))?;
-    match change(session, &topic.name, Change::Create(config.clone()), dry_run).await {
+    match change(session, &topic.name, Change::Create(config.clone().into()), dry_run).await {
         Ok(false) => Ok(config),
         Ok(true) => Err(Failure::new(
             ResponseError::TopicAlreadyExists,

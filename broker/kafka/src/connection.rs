@@ -14,7 +14,7 @@ use millrace_sidecar::{Arrival, Origin, Seat};
 use millrace_trust::Stream;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
-    sync::mpsc,
+    sync::{Mutex, mpsc},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
@@ -84,7 +84,8 @@ async fn read(
 ) -> Result<()> {
     session.shared.settings.readiness.ready().await;
     let (mut input, mut gate) = (BufReader::new(input), Gate::new(session, seat)?);
-    let (own_room, mut producers) = (Room::new(AHEAD_BYTES), Producers::default());
+    let (own_room, mut producers, share) =
+        (Room::new(AHEAD_BYTES), Producers::default(), Arc::<Mutex<share::State>>::default());
     while let Ok(place) = queue.reserve().await
         && let Ok(size) = input.read_u32().await.map(|size| size as usize)
     {
@@ -121,7 +122,7 @@ async fn read(
                     .because("this port needs SASL, with a token that has not expired"));
             }
             ApiKey::Produce => producers.begin(session, frame).await?.boxed(),
-            _ => answer(session.clone(), frame).boxed(),
+            _ => answer(session.clone(), share.clone(), frame).boxed(),
         };
         place.send(pending.inspect(move |_| drop(room)).boxed());
         gate.check_not_refused()?;
@@ -163,7 +164,7 @@ async fn write(
     output.shutdown().await
 }
 
-async fn answer(session: Arc<Session>, frame: Frame) -> Result<Bytes> {
+async fn answer(session: Arc<Session>, share: Arc<Mutex<share::State>>, frame: Frame) -> Result<Bytes> {
     let (session, version) = (&*session, frame.version);
     // Boxed, or each request that waits in the queue would be as large as the largest call.
     macro_rules! run {
@@ -193,10 +194,13 @@ async fn answer(session: Arc<Session>, frame: Frame) -> Result<Bytes> {
         ApiKey::DeleteTopics => run!(admin::delete_topics(session, frame.body()?)),
         ApiKey::CreatePartitions => run!(admin::create_partitions(session, frame.body()?)),
         ApiKey::DescribeConfigs => run!(admin::describe_configs(session, frame.body()?)),
-        ApiKey::ShareGroupHeartbeat => run!(share::heartbeat(session, frame.body()?)),
-        ApiKey::ShareFetch => run!(share::fetch(session, frame.body()?)),
+        ApiKey::ShareGroupHeartbeat => {
+            run!(share::heartbeat(session, &mut *share.lock().await, frame.body()?))
+        }
+        ApiKey::ShareFetch => run!(share::fetch(session, &mut *share.lock().await, frame.body()?)),
         ApiKey::ShareAcknowledge => {
-            let (answer, lock_ms) = share::acknowledge(session, frame.body()?).boxed().await;
+            let (answer, lock_ms) =
+                share::acknowledge(session, &mut *share.lock().await, frame.body()?).boxed().await;
             frame.answer_acknowledge(answer, lock_ms)
         }
         other => Err(Error::invalid(format!("{other:?} is not served"))),

@@ -32,7 +32,7 @@ use crate::{
     records::{self, Writer},
     room,
     session::Session,
-    topics::{self, Topic},
+    session::topics::{self, Topic},
 };
 
 /// An answer takes no further record once it has this much, whatever the consumer allows.

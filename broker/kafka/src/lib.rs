@@ -9,6 +9,7 @@
 
 mod admin;
 mod connection;
+mod coordinator;
 mod errors;
 mod fetch;
 mod groups;
@@ -21,7 +22,6 @@ mod room;
 mod sasl;
 mod session;
 mod share;
-mod topics;
 mod wire;
 
 use std::{sync::Arc, time::Duration};

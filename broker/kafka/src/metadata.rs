@@ -22,7 +22,7 @@ use crate::{
     admin,
     errors::{self, Failure, NO_TRANSACTIONS},
     session::Session,
-    topics::Topic,
+    session::topics::Topic,
     wire::{CALLS, Frame, text},
 };
 

@@ -1,9 +1,6 @@
 //! The committed offsets of classic groups.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::{
     ResponseError,
@@ -24,28 +21,16 @@ use millrace_api::{
 use millrace_client::kafka::Connection;
 
 use crate::{
+    coordinator::{coordinate, identity},
     errors::{self, Failure, Outcome},
-    groups::{self, identity},
     session::Session,
-    topics::Topic,
+    session::topics::Topic,
     wire::text,
 };
 
-/// Far more often than the partitions forget a group that no subscription declares.
-const TOUCH_EVERY: Duration = Duration::from_secs(3600);
-const TOPICS_IN_USE: usize = 1024;
-
-/// The topics whose offsets a connection's member has fetched or committed. While it is a member they must not be
-/// forgotten, though it has nothing new to commit.
-#[derive(Default)]
-pub struct InUse {
-    topics: BTreeSet<String>,
-    touched: Option<Instant>,
-}
-
 pub async fn commit(session: &Session, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let member = identity(&request.member_id, request.group_instance_id.as_ref());
-    let checked = groups::coordinate(
+    let checked = coordinate(
         session,
         &request.group_id,
         member,
@@ -243,20 +228,4 @@ fn partition(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePa
             committed.and_then(|committed| committed.offset).map_or(-1, |offset| offset as i64),
         )
         .with_metadata(Some(text(committed.map_or("", |committed| &committed.metadata))))
-}
-
-impl InUse {
-    fn note(&mut self, topic: &str) {
-        if self.topics.len() < TOPICS_IN_USE {
-            self.topics.insert(topic.to_owned());
-        }
-    }
-
-    fn due(&mut self) -> Vec<String> {
-        if self.touched.get_or_insert_with(Instant::now).elapsed() < TOUCH_EVERY {
-            return Vec::new();
-        }
-        self.touched = None;
-        self.topics.iter().cloned().collect()
-    }
 }

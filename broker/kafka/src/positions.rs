@@ -21,7 +21,7 @@ use millrace_client::kafka::{Answer, Connection};
 use crate::{
     errors::{self, Failure},
     session::Session,
-    topics::{self, Topic},
+    session::topics::{self, Topic},
 };
 
 // In place of a timestamp.

@@ -13,6 +13,11 @@ async fn tasks(cluster: &Cluster) -> Vec<f64> {
 #[tokio::test]
 async fn no_task_is_left_of_what_has_been_purged() {
     let cluster = Cluster::start("").await;
+    // The store of erasure keys stays once it is there.
+    cluster[0].apply(&topic("erasing", "erasure: {subjectAttribute: id}")).await;
+    for node in &cluster.nodes {
+        node.publish_keyed("erasing", "a1").await;
+    }
     let before = tasks(&cluster).await;
     lifecycle::create_and_use(&cluster).await;
     assert!(tasks(&cluster).await.iter().zip(&before).all(|(now, before)| *now > before + 16.0));
@@ -28,7 +33,7 @@ async fn erasure_works_right_after_the_last_topic_with_it_was_purged() {
     let erasing =
         |partitions| topic("t", &format!("partitions: {partitions}, erasure: {{subjectAttribute: id}}"));
     let cluster = Cluster::start("").await;
-    // The brokers take a while to erase so many partitions, and the store of keys is the last.
+    // The brokers take a while to erase so many partitions.
     cluster[0].apply(&erasing(128)).await;
     cluster[0].publish_keyed("t", "a1").await;
     cluster[0].cli("delete topic t --purge", "").await.ok();

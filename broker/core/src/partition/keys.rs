@@ -145,7 +145,7 @@ pub fn newest(owner: Owner<'_>) -> Key {
 
 /// The key store's notes of dropped keys: by the stretch of time in which each was dropped, and its fingerprint.
 pub fn dropped_keys() -> Key {
-    Key::new(b'f')
+    Key::new(b'j')
 }
 
 /// The key store's.

@@ -18,7 +18,7 @@ use millrace_api::{
 use millrace_client::kafka::{Cluster, TopicView};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{records::Messages, topics::Topic};
+use crate::{records::Messages, session::topics::Topic};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(150);

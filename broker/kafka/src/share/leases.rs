@@ -21,13 +21,13 @@ use millrace_client::{Leased, ReceiveOptions, Subscription, Verdict};
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use super::{declared, subscriptions};
+use super::{State, declared, subscriptions};
 use crate::{
     errors::{self, Failure, Outcome},
     records::{self, Writer},
     room,
+    session::topics::Topic,
     session::{PATIENCE, Session},
-    topics::Topic,
 };
 
 // A session's first and last epochs.
@@ -66,8 +66,8 @@ struct Source {
 /// The first and the last offset of a run, and what is said of all its records or of each.
 type Run<'a> = (i64, i64, &'a [i8]);
 
-pub async fn fetch(session: &Session, request: ShareFetchRequest) -> ShareFetchResponse {
-    let (state, epoch) = (&mut session.share.lock().await.leases, request.share_session_epoch);
+pub async fn fetch(session: &Session, state: &mut State, request: ShareFetchRequest) -> ShareFetchResponse {
+    let (state, epoch) = (&mut state.leases, request.share_session_epoch);
     let owner =
         (request.group_id.unwrap_or_default().to_string(), request.member_id.unwrap_or_default().to_string());
     if epoch == OPEN {
@@ -135,9 +135,10 @@ pub async fn fetch(session: &Session, request: ShareFetchRequest) -> ShareFetchR
 /// Also gives the milliseconds for which a lease lasts.
 pub async fn acknowledge(
     session: &Session,
+    state: &mut State,
     request: ShareAcknowledgeRequest,
 ) -> (ShareAcknowledgeResponse, i32) {
-    let (state, epoch) = (&mut session.share.lock().await.leases, request.share_session_epoch);
+    let (state, epoch) = (&mut state.leases, request.share_session_epoch);
     let owner =
         (request.group_id.unwrap_or_default().to_string(), request.member_id.unwrap_or_default().to_string());
     let leases = match Leases::resume(state, &owner, epoch) {

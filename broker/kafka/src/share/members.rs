@@ -12,10 +12,10 @@ use millrace_api::{
     proto::kafka::{Identity, coordinate_request::Call},
 };
 
-use super::{declared, subscriptions};
+use super::{State, declared, subscriptions};
 use crate::{
+    coordinator::coordinate,
     errors::{self, Failure, Outcome},
-    groups,
     session::Session,
 };
 
@@ -30,12 +30,13 @@ pub struct Member {
 
 pub async fn heartbeat(
     session: &Session,
+    state: &mut State,
     request: ShareGroupHeartbeatRequest,
 ) -> ShareGroupHeartbeatResponse {
     let answer = ShareGroupHeartbeatResponse::default()
         .with_member_id(Some(request.member_id.clone()))
         .with_heartbeat_interval_ms(HEARTBEAT_MS);
-    let (member, epoch) = (&mut session.share.lock().await.member, request.member_epoch);
+    let (member, epoch) = (&mut state.member, request.member_epoch);
     if epoch < JOINING {
         *member = None;
         return answer.with_member_epoch(epoch);
@@ -84,7 +85,7 @@ async fn reassign(session: &Session, group: &str, member: &mut Member) -> Outcom
 
 /// The coordinator checks that right before it looks for the member, which it never knows.
 async fn check_may_consume(session: &Session, group: &str) -> Outcome<()> {
-    match groups::coordinate(session, group, Identity::default(), -1, Call::Heartbeat(true)).await {
+    match coordinate(session, group, Identity::default(), -1, Call::Heartbeat(true)).await {
         Err(failure) if failure.code == ResponseError::GroupAuthorizationFailed => Err(failure),
         _ => Ok(()),
     }

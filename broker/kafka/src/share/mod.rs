@@ -13,7 +13,7 @@ pub use leases::{acknowledge, fetch};
 pub use members::heartbeat;
 use millrace_api::{Error, Result, excerpt, proto::kafka::Subscription};
 
-use crate::{errors::Failure, session::Session, topics::Topic};
+use crate::{errors::Failure, session::Session, session::topics::Topic};
 
 /// A client may use one connection for both.
 #[derive(Default)]

@@ -20,13 +20,15 @@ async fn gauge(broker: &Api, name: &str) -> f64 {
 
 /// A backup that has uploaded some packs, and is stopped.
 async fn stopped_backup(folder: &BackupFolder, broker: &Api) -> Process {
-    let (packs, backups) = (folder.files("/packs/").len(), folder.files("/backups/2").len());
+    let manifests =
+        || folder.files("").iter().filter(|file| file.parent().unwrap().ends_with("backups")).count();
+    let (packs, backups) = (folder.files("/packs/").len(), manifests());
     let backup = spawn(folder, broker, "backup create --to @/backups");
     while folder.files("/packs/").len() < packs + 2 {
         tokio::task::yield_now().await;
     }
     backup.signal(Signal::STOP);
-    assert_eq!(folder.files("/backups/2").len(), backups, "it has ended already");
+    assert_eq!(manifests(), backups, "it has ended already");
     backup
 }
 

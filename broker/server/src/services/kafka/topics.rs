@@ -90,7 +90,7 @@ impl KafkaService {
                 let kafka_name =
                     if name.name == request.kafka_name { String::new() } else { request.kafka_name.clone() };
                 let TopicConfig { partitions, max_message_bytes, max_age_ms, max_bytes, compaction, .. } =
-                    config;
+                    *config;
                 let settings = TopicConfig {
                     partitions,
                     max_message_bytes,

@@ -1,5 +1,8 @@
 //! What the calls of one connection share.
 
+mod in_use;
+pub mod topics;
+
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use millrace_api::{Error, ErrorKind, Result, proto::kafka::GroupName};
@@ -10,12 +13,10 @@ use millrace_client::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use self::{in_use::InUse, topics::Directory};
 use crate::{
     Kafka,
-    offsets::InUse,
     room::{Room, Taken},
-    share,
-    topics::Directory,
 };
 
 /// For how long a call to the brokers is tried again, before the Kafka client is told to try again itself.
@@ -48,7 +49,6 @@ pub struct Session {
     pub closed: CancellationToken,
     pub topics: Mutex<Directory>,
     pub in_use: Mutex<InUse>,
-    pub share: tokio::sync::Mutex<share::State>,
     /// Held until the answer that is being made has been sent.
     pub answer_room: Mutex<Taken>,
     client: Mutex<Client>,
@@ -73,8 +73,8 @@ impl Shared {
 impl Session {
     pub fn new(shared: Arc<Shared>, local: SocketAddr, peer: SocketAddr, closed: CancellationToken) -> Self {
         let client = Mutex::new(shared.settings.client.clone());
-        let (topics, in_use, share, answer_room, last_logged) = Default::default();
-        Self { shared, local, peer, closed, topics, in_use, share, answer_room, client, last_logged }
+        let (topics, in_use, answer_room, last_logged) = Default::default();
+        Self { shared, local, peer, closed, topics, in_use, answer_room, client, last_logged }
     }
 
     pub fn client(&self) -> Client {

@@ -20,7 +20,7 @@ use millrace_client::{
 };
 use uuid::Uuid;
 
-use crate::session::{PATIENCE, Session};
+use super::{PATIENCE, Session};
 
 /// For how long a connection takes a name to mean the same topic.
 const KNOWN_FOR: Duration = Duration::from_secs(5);
