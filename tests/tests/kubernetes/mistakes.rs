@@ -53,6 +53,7 @@ pub async fn a_target_is_told_what_it_lacks_and_keeps_its_replicas(kube: &Kubern
     kube.apply(&right.replace("groups: 'wired'", "groups: 'wierd'")).await.ok();
     await_cause(kube, what, "Stalled", "NotAssigned", "\"wierd\"").await;
     kube.apply(&right).await.ok();
+    kube.kubectl("rollout status -n shop deployment/wired", "").await.ok();
     kube.await_condition(what, "Ready", "InForce").await;
     assert_eq!(kube.get("-n shop deployment/wired").await["spec"]["replicas"], 2);
 }
