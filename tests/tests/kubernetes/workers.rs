@@ -50,7 +50,7 @@ async fn declare(kube: &Kubernetes, name: &str, replicas: u32, arguments: &str) 
 
 pub async fn a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube: &Kubernetes) {
     kube.apply(&topic("shipped", "")).await.ok();
-    declare(kube, "slow", 1, "--packing-ms=8000, --announce=shipped").await;
+    declare(kube, "slow", 1, "--packing-ms=15000, --announce=shipped").await;
     millrace(kube, "publish slow - --type order.placed --key a", STEP).await;
     await_figure(kube, "slow", "inFlight", |count| count == 1).await;
     // It is free to go out once the first is acked, when the pod is still there.
