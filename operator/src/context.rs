@@ -37,8 +37,6 @@ pub struct Context {
     pub vitals: Mutex<HashMap<Name, Vitals>>,
     /// The groups whose `/scale` a HorizontalPodAutoscaler uses, from the autoscaler.
     pub scaled_by_others: Mutex<HashSet<Name>>,
-    /// The groups whose pods asked for Kafka's protocol when they last had any, from the groups' controller.
-    pub kafka_groups: Mutex<HashSet<Name>>,
     /// Whether the brokers have keys that verify the cluster's tokens.
     pub token_keys: Mutex<Result<(), State>>,
     pub metrics: crate::metrics::Metrics,
@@ -59,7 +57,7 @@ impl Context {
             millrace_client::Client::administering(&names::broker_url(&settings.namespace), tls.clone())?;
         let (events, (pacing, outlooks, metrics, applied)) =
             (Recorder::new(kube.clone(), names::OPERATOR.into()), Default::default());
-        let (vitals, scaled_by_others, kafka_groups) = Default::default();
+        let (vitals, scaled_by_others) = Default::default();
         let token_keys = Mutex::new(Err(State::waiting(
             "WaitingForTokenKeys",
             "the brokers are being given the keys of tokens",
@@ -71,7 +69,6 @@ impl Context {
             outlooks,
             vitals,
             scaled_by_others,
-            kafka_groups,
             token_keys,
             metrics,
             tls,

@@ -56,12 +56,8 @@ impl Workers<'_> {
         let any_works = self.pods.is_none()
             || live.iter().zip(&faults).any(|(pod, fault)| pods::is_ready(pod) && fault.is_none());
         let fault = faults.into_iter().flatten().next().or_else(|| troubles.first().copied().map(explain));
-        let (unserved_since, patience) = if self.speak_kafka() {
-            (self.vitals.uncommitted_since, UNCOMMITTED_FOR)
-        } else {
-            (self.vitals.unserved_since, UNSERVED_FOR)
-        };
-        let is_unserved = match unserved_since {
+        let patience = if self.speak_kafka() { UNCOMMITTED_FOR } else { UNSERVED_FOR };
+        let is_unserved = match self.vitals.unserved_since {
             Some(since) => self.were_idle || now.1 >= since + patience,
             // An operator that has just started has nothing to go by but the status.
             None => self.were_idle && !self.vitals.is_observed(),
@@ -83,9 +79,10 @@ impl Workers<'_> {
     }
 
     /// Whether the workers may be Kafka's consumers. With a handler, they use that protocol for something else.
-    pub fn speak_kafka(&self) -> bool {
+    fn speak_kafka(&self) -> bool {
+        let is_annotated = |pod| pods::is_live(pod) && pods::speaks_kafka(pod);
         self.timeout.is_none()
-            && self.pods.into_iter().flatten().any(|pod| pods::is_live(pod) && pods::speaks_kafka(pod))
+            && (self.vitals.has_commits() || self.pods.into_iter().flatten().any(is_annotated))
     }
 
     /// What keeps one of the user's pods from being pushed to, or from using Kafka's protocol.
@@ -292,11 +289,9 @@ mod tests {
     }
 
     #[test]
-    fn kafkas_consumers_are_judged_by_their_commits_and_given_time_to_rebalance() {
+    fn kafkas_consumers_are_given_time_to_rebalance() {
         let (sound, mut vitals) = (pod("sound", "packers", 30), Vitals::default());
         vitals.unserved_since = Some(Instant::now());
-        assert_eq!(kafka_verdict(sound.clone(), &vitals, UNCOMMITTED_FOR).reason, "InForce");
-        vitals.uncommitted_since = vitals.unserved_since;
         assert_eq!(kafka_verdict(sound.clone(), &vitals, UNSERVED_FOR).reason, "InForce");
         let stuck = kafka_verdict(sound, &vitals, UNCOMMITTED_FOR);
         assert!(stuck.reason == NOT_CONSUMING && stuck.message.contains("kafkaGroup"), "{}", stuck.message);

@@ -52,6 +52,11 @@ impl Kubernetes {
         run(cluster().args(["image-name", name]), "").await.ok().trim().to_owned()
     }
 
+    /// Loads an image with kcat and a shell, and gives its name. Only the sandbox has one.
+    pub async fn kcat_image(&self) -> String {
+        run(cluster().arg("kcat-image"), "").await.ok().trim().to_owned()
+    }
+
     /// Makes a namespace that admits only pods of the `restricted` Pod Security level.
     pub async fn restricted_namespace(&self, name: &str) {
         self.kubectl(&format!("create namespace {name}"), "").await.ok();

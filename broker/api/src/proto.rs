@@ -274,6 +274,7 @@ impl admin::Load {
         self.busy_seconds += other.busy_seconds;
         self.handled += other.handled;
         self.out_seconds += other.out_seconds;
+        self.committed += other.committed;
         other.holders.iter().for_each(|(holder, count)| *self.holders.entry(*holder).or_default() += count);
     }
 }

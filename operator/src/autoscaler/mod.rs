@@ -141,17 +141,14 @@ fn follow_groups(groups: &mut BTreeMap<Name, Group>, sources: &Sources, demand: 
     }
 }
 
-/// Tells each group's memory what the brokers cannot: whether its pods speak Kafka, and how many there are.
+/// Tells each group's memory what the brokers cannot: how many pods it has.
 fn note_workloads(context: &Context, groups: &mut BTreeMap<Name, Group>, outlooks: &HashMap<Name, Outlook>) {
     let workload_of = |group: &Group| Workload::scaled_for(&group.owner, &group.spec, &context.settings);
     let mut sharers = BTreeMap::<Workload, u32>::new();
     for workload in groups.values().filter_map(workload_of) {
         *sharers.entry(workload).or_default() += 1;
     }
-    let mut kafka_groups = context.kafka_groups.lock();
-    kafka_groups.retain(|name| groups.contains_key(name));
     for (name, group) in groups.iter_mut() {
-        group.memory.speaks_kafka = kafka_groups.contains(name);
         // The replicas of a shared workload are a sum, of which a group's part is what it asked for.
         let is_alone = workload_of(group).is_some_and(|workload| sharers.get(&workload) == Some(&1));
         let scale = outlooks.get(name).and_then(|outlook| outlook.scale.as_ref()).filter(|_| is_alone);

@@ -35,12 +35,12 @@ impl Capacity {
 /// What is remembered of one group.
 #[derive(Debug, Default)]
 pub struct Memory {
-    /// Whether its pods ask their sidecars for Kafka's protocol.
-    pub speaks_kafka: bool,
     /// How many pods it has.
     pub pods: u32,
-    /// Whether a lease has been seen. A classic Kafka group takes none.
-    has_leased: bool,
+    /// Whether its workers were last seen to commit as a classic Kafka group, rather than to lease.
+    is_committing: bool,
+    /// `committed` and `handled` of the last report.
+    counts: (u64, f64),
     commits: Commits,
     /// A new leader has not measured it yet.
     handling_seconds: Option<f64>,
@@ -67,11 +67,12 @@ impl Memory {
             self.commits.measure_anew();
             return None;
         };
-        self.has_leased |= load.in_flight > 0 || load.handled > 0.0;
-        let may_commit = self.speaks_kafka && capacity.is_none() && !self.has_leased;
+        let (committed, handled) = std::mem::replace(&mut self.counts, (load.committed, load.handled));
+        let is_leasing = load.in_flight > 0 || load.handled > handled;
+        self.is_committing = !is_leasing && (self.is_committing || load.committed > committed);
         let drain_within = scaling.drain_within.value();
         let Need { pods, why } = match &demand.subscription {
-            Some(subscription) if may_commit && subscription.delivery() == Delivery::Partitioned => {
+            Some(subscription) if self.is_committing => {
                 self.commits.need(load, subscription.paused, self.pods, drain_within, now)
             }
             _ => self.need(demand, load, drain_within, capacity),

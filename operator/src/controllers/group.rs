@@ -91,11 +91,6 @@ impl Kind for ConsumerGroup {
             were_idle: owner.last_reason == NOT_CONSUMING,
             vitals: &vitals,
         };
-        if workers.speak_kafka() {
-            context.kafka_groups.lock().insert(name);
-        } else if pods.iter().any(crate::pods::is_live) {
-            context.kafka_groups.lock().remove(&name);
-        }
         Ok(workers.judge(rollout, (jiff::Timestamp::now(), std::time::Instant::now())))
     }
 

@@ -1,6 +1,47 @@
 //! Kafka's protocol, at a pod's sidecar and at the brokers' Service.
 
-use millrace_tests::{Kubernetes, Process, eventually, run, storefront::RESTRICTED_APP};
+use millrace_tests::{
+    Kubernetes, Process, eventually,
+    manifest::{group, subscription, topic},
+    run,
+    storefront::RESTRICTED_APP,
+};
+
+use crate::{scaling::await_replicas, workers::millrace};
+
+/// Needs IPv4, without which librdkafka does not connect to 127.0.0.1.
+pub async fn a_classic_group_is_scaled_from_zero_by_its_commits_and_back(kube: &Kubernetes) {
+    if !kube.is_sandbox() {
+        return eprintln!("skipped: only the sandbox has an image with kcat");
+    }
+    // A line is as long as a page of the pipe, so kcat reads about ten messages a second.
+    let consume = "kcat -u -b 127.0.0.1:9092 -G legacy legacy | while read -r line; do sleep 0.1; done";
+    let image = kube.kcat_image().await;
+    let app = format!("name: app, image: '{image}', command: [sh, -c, '{consume}']{RESTRICTED_APP}");
+    let workers = format!(
+        "scaling: {{minReplicas: 0, maxReplicas: 9, drainWithin: 5s, scaleDownAfter: 2s}}, \
+         template: {{metadata: {{annotations: {{millrace.dev/kafka: 'true'}}}}, \
+         spec: {{terminationGracePeriodSeconds: 1, containers: [{{{app}}}]}}}}"
+    );
+    let manifests = topic("legacy", "partitions: 2, deletionPolicy: Delete")
+        + &subscription("legacy", "legacy", "delivery: Partitioned")
+        + &group("legacy", "legacy", &workers);
+    kube.apply(&manifests).await.ok();
+    kube.await_condition("-n shop mgroup/legacy", "Ready", "InForce").await;
+    await_replicas(kube, "legacy", 0).await;
+
+    millrace(kube, "publish legacy --lines - --type t", &("x".repeat(4095) + "\n").repeat(4000)).await;
+    await_replicas(kube, "legacy", 2).await;
+    let is_by_commits = |group: &serde_json::Value| {
+        let step = group["status"]["lastScaling"].as_str().unwrap_or_default();
+        step.starts_with("from 1 to 2") && step.contains("committed a second")
+    };
+    kube.await_object("-n shop mgroup/legacy", "says why it grew", is_by_commits).await;
+
+    millrace(kube, "seek legacy latest", "").await;
+    await_replicas(kube, "legacy", 0).await;
+    kube.kubectl("delete -n shop mgroup/legacy msub/legacy mtopic/legacy", "").await.ok();
+}
 
 pub async fn an_annotated_pods_sidecar_answers_on_loopback(kube: &Kubernetes) {
     let image = kube.image("millrace").await;

@@ -139,9 +139,14 @@ async fn the_shop_runs_from_helm_install_to_handled_orders() {
     kube.restricted_namespace("shop").await;
     scenario!(shop::each_kind_names_what_it_waits_for_and_turns_ready_unaided(kube)).await;
 
-    scenario!(platform::a_program_outside_publishes_and_consumes_through_one_address(kube)).await;
-
-    let mut shop = Shop::open(kube).await;
+    let opening = async {
+        scenario!(platform::a_program_outside_publishes_and_consumes_through_one_address(kube)).await;
+        Shop::open(kube).await
+    };
+    let (mut shop, ()) = tokio::join!(
+        opening,
+        scenario!(kafka::a_classic_group_is_scaled_from_zero_by_its_commits_and_back(kube))
+    );
     scenario!(pool::a_rolling_upgrade_under_load_repeats_nothing(kube, &mut shop)).await;
     scenario!(pool::volumes_grow_but_do_not_shrink(kube)).await;
     scenario!(pool::grows_shrinks_and_grows_again_on_the_old_volumes(kube)).await;

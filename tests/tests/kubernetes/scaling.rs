@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::workers::{STEP, await_figure, millrace, template};
 
-async fn await_replicas(kube: &Kubernetes, deployment: &str, count: u64) {
+pub async fn await_replicas(kube: &Kubernetes, deployment: &str, count: u64) {
     let until = format!("has {count} replicas");
     kube.await_object(&format!("-n shop deployment/{deployment}"), &until, |found| {
         found["spec"]["replicas"] == count

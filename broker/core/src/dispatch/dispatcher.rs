@@ -289,7 +289,8 @@ impl Dispatcher {
     /// commits show that it is there.
     pub(super) fn handle_commit(&mut self, offset: Offset, count: u64, progress: &Progress, now: Now) {
         self.settled.add(count, now.wall);
-        self.meters.entry(Default::default()).or_default().asked_at = Some(now.steady);
+        let meter = self.meters.entry(Class::default()).or_default();
+        (meter.asked_at, meter.committed) = (Some(now.steady), meter.committed + count);
         self.drop_before(offset, progress, now);
     }
 

@@ -17,6 +17,8 @@ pub struct Meter {
     pub arrivals: Rate,
     /// When a worker last asked for messages.
     pub asked_at: Option<Instant>,
+    /// The messages that a classic Kafka group has committed, which takes no leases.
+    pub committed: u64,
     busy_seconds: f64,
     handled: f64,
 }
@@ -75,6 +77,7 @@ impl Dispatcher {
         load.tenants = tenants.len() as u64;
         if let Some(meter) = self.meters.get(&class) {
             (load.busy_seconds, load.handled) = (meter.busy_seconds, meter.handled);
+            load.committed = meter.committed;
             // A single burst is backlog, and no rate.
             load.arrivals_per_second = meter.arrivals.steady_per_second(now.wall);
         }

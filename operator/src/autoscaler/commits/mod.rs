@@ -41,6 +41,8 @@ struct Sample {
     at: Instant,
     backlog: f64,
     arrivals_per_second: f64,
+    /// The brokers' running count.
+    committed: u64,
     /// Those with a backlog.
     partitions: u64,
 }
@@ -48,7 +50,6 @@ struct Sample {
 /// What the samples add up to.
 struct Measurement {
     arrivals_per_second: f64,
-    /// An estimate, since the brokers report only the backlog and the arrivals.
     committed_per_second: f64,
     least_backlog: f64,
     /// The most that had a backlog at once.
@@ -86,9 +87,6 @@ impl Commits {
         };
         let needed = if self.pod_rate > 0.0 {
             (wanted / self.pod_rate).ceil() as u32
-        } else if arriving > 0.0 {
-            // A flow that is far too fast for the pods hides their commits.
-            most
         } else {
             // Nothing is committed, which more pods would not change.
             pods
@@ -106,7 +104,9 @@ impl Commits {
     }
 
     fn record(&mut self, load: &Load, pods: u32, now: Instant) {
-        if std::mem::replace(&mut self.pods, pods) != pods {
+        // A partition's new leader counts from zero.
+        let is_recounted = self.samples.back().is_some_and(|last| load.committed < last.committed);
+        if std::mem::replace(&mut self.pods, pods) != pods || is_recounted {
             self.measure_anew();
         }
         if self.samples.back().is_none_or(|last| now >= last.at + SAMPLE_EVERY) {
@@ -114,6 +114,7 @@ impl Commits {
                 at: now,
                 backlog: load.backlog as f64,
                 arrivals_per_second: load.arrivals_per_second,
+                committed: load.committed,
                 partitions: load.runnable,
             });
         }
@@ -129,14 +130,11 @@ impl Commits {
         if span < MEASURED_OVER {
             return None;
         }
-        let (mut arrived, mut fallen) = (0.0_f64, 0.0_f64);
-        for (earlier, later) in self.samples.iter().zip(self.samples.iter().skip(1)) {
-            arrived += later.arrivals_per_second * later.at.duration_since(earlier.at).as_secs_f64();
-            fallen += (earlier.backlog - later.backlog).max(0.0);
-        }
-        // Each of the two can miss commits: the falls those that arrivals made up for, and the balance those
-        // of a burst, which the rate of arrivals leaves out.
-        let committed = fallen.max(first.backlog + arrived - last.backlog);
+        let pairs = self.samples.iter().zip(self.samples.iter().skip(1));
+        let arrived: f64 = pairs
+            .map(|(earlier, later)| later.arrivals_per_second * (later.at - earlier.at).as_secs_f64())
+            .sum();
+        let committed = (last.committed - first.committed) as f64;
         let partitions = self.samples.iter().map(|sample| sample.partitions).fold(1, u64::max);
         Some(Measurement {
             arrivals_per_second: arrived / span.as_secs_f64(),

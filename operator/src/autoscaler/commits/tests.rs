@@ -17,16 +17,25 @@ struct Group {
     pod_rate: u64,
     unread: u64,
     uncommitted: u64,
-    /// As the brokers report it.
+    /// These two are as the brokers report them.
+    committed: u64,
     leases_ended: f64,
 }
 
 impl Group {
     fn new(pods: u32, unread: u64) -> Self {
-        let mut memory = Memory::default();
-        memory.speaks_kafka = true;
-        let start = Instant::now();
-        Self { memory, start, second: 0, pods, pod_rate: 100, unread, uncommitted: 0, leases_ended: 0.0 }
+        let (memory, start, uncommitted, committed) = (Memory::default(), Instant::now(), 0, 0);
+        Self {
+            memory,
+            start,
+            second: 0,
+            pods,
+            pod_rate: 100,
+            unread,
+            uncommitted,
+            committed,
+            leases_ended: 0.0,
+        }
     }
 
     /// Gives the pods of each second, while `flow` messages arrive in each.
@@ -38,12 +47,16 @@ impl Group {
         self.second += 1;
         let read = (self.unread + flow).min(u64::from(self.pods) * self.pod_rate);
         self.unread = self.unread + flow - read;
-        self.uncommitted = if self.second.is_multiple_of(5) { 0 } else { self.uncommitted + read };
+        self.uncommitted += read;
+        if self.second.is_multiple_of(5) {
+            self.committed += std::mem::take(&mut self.uncommitted);
+        }
         let backlog = self.unread + self.uncommitted;
         let load = Load {
             backlog,
             runnable: backlog.min(12),
             arrivals_per_second: flow as f64,
+            committed: self.committed,
             handled: self.leases_ended,
             ..Load::default()
         };
@@ -70,7 +83,7 @@ fn a_backlog_wakes_a_group_which_doubles_up_to_its_partitions_and_goes_back_to_z
 #[test]
 fn a_backlog_that_is_only_uncommitted_neither_adds_pods_nor_takes_needed_ones() {
     for (pods, flow) in [(1, 1), (1, 95), (5, 450)] {
-        assert_eq!(Group::new(pods, 0).run(600, flow), [pods; 600]);
+        assert_eq!(Group { committed: 1, ..Group::new(pods, 0) }.run(600, flow), [pods; 600]);
     }
 }
 
@@ -90,16 +103,24 @@ fn a_flow_so_fast_that_the_backlog_never_falls_gets_more_pods() {
 }
 
 #[test]
-fn consumers_that_commit_nothing_of_a_standing_backlog_get_no_more_pods() {
-    assert_eq!(Group { pod_rate: 0, ..Group::new(0, 200_000) }.run(300, 0), [1; 300]);
+fn consumers_that_stop_committing_get_no_more_pods() {
+    for flow in [0, 50] {
+        assert_eq!(Group { pod_rate: 0, committed: 1, ..Group::new(0, 200_000) }.run(300, flow), [1; 300]);
+    }
 }
 
 #[test]
-fn workers_that_lease_are_not_scaled_by_commits() {
-    let mut unannotated = Group::new(0, 200_000);
-    unannotated.memory.speaks_kafka = false;
-    let leasing = Group { leases_ended: 1.0, ..Group::new(0, 200_000) };
-    for mut group in [unannotated, leasing] {
-        assert_eq!(group.run(300, 0), [1; 300]);
-    }
+fn a_failover_that_restarts_the_count_changes_no_replicas() {
+    let mut group = Group::new(0, 0);
+    group.run(600, 450);
+    group.committed = 0;
+    assert_eq!(group.run(300, 450), [6; 300]);
+}
+
+#[test]
+fn workers_that_lease_after_kafkas_consumers_are_not_scaled_by_commits() {
+    let mut group = Group { pod_rate: 0, committed: 1, ..Group::new(4, 200_000) };
+    assert_eq!(group.run(300, 0), [4; 300]);
+    group.leases_ended = 1.0;
+    assert_eq!(group.run(300, 0).last(), Some(&1));
 }
