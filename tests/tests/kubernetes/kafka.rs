@@ -12,7 +12,7 @@ use crate::{scaling::await_replicas, workers::millrace};
 /// Needs IPv4, without which librdkafka does not connect to 127.0.0.1.
 pub async fn a_classic_group_is_scaled_from_zero_by_its_commits_and_back(kube: &Kubernetes) {
     if !kube.is_sandbox() {
-        return eprintln!("skipped: only the sandbox has an image with kcat");
+        return eprintln!("leaving out a classic Kafka group, whose image only the sandbox has");
     }
     // A line is as long as a page of the pipe, so kcat reads about ten messages a second.
     let consume = "kcat -u -b 127.0.0.1:9092 -G legacy legacy | while read -r line; do sleep 0.1; done";

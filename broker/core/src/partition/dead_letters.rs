@@ -97,22 +97,37 @@ impl Log<'_> {
         from: u64,
         limit: usize,
     ) -> Result<(Vec<Failed>, Option<u64>), StorageError> {
-        let (all, mut rows, mut bytes, mut next) = (keys::dead_letters(id), Vec::new(), 0, None);
-        self.0.scan(Table::Attributes, &all, &all.clone().number(from), &mut |key, attributes| {
-            let number = Key::last_number(key)?;
-            if rows.len() == limit || bytes >= limits::ANSWER_BYTES {
-                next = Some(number);
-                return Ok(ControlFlow::Break(()));
-            }
-            bytes += attributes.len();
+        let mut rows = Vec::new();
+        let next = self.scan_dead_letters(id, from, limit, |number, attributes| {
             rows.push((number, Bytes::copy_from_slice(attributes)));
-            Ok(ControlFlow::Continue(()))
         })?;
-        let keys = Vec::from_iter(rows.iter().map(|(number, _)| all.clone().number(*number)));
+        let keys = Vec::from_iter(rows.iter().map(|(number, _)| keys::dead_letters(id).number(*number)));
         let failed = |((number, attributes), letter): (_, Option<DeadLetter>)| {
             Some(letter?.failed(number, attributes))
         };
         Ok((rows.into_iter().zip(self.0.load_each(&keys)?).filter_map(failed).collect(), next))
+    }
+
+    /// Shows `visit` the number and the attributes of each dead letter that [`Self::dead_letters`] would return.
+    pub fn scan_dead_letters(
+        &self,
+        id: SubscriptionId,
+        from: u64,
+        limit: usize,
+        mut visit: impl FnMut(u64, &[u8]),
+    ) -> Result<Option<u64>, StorageError> {
+        let (all, mut count, mut bytes, mut next) = (keys::dead_letters(id), 0, 0, None);
+        self.0.scan(Table::Attributes, &all, &all.clone().number(from), &mut |key, attributes| {
+            let number = Key::last_number(key)?;
+            if count == limit || bytes >= limits::ANSWER_BYTES {
+                next = Some(number);
+                return Ok(ControlFlow::Break(()));
+            }
+            (count, bytes) = (count + 1, bytes + attributes.len());
+            visit(number, attributes);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(next)
     }
 
     pub fn dead_letter(&self, id: SubscriptionId, number: u64) -> Result<Option<Failed>, StorageError> {

@@ -1,6 +1,6 @@
 //! Listing and counting a subscription's dead letters, and its failing messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use millrace_api::{
@@ -56,6 +56,23 @@ impl PartitionReplica {
                 tallies.into_iter().map(|(value, tally)| Tally { value: value.into(), ..tally }).collect()
             });
             Ok(SummarizeResponse { reasons, tenants, next })
+        })
+        .await
+    }
+
+    /// Counts one page of dead letters by tenant. Unlike [`Self::summarize`], it reads only their attributes.
+    pub async fn count_dead_letters(&self, id: SubscriptionId, from: u64) -> Result<SummarizeResponse> {
+        self.raft.confirm_leadership().await?;
+        let topic = &self.config()?.topic;
+        self.search(|| {
+            let mut counts = HashMap::<String, u64>::new();
+            let count = |_, attributes: &[u8]| {
+                let tenant = topic.owner(Attributes::new(attributes)).tenant;
+                *counts.entry(tenant.into()).or_default() += 1;
+            };
+            let next = Log(&self.tables).scan_dead_letters(id, from, DEAD_LETTERS_PER_PAGE, count)?;
+            let tenants = counts.into_iter().map(|(value, count)| Tally { value, count, ..Tally::default() });
+            Ok(SummarizeResponse { reasons: Vec::new(), tenants: tenants.collect(), next })
         })
         .await
     }

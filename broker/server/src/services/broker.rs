@@ -323,9 +323,11 @@ impl Broker for BrokerService {
     ) -> Answer<proto::SummarizeResponse> {
         let proto::CountDeadLettersRequest { topic, partition, subscription, from } =
             caller::open(&self.access, request, Right::DescribeSubscription, |r| r.subscription).await?;
-        let request = proto::InspectRequest { subscription, from, ..Default::default() };
-        let summary = self.replica(topic, partition)?.summarize(request).await?;
-        Ok(proto::SummarizeResponse { reasons: Vec::new(), ..summary }.into())
+        Ok(self
+            .replica(topic, partition)?
+            .count_dead_letters(SubscriptionId(subscription), from)
+            .await?
+            .into())
     }
 
     async fn summarize(&self, request: Request<proto::InspectRequest>) -> Answer<proto::SummarizeResponse> {
