@@ -7,8 +7,8 @@ WITH_TOOLS := . scripts/env.sh &&
 WITH_PYTHON := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/python/bin:$$PATH"
 WITH_CONSOLE_TOOLS := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/console/node_modules/.bin:$$PATH"
 BENCH := --manifest-path bench/Cargo.toml
-# The simulation would give tokio a clock that can be paused, which is slower to read.
-MEASURED := --workspace --exclude millrace-simulation
+# What is measured is built as `make dist` builds it.
+SHIPPED := $(CARGO_TARGET_DIR)/shipped
 SCRIPTS := .ci/run $(wildcard scripts/*) tests/cluster tests/interop/install tests/kube-sandbox $(wildcard examples/*/demo* examples/*/*.sh)
 EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPolicy.enabled=true' \
 	--set logs.format=json,tracing.endpoint=http://collector:4317,tracing.protocol=grpc \
@@ -148,18 +148,18 @@ simulate: ## Simulate whole clusters under faults: make simulate [SEED=n] [SEEDS
 
 soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --release $(MEASURED) --locked
+	$(WITH_TOOLS) cargo build --release --workspace --exclude millrace-simulation --locked
 	"$$CARGO_TARGET_DIR/release/soak" $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
 
 measure: ## Repeat a measurement of docs/design/measurements.md: make measure NAME=failover
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --profile lto $(MEASURED) --locked
-	"$$CARGO_TARGET_DIR/lto/measure" $(NAME)
+	scripts/build-standalone "$(SHIPPED)" measure shop
+	$(WITH_TOOLS) "$(SHIPPED)/measure" $(NAME)
 
 # The peers come with a Perl and an OpenSSL of their own, so they are on PATH only here.
 bench: ## Measure beside Valkey, NATS and RabbitMQ: make bench [ROWS=publish,drain] [RUNS=5] [SECS=3] [ARGS=--help]
 	@scripts/setup bench
-	$(WITH_TOOLS) cargo build --profile lto $(MEASURED) --locked
+	scripts/build-standalone "$(SHIPPED)"
 	$(WITH_TOOLS) cargo test $(BENCH) --release --locked --quiet
 	$(WITH_TOOLS) cargo build $(BENCH) --release --locked
 	$(WITH_TOOLS) PATH="$$MILLRACE_CACHE/peers/bin:$$PATH" exec "$$CARGO_TARGET_DIR/release/millrace-bench" \

@@ -19,8 +19,8 @@ pub struct Options {
     /// The rows to measure [default: all]
     #[arg(value_delimiter = ',')]
     rows: Vec<Row>,
-    /// The millrace binary, built with the profile `lto`
-    #[arg(long, value_name = "FILE", default_value_os_t = target_dir().join("lto/millrace"))]
+    /// The millrace binary, as `scripts/build-standalone` builds it
+    #[arg(long, value_name = "FILE", default_value_os_t = target_dir().join("shipped/millrace"))]
     millrace: PathBuf,
     /// The last release's binary, for the targets that are held against it
     #[arg(long, value_name = "FILE")]
