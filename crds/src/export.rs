@@ -321,10 +321,16 @@ fn schema(config: admin::SchemaConfig) -> serde_json::Result<SchemaSpec> {
     };
     let admin::SchemaConfig { compatibility: _, enforcement: _, topic, r#type, versions } = config;
     let version = |admin::SchemaVersion { name, json_schema, retired }| {
-        Ok(SchemaVersion { name, json_schema: serde_json::from_str(&json_schema)?, retired })
+        Ok(SchemaVersion { name, json_schema: serde_json::from_str(&json_schema)?, retired: Some(retired) })
     };
     let versions = versions.into_iter().map(version).collect::<serde_json::Result<_>>()?;
-    Ok(SchemaSpec { topic_ref: LocalTopicRef { name: topic }, r#type, versions, compatibility, enforcement })
+    Ok(SchemaSpec {
+        topic_ref: LocalTopicRef { name: topic },
+        r#type,
+        versions,
+        compatibility: Some(compatibility),
+        enforcement: Some(enforcement),
+    })
 }
 
 fn policy(policy: admin::DeletionPolicy) -> DeletionPolicy {

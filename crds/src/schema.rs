@@ -32,12 +32,10 @@ pub struct SchemaSpec {
     #[schemars(length(min = 1, max = 32))]
     pub versions: Vec<SchemaVersion>,
     /// Backward: a new version must accept all that the earlier ones allowed. Full: the reverse must hold too.
-    /// None: versions are not compared.
-    #[serde(default)]
-    pub compatibility: Compatibility,
-    /// Refuse: an event that does not fit is not stored. Report: it is stored, counted and logged.
-    #[serde(default)]
-    pub enforcement: Enforcement,
+    /// None: versions are not compared. Backward if omitted.
+    pub compatibility: Option<Compatibility>,
+    /// Refuse: an event that does not fit is not stored. Report: it is stored, counted and logged. Refuse if omitted.
+    pub enforcement: Option<Enforcement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,9 +53,8 @@ pub struct SchemaVersion {
     pub name: String,
     /// Written inline, or as a string of JSON. Up to 64 KiB. `$ref` reaches only within it.
     pub json_schema: SchemaDocument,
-    /// Refuses this version from publishers, and keeps it for readers.
-    #[serde(default)]
-    pub retired: bool,
+    /// Refuses this version from publishers, and keeps it for readers. False if omitted.
+    pub retired: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -77,19 +74,19 @@ pub enum Enforcement {
 
 impl Declaration for SchemaSpec {
     fn config(&self) -> Result<Config, Fault> {
-        let compatibility = match self.compatibility {
+        let compatibility = match self.compatibility.unwrap_or_default() {
             Compatibility::Backward => admin::Compatibility::Backward,
             Compatibility::Full => admin::Compatibility::Full,
             Compatibility::None => admin::Compatibility::None,
         };
-        let enforcement = match self.enforcement {
+        let enforcement = match self.enforcement.unwrap_or_default() {
             Enforcement::Refuse => admin::Enforcement::Refuse,
             Enforcement::Report => admin::Enforcement::Report,
         };
         let version = |version: &SchemaVersion| admin::SchemaVersion {
             name: version.name.clone(),
             json_schema: version.json_schema.text(),
-            retired: version.retired,
+            retired: version.retired.unwrap_or_default(),
         };
         let config = Config::Schema(admin::SchemaConfig {
             topic: self.topic_ref.name.clone(),
