@@ -22,7 +22,8 @@ impl Arguments {
             let text = word.to_string_lossy().into_owned();
             let (flag, value) =
                 text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
-            let for_kubectl = OF_KUBECTL.contains(&flag);
+            let renames_topic = flag == "--as" && restores_a_topic(&parsed.for_millrace);
+            let for_kubectl = OF_KUBECTL.contains(&flag) && !renames_topic;
             let list = if for_kubectl { &mut parsed.for_kubectl } else { &mut parsed.for_millrace };
             list.push(word);
             match (flag, value) {
@@ -43,6 +44,15 @@ impl Arguments {
             !asks_about_itself && first.is_some_and(|first| first != "help" && first != "completions");
         parsed
     }
+}
+
+/// Whether `words` have come to a `--topic` of `restore`. From there on, `--as` gives a topic's new name.
+fn restores_a_topic(words: &[OsString]) -> bool {
+    words
+        .iter()
+        .map(|word| word.to_string_lossy())
+        .skip_while(|word| word != "restore")
+        .any(|word| word == "--topic" || word.starts_with("--topic="))
 }
 
 #[cfg(test)]
@@ -68,6 +78,16 @@ mod tests {
         assert_eq!(parsed.for_kubectl, ["--context", "prod", "--as=ada"]);
         assert_eq!(parsed.for_millrace, ["publish", "t", "--", "--user", "-nx", "--help"]);
         assert_eq!((parsed.namespace, parsed.needs_cluster), (None, true));
+    }
+
+    #[test]
+    fn the_new_name_of_a_restored_topic_is_not_taken_for_a_user() {
+        for topics in ["--topic shop/orders --as copy", "--topic=shop/orders --as=copy"] {
+            let parsed = parse(&format!("restore --as ada {topics}"));
+            assert_eq!(parsed.for_kubectl, ["--as", "ada"]);
+            assert_eq!(parsed.for_millrace.join(" ".as_ref()), *format!("restore {topics}"));
+        }
+        assert_eq!(parse("backup create --topic shop/orders --as ada").for_kubectl, ["--as", "ada"]);
     }
 
     #[test]
