@@ -360,3 +360,34 @@ impl Declaration for TopicSpec {
         config.check().map(|()| config)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The tenants of a tier that names `acme` and has this `list`, and the warning about the list.
+    fn with_list(list: &str) -> (Vec<String>, Option<String>) {
+        let mut tier: Tier = serde_json::from_value(json!({"name": "gold", "tenants": ["acme"]})).unwrap();
+        let warning = tier.add_tenants(list);
+        (tier.config().unwrap().tenants, warning)
+    }
+
+    #[test]
+    fn comments_and_blank_lines_in_a_list_of_tenants_are_no_tenants() {
+        let (tenants, warning) = with_list("\u{feff}# Renewed, in March\r\n globex \r\n\n  # hooli\ninitech");
+        assert_eq!(tenants, ["acme", "globex", "initech"]);
+        assert_eq!(warning, None);
+    }
+
+    #[test]
+    fn a_line_that_looks_like_more_than_a_name_is_one_tenant_and_gets_a_warning() {
+        for line in ["a, b", "a;b", "a # note", "- a", "[a]", "'a'"] {
+            let (tenants, warning) = with_list(&format!("globex\n{line}\n"));
+            assert_eq!(tenants, ["acme", "globex", line]);
+            let warning = warning.unwrap();
+            assert!(warning.contains("tier gold") && warning.contains(&format!("{line:?}")), "{warning}");
+        }
+    }
+}
