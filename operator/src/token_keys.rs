@@ -36,9 +36,16 @@ struct Proven {
     at: Instant,
 }
 
-/// Whatever state the pools are in. Notes how it goes in the context.
+/// Keeps the brokers' keys current, whether or not any pool is ready. Notes the outcome in `context.token_keys`.
 pub async fn keep_handed_in<T>(context: &Context) -> T {
-    let mut proven = None;
+    let hand_in =
+        async |set: String| context.ask("", async |brokers| brokers.trust_token_keys(&set).await).await;
+    follow(context, hand_in).await
+}
+
+/// Calls `hand_in` with the newest key set that has verified a token, again and again.
+async fn follow<T>(context: &Context, hand_in: impl AsyncFn(String) -> millrace_api::Result<()>) -> T {
+    let mut proven: Option<Proven> = None;
     loop {
         let found = refresh(context, &mut proven).await;
         let next_look = Instant::now() + pacing::RESYNC_AFTER;
@@ -49,9 +56,8 @@ pub async fn keep_handed_in<T>(context: &Context) -> T {
                     format!("the brokers may refuse every token: {error:#}"),
                 )),
                 (Ok(()), proven) => {
-                    let set = proven.as_ref().map_or("", |proven| &proven.set);
-                    let handed = context.ask("", async |brokers| brokers.trust_token_keys(set).await).await;
-                    handed.map_err(|error| {
+                    let set = proven.as_ref().map(|proven| proven.set.clone()).unwrap_or_default();
+                    hand_in(set).await.map_err(|error| {
                         State::waiting("WaitingForBrokers", format!("the brokers are not up ({error})"))
                     })
                 }
@@ -169,11 +175,16 @@ fn get(path: &str) -> http::Result<http::Request<Vec<u8>>> {
 
 #[cfg(test)]
 mod tests {
-    use axum::{Json, Router, routing};
+    use std::convert::Infallible;
+
+    use axum::{Json, Router, body::Body, routing};
     use jsonwebtoken::{Algorithm, EncodingKey, Header, jwk::Jwk};
+    use millrace_api::ErrorKind;
+    use parking_lot::Mutex;
     use tokio::net::TcpListener;
 
     use super::*;
+    use crate::settings::Settings;
 
     fn signer() -> (EncodingKey, Value) {
         let key = EncodingKey::from_ec_der(
@@ -209,5 +220,44 @@ mod tests {
             let error = format!("{:#}", complete(&served, &token(key, &issuer)).await.unwrap_err());
             assert!(error.contains(cause), "{error}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_that_rotate_are_handed_in_though_no_pool_is_ready() {
+        let (signers, start) = ([signer(), signer()], Instant::now());
+        let sets = signers.each_ref().map(|(_, set)| set.to_string());
+        // This API server has no pool at all. Its keys rotate in second 25.
+        let server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let (key, set) = &signers[usize::from(start.elapsed().as_secs() >= 25)];
+            let answer = match request.uri().path() {
+                "/openid/v1/jwks" => set.clone(),
+                path if path.ends_with("/token") => {
+                    let status =
+                        json!({"token": token(key, "no URL"), "expirationTimestamp": "2100-01-01T00:00:00Z"});
+                    json!({"metadata": {}, "spec": {"audiences": []}, "status": status})
+                }
+                path => panic!("the keys must not depend on {path}"),
+            };
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(Body::from(answer.to_string()))))
+        });
+        let context = Context::new(kube::Client::new(server, "default"), Settings::example()).unwrap();
+
+        // The brokers are down from before the rotation until after it.
+        let (taken, refused) = (Mutex::new(Vec::<String>::new()), Mutex::new(Vec::<String>::new()));
+        let hand_in = async |set: String| {
+            if (15..45).contains(&start.elapsed().as_secs()) {
+                refused.lock().push(set);
+                return Err(ErrorKind::Unavailable.because("they do not answer"));
+            }
+            taken.lock().push(set);
+            Ok(())
+        };
+        assert!(timeout(Duration::from_secs(50), follow::<()>(&context, hand_in)).await.is_err());
+
+        for mut offered in [taken.into_inner(), refused.into_inner()] {
+            offered.dedup();
+            assert_eq!(offered, sets);
+        }
+        assert!(context.token_keys.lock().is_ok());
     }
 }
