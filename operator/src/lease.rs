@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -28,13 +28,14 @@ pub async fn manager(context: &Context) -> anyhow::Result<LeaseManager> {
         .await?)
 }
 
-pub async fn acquire(lease: &LeaseManager) {
-    while !lease
-        .changed()
-        .await
-        .inspect_err(|error| tracing::warn!(%error, "cannot read the Lease"))
-        .unwrap_or(false)
-    {
+pub async fn acquire(lease: &LeaseManager, context: &Context) {
+    loop {
+        vacant(context.api(&context.settings.namespace), &context.settings.pod).await;
+        match lease.changed().await {
+            Ok(true) => return,
+            Ok(false) => {}
+            Err(error) => tracing::warn!(%error, "cannot take the Lease"),
+        }
         sleep(ASK_AGAIN_AFTER).await;
     }
 }
@@ -46,6 +47,26 @@ pub async fn hold(lease: &LeaseManager, context: &Context) -> anyhow::Result<()>
         () = unrenewed(context.api(&context.settings.namespace), &context.settings.pod) => anyhow::anyhow!("it was not renewed in time"),
     };
     Err(error).context("the Lease is lost")
+}
+
+/// Resolves once no replica but `own` holds the Lease. The manager would not look at a held Lease again before it
+/// expires, so nobody would lead for up to `LEASE_SECONDS` after a leader has released it.
+async fn vacant(leases: Api<Lease>, own: &str) {
+    loop {
+        match leases.get_opt(names::OPERATOR).await {
+            Ok(Some(Lease { spec: Some(spec), .. })) if is_held_by_another(&spec, own) => {}
+            Ok(_) => return,
+            Err(error) => tracing::warn!(%error, "cannot read the Lease"),
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn is_held_by_another(spec: &LeaseSpec, own: &str) -> bool {
+    let lasts = i64::from(spec.lease_duration_seconds.unwrap_or(0));
+    let now = jiff::Timestamp::now();
+    spec.holder_identity.as_deref().is_some_and(|holder| holder != own)
+        && spec.renew_time.as_ref().is_some_and(|renewed| now.duration_since(renewed.0).as_secs() < lasts)
 }
 
 /// Resolves once no renewal has been seen for `SURE_FOR`. The manager's own call may hang for longer than the Lease lasts.
@@ -76,7 +97,7 @@ mod tests {
         body::Body,
         http::{Request, Response},
     };
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -100,6 +121,25 @@ mod tests {
     async fn a_leader_that_cannot_renew_stops_before_the_lease_ends() {
         for hangs in [true, false] {
             assert!((70..60 + LEASE_SECONDS).contains(&seconds_until_stop(hangs).await));
+        }
+    }
+
+    fn held(holder: &str, renewed: jiff::Timestamp) -> Value {
+        json!({"holderIdentity": holder, "renewTime": format!("{renewed:.6}"), "leaseDurationSeconds": 3600})
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_sees_within_a_second_that_the_lease_is_released_expired_or_its_own() {
+        let now = jiff::Timestamp::now();
+        for later in [json!({}), held("other", jiff::Timestamp::UNIX_EPOCH), held("me", now)] {
+            let start = Instant::now();
+            let server = tower::service_fn(move |_: Request<kube::client::Body>| {
+                let spec = if start.elapsed().as_secs() < 3 { held("other", now) } else { later.clone() };
+                let lease = json!({"metadata": {}, "spec": spec});
+                std::future::ready(Ok::<_, Infallible>(Response::new(Body::from(lease.to_string()))))
+            });
+            vacant(Api::namespaced(kube::Client::new(server, "default"), "default"), "me").await;
+            assert_eq!(start.elapsed().as_secs(), 3);
         }
     }
 }

@@ -124,7 +124,7 @@ async fn bind(address: &str, settings: &Settings) -> anyhow::Result<TcpListener>
 
 /// Waits for the Lease, and ends with an error once it is no longer sure to hold it.
 async fn lead(lease: &LeaseManager, context: &Arc<Context>) -> anyhow::Result<()> {
-    lease::acquire(lease).await;
+    lease::acquire(lease, context).await;
     tracing::info!(namespace = context.settings.namespace, "leading");
     context.metrics.leading.store(true, std::sync::atomic::Ordering::Relaxed);
     tokio::select! {
