@@ -200,3 +200,39 @@ pub fn patch_params() -> PatchParams {
 fn place(object: &Value) -> [&str; 2] {
     ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use axum::body::Body;
+    use millrace_crds::BrokerPoolSpec;
+    use serde_json::json;
+
+    use super::*;
+    use crate::desired::brokers;
+
+    #[tokio::test]
+    async fn brokers_get_the_pull_secrets_of_both_the_chart_and_their_service_account() {
+        let server = tower::service_fn(|request: http::Request<kube::client::Body>| {
+            assert_eq!(request.uri().path(), "/api/v1/namespaces/system/serviceaccounts/default");
+            let account = json!({"metadata": {}, "imagePullSecrets": [{"name": "account"}]});
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(Body::from(account.to_string()))))
+        });
+        let mut settings = Settings::example();
+        settings.image_pull_secrets = vec!["chart".into()];
+        let context = Context::new(kube::Client::new(server, "default"), settings).unwrap();
+
+        let inherited = context.inherited_pull_secrets("system", "default").await.unwrap();
+        let set = brokers::stateful_set(
+            &Owner::default(),
+            &BrokerPoolSpec::default(),
+            &inherited,
+            &context.settings,
+        );
+        assert_eq!(
+            set["spec"]["template"]["spec"]["imagePullSecrets"],
+            json!([{"name": "chart"}, {"name": "account"}])
+        );
+    }
+}

@@ -182,17 +182,6 @@ async fn helm(kube: &Kubernetes, line: &str) -> Output {
     millrace_tests::run(&mut kube.command(&format!("helm -n millrace-system {line}")), "").await
 }
 
-pub async fn the_chart_renders_the_same_each_time(kube: &Kubernetes) {
-    let render = async || {
-        helm(kube, "template millrace charts/millrace --set defaultPool.storage.size=10485760").await.ok()
-    };
-    assert_eq!(render().await, render().await);
-}
-
-pub async fn the_chart_refuses_an_unknown_value(kube: &Kubernetes) {
-    helm(kube, "template millrace charts/millrace --set defaultPool.replica=1").await.fails_with("replica");
-}
-
 /// Leaves an operator that watches `shop`, and not the new namespace `unwatched`.
 pub async fn everything_survives_an_uninstall_and_is_adopted(kube: &Kubernetes) {
     let lasting = async || {

@@ -4,6 +4,7 @@
 
 mod access;
 mod backups;
+mod chart;
 mod definitions;
 mod gitops;
 mod injection;
@@ -154,8 +155,6 @@ async fn the_shop_runs_from_helm_install_to_handled_orders() {
     scenario!(pool::survives_losing_a_volume_and_all_pods(kube, &mut shop)).await;
     scenario!(pool::delivers_without_the_operator(kube, &mut shop)).await;
     scenario!(shop::statuses_tell_the_truth(kube, shop.events())).await;
-    scenario!(gitops::the_chart_renders_the_same_each_time(kube)).await;
-    scenario!(gitops::the_chart_refuses_an_unknown_value(kube)).await;
     scenario!(gitops::everything_survives_an_uninstall_and_is_adopted(kube)).await;
     scenario!(gitops::the_operator_keeps_to_the_namespaces_that_it_watches(kube)).await;
     scenario!(gitops::an_upgrade_changes_the_definitions_and_can_be_rolled_back(kube)).await;
