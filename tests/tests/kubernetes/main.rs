@@ -33,9 +33,7 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
     kube.restricted_namespace("shop").await;
     scenario!(definitions::durations_are_taken_as_written_or_refused_by_field(kube)).await;
     scenario!(definitions::fixed_fields_cannot_change(kube)).await;
-    scenario!(definitions::what_cannot_work_is_refused_at_apply(kube)).await;
     scenario!(definitions::a_json_schema_is_stored_whole(kube)).await;
-    scenario!(definitions::the_manuals_manifests_are_taken(kube)).await;
 
     // The chart leaves alone the definitions that it did not install.
     let values = [
@@ -44,7 +42,13 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         "sidecar.resources.limits.memory=300Mi",
         "kafka.enabled=true",
     ];
-    kube.install(&[&values[..], &platform::VALUES].concat()).await;
+    let values = [&values[..], &platform::VALUES].concat();
+    // These two store nothing, so the operator may come up meanwhile.
+    let validating = async {
+        scenario!(definitions::what_cannot_work_is_refused_at_apply(kube)).await;
+        scenario!(definitions::the_manuals_manifests_are_taken(kube)).await;
+    };
+    tokio::join!(kube.install(&values).boxed_local(), validating.boxed_local());
     let stopping = async {
         scenario!(workers::a_pod_that_is_deleted_finishes_its_message_and_takes_no_other(kube)).await;
         scenario!(workers::a_rolling_restart_spends_no_attempt(kube)).await;
@@ -74,7 +78,6 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         scenario!(gitops::fill_namespace(kube, "early")).await;
         scenario!(gitops::a_namespace_with_resources_can_be_deleted(kube, "early")).await;
         scenario!(gitops::fill_namespace(kube, "late")).await;
-        scenario!(mistakes::a_backlog_that_nobody_takes_and_a_full_queue_are_not_ready(kube)).await;
     };
     let promoting = async {
         scenario!(tiers::a_name_in_a_tier_moves_a_tenant_to_its_pool_and_its_workers(kube)).await;
@@ -107,7 +110,9 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         declaring.boxed_local(),
         promoting.boxed_local(),
         erring.boxed_local(),
-        on_call.boxed_local()
+        on_call.boxed_local(),
+        // By itself, since it spends most of a minute waiting for the operator to call the backlog unserved.
+        scenario!(mistakes::a_backlog_that_nobody_takes_and_a_full_queue_are_not_ready(kube))
     );
     scenario!(access::the_operator_has_the_metrics_that_the_chart_names(kube)).await;
     scenario!(backups::a_deleted_plan_takes_its_jobs_with_it(kube)).await;
@@ -120,9 +125,11 @@ async fn one_broker_on_ipv6_serves_every_kind_of_resource_and_worker() {
         );
     };
     scenario!(pool::a_bad_setting_can_be_reverted(kube, outage)).await;
-    scenario!(gitops::the_brokers_drop_the_topics_of_a_deleted_namespace(kube, "late")).await;
     kube.kubectl("delete -n shop mgroup --all", "").await.ok();
-    scenario!(platform::an_upgrade_halts_at_the_first_pool_that_fails(kube)).await;
+    tokio::join!(
+        scenario!(gitops::the_brokers_drop_the_topics_of_a_deleted_namespace(kube, "late")),
+        scenario!(platform::an_upgrade_halts_at_the_first_pool_that_fails(kube))
+    );
     scenario!(platform::a_chart_upgrade_changes_the_default_pool_and_wrong_keys_are_kept_from_the_brokers(
         kube
     ))
