@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::ServiceAccount};
 use kube::{
     Api, Resource,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{DeleteParams, ObjectMeta, Patch, PatchParams},
     runtime::events::{Event, EventType, Recorder},
 };
 use millrace_api::{ErrorKind, Name};
@@ -132,6 +132,15 @@ impl Context {
             .await?;
         live.meta().uid.clone().into_iter().for_each(|uid| self.remember(uid, fingerprint(live.meta())));
         Ok(live)
+    }
+
+    /// Deletes an object of the installation's namespace, if it is there, and with it what it owns.
+    pub async fn delete<K: Child>(&self, name: &str) -> kube::Result<()> {
+        // Without a propagation policy, a Job's pod would stay.
+        match self.api::<K>(&self.settings.namespace).delete(name, &DeleteParams::background()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            deleted => deleted.map(drop),
+        }
     }
 
     /// Whether `desired` is not what was last noted for the object of this `uid`.

@@ -19,6 +19,8 @@ pub const WEBHOOK: &str = "millrace-sidecar";
 pub const SIDECAR: &str = "millrace";
 /// The container of a BackupPlan's Job.
 pub const BACKUP_CONTAINER: &str = "backup";
+/// Where a broker, a sidecar and a backup's Job find their certificates or their token.
+pub const CREDENTIALS_MOUNT: &str = "/var/run/secrets/millrace";
 
 pub const PORT: u16 = 7070;
 pub const PEER_PORT: u16 = 7071;

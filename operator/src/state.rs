@@ -2,10 +2,12 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use millrace_api::Fault;
 use millrace_crds::Observed;
 
 /// The reason where something has changed since it was read, which is worth another try and no condition.
 pub const OVERTAKEN: &str = "Overtaken";
+pub const WAITING_FOR_BROKERS: &str = "WaitingForBrokers";
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +40,11 @@ impl State {
         Self { phase: Phase::Stalled, reason, message: message.into() }
     }
 
+    /// The state of a resource whose call to the brokers has failed with `error`.
+    pub fn brokers_down(error: millrace_api::Error) -> Self {
+        Self::waiting(WAITING_FOR_BROKERS, format!("the brokers are not up ({error})"))
+    }
+
     pub fn with_warnings(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         self.message.extend(warnings.into_iter().map(|warning| format!("; warning: {warning}")));
         self
@@ -68,6 +75,12 @@ impl State {
             observed_generation: generation,
             conditions: [Phase::Ready, Phase::Reconciling, Phase::Stalled].map(condition).into(),
         }
+    }
+}
+
+impl From<Fault> for State {
+    fn from(fault: Fault) -> Self {
+        Self::stalled("InvalidSpec", format!("spec.{fault}"))
     }
 }
 

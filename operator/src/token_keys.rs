@@ -57,9 +57,7 @@ async fn follow<T>(context: &Context, hand_in: impl AsyncFn(String) -> millrace_
                 )),
                 (Ok(()), proven) => {
                     let set = proven.as_ref().map(|proven| proven.set.clone()).unwrap_or_default();
-                    hand_in(set).await.map_err(|error| {
-                        State::waiting("WaitingForBrokers", format!("the brokers are not up ({error})"))
-                    })
+                    hand_in(set).await.map_err(State::brokers_down)
                 }
             };
             let is_done = outcome.is_ok();

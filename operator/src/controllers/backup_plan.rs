@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     ResourceExt,
-    api::{DeleteParams, DynamicObject, ListParams},
+    api::{DynamicObject, ListParams},
     runtime::events::EventType,
 };
 use millrace_crds::{BackupPlan, BackupPlanSpec, BackupPlanStatus, BrokerPool, Observed};
@@ -43,7 +43,7 @@ impl Kind for BackupPlan {
             let cause = format!("a backup holds every namespace's topics: apply the plan in {namespace}");
             return Err(State::stalled("WrongNamespace", cause));
         }
-        spec.check().map_err(|fault| State::stalled("InvalidSpec", format!("spec.{fault}")))?;
+        spec.check()?;
 
         // The watch may be behind, and an old status or spec could start a Job that must not run.
         let plans = watch::api::<BackupPlan>(&context.kube, Some(namespace.as_str()));
@@ -69,7 +69,7 @@ impl Kind for BackupPlan {
             context.record(owner, EventType::Normal, reason, note).await;
         }
         for name in &decision.remove {
-            delete_job(context, name).await?;
+            context.delete::<Job>(name).await?;
         }
         if let Some(run) = &decision.start {
             let account = spec.service_account_name.as_deref().unwrap_or("default");
@@ -126,12 +126,4 @@ async fn brokers(context: &Context) -> kube::Result<Brokers> {
         Some(pool) if pool.data["status"]["readyReplicas"].as_u64() > Some(0) => Brokers::Degraded,
         _ => Brokers::Down,
     })
-}
-
-async fn delete_job(context: &Context, name: &str) -> kube::Result<()> {
-    // Without a propagation policy, the Job's pod would stay.
-    match context.api::<Job>(&context.settings.namespace).delete(name, &DeleteParams::background()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        deleted => deleted.map(drop),
-    }
 }

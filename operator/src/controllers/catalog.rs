@@ -11,7 +11,7 @@ use super::leftovers::Leftover;
 use crate::{
     context::Context,
     desired::Owner,
-    state::{OVERTAKEN, State},
+    state::{OVERTAKEN, State, WAITING_FOR_BROKERS},
 };
 
 pub const CHANGING_ROUTES: &str = "ChangingRoutes";
@@ -28,7 +28,7 @@ pub async fn declare(
     spec: &impl Declaration,
     needs: &Prerequisite,
 ) -> Result<Vec<String>, State> {
-    let config = spec.config().map_err(|fault| State::stalled("InvalidSpec", format!("spec.{fault}")))?;
+    let config = spec.config()?;
     let answer = apply(context, owner, config, false).await.map_err(|error| explain(error, needs))?;
     if owner.was_ready && matches!(answer.changes().next(), Some(Change::Created | Change::Resumed)) {
         let note = "it had been removed from the brokers while this resource stood, and is declared again";
@@ -58,7 +58,7 @@ pub fn explain(error: Error, (reason, what): &Prerequisite) -> State {
         ErrorKind::Conflict => State::stalled("Conflict", error.message),
         ErrorKind::Invalid | ErrorKind::TooLarge => State::stalled("InvalidSpec", error.message),
         _ => State::waiting(
-            "WaitingForBrokers",
+            WAITING_FOR_BROKERS,
             format!("waiting for {what}; the brokers are not up ({error})"),
         ),
     }
@@ -100,7 +100,7 @@ pub async fn withdraw(
                 .await;
             Ok(())
         }
-        Err(error) => Err(State::waiting("WaitingForBrokers", format!("the brokers are not up ({error})"))),
+        Err(error) => Err(State::brokers_down(error)),
     }
 }
 

@@ -6,10 +6,7 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::{Api, api::ListParams};
-use millrace_api::{
-    BrokerState, Error, ErrorKind,
-    proto::admin::{ClusterStatus, PoolConfig},
-};
+use millrace_api::{BrokerState, Error, ErrorKind, proto::admin::ClusterStatus};
 use millrace_crds::{BrokerPool, BrokerPoolSpec, BrokerPoolStatus, Observed};
 
 use super::{
@@ -23,10 +20,8 @@ use crate::{
     context::Context,
     desired::{Owner, brokers},
     names, pods,
-    state::State,
+    state::{OVERTAKEN, State, WAITING_FOR_BROKERS},
 };
-
-pub const WAITING_FOR_BROKERS: &str = "WaitingForBrokers";
 
 impl Kind for BrokerPool {
     type Status = BrokerPoolStatus;
@@ -50,9 +45,9 @@ impl Kind for BrokerPool {
             .as_ref()
             .map_err(|cause| State::waiting("WaitingForCertificate", cause.clone()))?;
         if owner.name() == names::DEFAULT_POOL && default_pool::follow_chart(context).await? {
-            return Err(State::waiting(crate::state::OVERTAKEN, "the chart has changed it"));
+            return Err(State::waiting(OVERTAKEN, "the chart has changed it"));
         }
-        config(spec)?;
+        spec.config()?;
         let name = names::of_pool(owner.name());
         let existing = context.api::<StatefulSet>(&owner.namespace).get_opt(&name).await?;
         if owner.name() != names::DEFAULT_POOL {
@@ -191,12 +186,8 @@ pub async fn declare(context: &Context, pool: &str, spec: Option<&BrokerPoolSpec
     let set = context.api::<StatefulSet>(&context.settings.namespace).get_opt(&names::of_pool(pool)).await?;
     let resized =
         |spec: &BrokerPoolSpec| BrokerPoolSpec { replicas: size_with(set.as_ref(), spec), ..spec.clone() };
-    let config = spec.map(resized).as_ref().map(config).transpose()?;
+    let config = spec.map(resized).as_ref().map(BrokerPoolSpec::config).transpose()?;
     context.ask("", async |brokers| brokers.declare_pool(pool, config).await).await.map_err(explain)
-}
-
-fn config(spec: &BrokerPoolSpec) -> Result<PoolConfig, State> {
-    spec.config().map_err(|fault| State::stalled("InvalidSpec", format!("spec.{fault}")))
 }
 
 pub fn explain(error: Error) -> State {
@@ -205,7 +196,7 @@ pub fn explain(error: Error) -> State {
             State::stalled("NowhereToGo", format!("its replicas have nowhere to go: {error}"))
         }
         ErrorKind::NotFinalized => State::waiting(NOT_FINALIZED, error.message),
-        _ => State::waiting(WAITING_FOR_BROKERS, format!("the brokers are not up ({error})")),
+        _ => State::brokers_down(error),
     }
 }
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Service, policy::v1::PodDisruptionBudget};
 use kube::{
     ResourceExt,
-    api::{DeleteParams, DynamicObject, ListParams},
+    api::{DynamicObject, ListParams},
 };
 use millrace_api::BrokerState;
 use millrace_crds::Topic;
@@ -12,12 +12,7 @@ use super::{
     pool::{declare, explain, is_uninstalling},
     watch,
 };
-use crate::{
-    context::{Child, Context},
-    desired::Owner,
-    names,
-    state::State,
-};
+use crate::{context::Context, desired::Owner, names, state::State};
 
 pub const IN_USE: &str = "InUse";
 const TOPICS_NAMED: usize = 5;
@@ -38,11 +33,11 @@ pub async fn withdraw(context: &Context, owner: &Owner, overdue: bool) -> Result
             }
         }
     }
-    delete::<StatefulSet>(context, &name).await?;
-    delete::<PodDisruptionBudget>(context, &name).await?;
-    delete::<Service>(context, &name).await?;
+    context.delete::<StatefulSet>(&name).await?;
+    context.delete::<PodDisruptionBudget>(&name).await?;
+    context.delete::<Service>(&name).await?;
     if owner.name() == names::DEFAULT_POOL {
-        delete::<Service>(context, names::SERVICE).await?;
+        context.delete::<Service>(names::SERVICE).await?;
     }
     Ok(())
 }
@@ -96,11 +91,4 @@ async fn topics_in(context: &Context, pool: &str) -> kube::Result<Vec<String>> {
     }
     topics.truncate(TOPICS_NAMED);
     Ok(topics)
-}
-
-async fn delete<K: Child>(context: &Context, name: &str) -> kube::Result<()> {
-    match context.api::<K>(&context.settings.namespace).delete(name, &DeleteParams::background()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        deleted => deleted.map(drop),
-    }
 }

@@ -8,7 +8,12 @@ use millrace_crds::{
 };
 
 use super::{catalog, default_pool, pool, reconcile::Kind};
-use crate::{context::Context, desired::Owner, names, state::State};
+use crate::{
+    context::Context,
+    desired::Owner,
+    names,
+    state::{State, WAITING_FOR_BROKERS},
+};
 
 impl Kind for Topic {
     type Status = TopicStatus;
@@ -102,9 +107,8 @@ async fn check_pools(context: &Context, owner: &Owner, spec: &TopicSpec) -> Resu
         // A topic that was applied together with its pool could otherwise come before the quotas.
         if pool.namespace_quotas.is_some() && !owner.was_ready {
             let declared = pool::declare(context, name, Some(&pool)).await;
-            declared.or_else(
-                |state| if state.reason == pool::WAITING_FOR_BROKERS { Err(state) } else { Ok(()) },
-            )?;
+            declared
+                .or_else(|state| if state.reason == WAITING_FOR_BROKERS { Err(state) } else { Ok(()) })?;
         }
         let allowed = pool.allowed_namespaces;
         if allowed.is_some_and(|allowed| !allowed.contains(&owner.namespace)) {

@@ -4,9 +4,13 @@ use millrace_crds::{BackupPlace, BackupPlanSpec, RunTask};
 use serde_json::{Value, json};
 
 use super::{Owner, restricted, without_nulls};
-use crate::{backups::Run, names, secret, settings::Settings};
+use crate::{
+    backups::Run,
+    names::{self, CREDENTIALS_MOUNT},
+    secret,
+    settings::Settings,
+};
 
-const TLS_MOUNT: &str = "/var/run/secrets/millrace";
 const KEY_MOUNT: &str = "/var/run/secrets/millrace-backup";
 /// A command that hangs must not keep the plan's later Jobs from running for ever.
 const DEADLINE_SECONDS: u32 = 24 * 3600;
@@ -69,7 +73,7 @@ pub fn job(
 }
 
 fn container(spec: &BackupPlanSpec, run: &Run, settings: &Settings) -> Value {
-    let file = |name: &str, key: &str| json!({"name": name, "value": format!("{TLS_MOUNT}/{key}")});
+    let file = |name: &str, key: &str| json!({"name": name, "value": format!("{CREDENTIALS_MOUNT}/{key}")});
     let variables = [
         json!({"name": "MILLRACE_SERVER", "value": names::broker_url(&settings.namespace)}),
         json!({"name": "MILLRACE_LOG_FORMAT", "value": settings.log_format}),
@@ -81,7 +85,7 @@ fn container(spec: &BackupPlanSpec, run: &Run, settings: &Settings) -> Value {
         environment(&spec.to, None),
         spec.keys_to.as_ref().and_then(|keys| environment(keys, Some("MILLRACE_KEYS_"))),
     ];
-    let mut mounts = vec![json!({"name": "tls", "mountPath": TLS_MOUNT, "readOnly": true})];
+    let mut mounts = vec![json!({"name": "tls", "mountPath": CREDENTIALS_MOUNT, "readOnly": true})];
     if spec.encryption_key_ref.is_some() {
         mounts.push(json!({"name": "key", "mountPath": KEY_MOUNT, "readOnly": true}));
     }

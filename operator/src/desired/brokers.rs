@@ -6,14 +6,17 @@ use millrace_crds::BrokerPoolSpec;
 use serde_json::{Value, json};
 
 use super::{Owner, USER, restricted, without_nulls};
-use crate::{names, secret, settings::Settings};
+use crate::{
+    names::{self, CREDENTIALS_MOUNT},
+    secret,
+    settings::Settings,
+};
 
 pub const CLUSTER_ID: &str = "id";
 const PEERS: &str = "peers";
 /// The default pool's first pods are every broker's `--peers`.
 const PEER_COUNT: u32 = 3;
 pub const VOLUME: &str = "data";
-const TLS_MOUNT: &str = "/var/run/secrets/millrace";
 const MOUNT: &str = "/var/lib/millrace";
 const POD_MOUNT: &str = "/var/run/millrace";
 
@@ -149,7 +152,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
     }
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let recorded = |name, key, optional| json!({"name": name, "valueFrom": {"configMapKeyRef": {"name": names::CLUSTER, "key": key, "optional": optional}}});
-    let file = |name, key| json!({"name": name, "value": format!("{TLS_MOUNT}/{key}")});
+    let file = |name, key| json!({"name": name, "value": format!("{CREDENTIALS_MOUNT}/{key}")});
     let external_hosts =
         names::FORWARDED_HOSTS.into_iter().chain(settings.external_hosts.iter().map(String::as_str));
     let variables = [
@@ -192,7 +195,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         "ports": ports,
         "volumeMounts": [
             {"name": VOLUME, "mountPath": MOUNT},
-            {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": true},
+            {"name": "tls", "mountPath": CREDENTIALS_MOUNT, "readOnly": true},
             {"name": "pod", "mountPath": POD_MOUNT, "readOnly": true},
         ],
         "resources": resources,

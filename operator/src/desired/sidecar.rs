@@ -8,10 +8,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{kafka, restricted};
-use crate::{names, settings::Settings};
+use crate::{
+    names::{self, CREDENTIALS_MOUNT},
+    settings::Settings,
+};
 
 const SERVER_VARIABLE: &str = "MILLRACE_SERVER";
-const MOUNT: &str = "/var/run/secrets/millrace";
 const VOLUME: &str = "millrace-credentials";
 /// The kubelet replaces a token well before it ends.
 const TOKEN_SECONDS: u64 = 3600;
@@ -138,8 +140,8 @@ fn container(
         "sidecar".into(),
         format!("--server={}", names::broker_url(&settings.namespace)),
         format!("--namespace={namespace}"),
-        format!("--token-file={MOUNT}/token"),
-        format!("--ca-file={MOUNT}/{}", crate::secret::AUTHORITIES),
+        format!("--token-file={CREDENTIALS_MOUNT}/token"),
+        format!("--ca-file={CREDENTIALS_MOUNT}/{}", crate::secret::AUTHORITIES),
     ];
     let port = settings.sidecar_metrics_port;
     let args = args
@@ -156,7 +158,7 @@ fn container(
         "args": args.chain(groups.iter().map(|group| format!("--group={group}"))).collect::<Vec<_>>(),
         "env": Vec::from_iter(std::iter::once(pod).chain(settings.telemetry_variables())),
         "ports": Vec::from_iter(port.map(|port| json!({"name": "millrace-stats", "containerPort": port}))),
-        "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT, "readOnly": true}],
+        "volumeMounts": [{"name": VOLUME, "mountPath": CREDENTIALS_MOUNT, "readOnly": true}],
         "resources": resources,
         "startupProbe": {"exec": hook("probe"), "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 60},
         // Its SIGTERM comes only after the app has exited, too late to stop taking messages.

@@ -13,7 +13,7 @@ use super::{
     Run,
     progress::{PlanJob, Progress, Report},
 };
-use crate::state::State;
+use crate::state::{State, WAITING_FOR_BROKERS};
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -129,7 +129,7 @@ impl Plan<'_> {
                  give a plan a `restore`, or turn restore.hold off",
             )),
             (RunTask::Backup, Brokers::Down) => Some(State::waiting(
-                "WaitingForBrokers",
+                WAITING_FOR_BROKERS,
                 "no broker of the BrokerPool default is ready; the first Topic brings that pool up",
             )),
             (RunTask::Restore, Brokers::Down | Brokers::Degraded) => Some(State::waiting(
