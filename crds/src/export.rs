@@ -1,4 +1,4 @@
-//! Writing what the brokers have as a manifest again, with every default filled in.
+//! Writing what the brokers have as a manifest again. The fields that the definitions give a default are filled in.
 //!
 //! The brokers know nothing of what only Kubernetes honours, such as a group's `template`. Each configuration is taken
 //! apart field by field, so that a new field cannot be left out.

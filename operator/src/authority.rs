@@ -15,7 +15,7 @@ use crate::{context::Context, names, secret::text};
 
 const CERTIFICATE: &str = "ca.crt";
 const KEY: &str = "ca.key";
-/// For the clocks of other nodes.
+/// A certificate is valid from this long before it is issued, since other nodes' clocks may be behind.
 const BACKDATED_BY: Duration = Duration::from_secs(3600);
 
 pub struct Authority {
@@ -25,7 +25,8 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Makes one if there is none. Of two operators that do so at once, both take the first one's.
+    /// Reads the authority from its Secret, and first creates that if it is missing. If two operators create it at
+    /// once, both use the one that was stored.
     pub async fn load(context: &Context) -> anyhow::Result<Self> {
         let secrets = context.api::<Secret>(&context.settings.namespace);
         if secrets.get_opt(names::AUTHORITY).await?.is_none() {
@@ -80,7 +81,7 @@ impl Authority {
     }
 }
 
-/// Stored certificates have this name, so it never changes.
+/// The common name must never change, since the certificates that are in use name it as their issuer.
 fn parameters() -> CertificateParams {
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name.push(DnType::CommonName, "Millrace CA");

@@ -1,7 +1,7 @@
-//! The brokers' certificate, which the operator shows too, and the authorities that clients are to trust.
+//! The brokers' certificate, which is also the operator's client certificate, and the authorities that clients trust.
 //!
-//! Every replica of the operator keeps these up. A write names the version that it has read, so of two
-//! that renew at once, one does.
+//! Every replica of the operator renews them. A write names the Secret's version that it has read, so if two
+//! replicas renew at once, only one succeeds.
 
 use std::time::Duration;
 
@@ -46,10 +46,11 @@ struct Issued {
 enum Step {
     /// Makes a new certificate, with these authorities.
     Issue(String),
+    /// Keeps the certificate, and replaces the authorities with these.
     Trust(String),
 }
 
-/// Records in the context how it went.
+/// Renews the brokers' certificate if that is due, and loads it. Notes the authorities, or the failure, in `context`.
 pub async fn renew(context: &Context, authority: &Authority) -> anyhow::Result<()> {
     let renewed = async {
         let secret = match &context.settings.tls_secret {

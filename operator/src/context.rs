@@ -40,9 +40,9 @@ pub struct Context {
     /// Whether the brokers have keys that verify the cluster's tokens.
     pub token_keys: Mutex<Result<(), State>>,
     pub metrics: crate::metrics::Metrics,
-    /// What the operator shows the brokers.
+    /// The operator's client certificate for calls to the brokers.
     pub tls: Tls,
-    /// Those that vouch for the brokers, in PEM, or why they are not known yet.
+    /// The authorities of the brokers' certificate, in PEM, or why they are not known yet.
     pub authorities: Mutex<Result<String, String>>,
     events: Recorder,
     brokers: millrace_client::Client,
@@ -122,7 +122,7 @@ impl Context {
             {
                 return Ok(live);
             }
-            // Parts of `object` may have been copied from it.
+            // Parts of `object` may have been copied from `live`, so the apply must fail if that has changed since.
             object["metadata"]["resourceVersion"] = live.meta().resource_version.clone().into();
         }
         let [namespace, name] = place(&object);
@@ -201,7 +201,7 @@ impl<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Deb
 {
 }
 
-/// For any patch but an apply.
+/// Names the operator as the field manager of a patch. A server-side apply has parameters of its own.
 pub fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(names::OPERATOR.into()), ..PatchParams::default() }
 }

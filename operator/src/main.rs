@@ -56,10 +56,10 @@ use tokio::{
 };
 use tracing_subscriber::EnvFilter;
 
-/// Longer than a watch stays silent.
+/// The timeout of a read from the API server. It exceeds `WATCH_SECONDS`, for which a sound watch may be silent.
 const API_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
-const LAST_WORDS_WITHIN: Duration = Duration::from_secs(5);
-/// For the Service to stop sending the API server here.
+const SHUTDOWN_WITHIN: Duration = Duration::from_secs(5);
+/// How long the webhook is still served after SIGTERM, until the Service has dropped this pod.
 const LINGER: Duration = Duration::from_secs(2);
 
 #[tokio::main]
@@ -102,9 +102,9 @@ async fn main() -> anyhow::Result<()> {
             _ = terminate.recv() => Ok(()),
             _ = tokio::signal::ctrl_c() => Ok(()),
         };
-        let last_words =
+        let shutdown =
             async { tokio::join!(controllers::before_exit(&context), lease.release(), sleep(LINGER)) };
-        let _ = timeout(LAST_WORDS_WITHIN, last_words).await;
+        let _ = timeout(SHUTDOWN_WITHIN, shutdown).await;
         outcome
     };
     tokio::select! {
@@ -149,7 +149,8 @@ async fn keep_trusted(identity: &webhook::Identity, context: &Context) {
     }
 }
 
-/// Fails only for the webhook's. A Secret of the user's may come later, and the pools say so meanwhile.
+/// A failure with the brokers' certificate is only logged: the user's own Secret may come later, and the pools'
+/// status says so meanwhile.
 async fn renew_certificates(identity: &webhook::Identity, context: &Context) -> anyhow::Result<()> {
     let authority = authority::Authority::load(context).await?;
     if let Err(error) = certificates::renew(context, &authority).await {

@@ -27,7 +27,7 @@ pub const PEER_PORT: u16 = 7071;
 /// For Kafka's protocol: a broker's, with TLS, and a sidecar's, on loopback.
 pub const KAFKA_PORT: u16 = 9093;
 pub const SIDECAR_KAFKA_PORT: u16 = 9092;
-/// By these a client calls the brokers through a port-forward.
+/// The hosts by which a client calls the brokers through a port-forward.
 pub const FORWARDED_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
@@ -66,7 +66,7 @@ pub fn broker_host(namespace: &str) -> String {
     format!("{SERVICE}.{namespace}.svc")
 }
 
-/// That first, and then the others at which a client may find one.
+/// The names in the brokers' certificate: [`broker_host`] first, and then the others that a client may call.
 pub fn broker_hosts(namespace: &str, external: &[String]) -> Vec<String> {
     let host = broker_host(namespace);
     let inside = [host.clone(), host + ".cluster.local", format!("{SERVICE}.{namespace}")];

@@ -1,4 +1,4 @@
-//! How often the API server and the brokers are troubled.
+//! How often resources are reconciled, retried and given a new status.
 
 use std::{
     collections::HashMap,
@@ -12,14 +12,16 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// Between statuses that are written for their figures alone: of one resource, and of any two on average.
 const FIGURES_EVERY: Duration = Duration::from_secs(5);
 const ANY_FIGURES_EVERY: Duration = Duration::from_millis(200);
+/// How far writes may run ahead of `ANY_FIGURES_EVERY`.
 const BURST: Duration = Duration::from_secs(10);
 
-/// Resources go by their uid.
+/// The maps are keyed by a resource's uid.
 #[derive(Debug, Default)]
 pub struct Pacing {
+    /// When the writes so far will have been paid for, at one every `ANY_FIGURES_EVERY`.
     figures_paid_at: Option<Instant>,
     figures_written: HashMap<String, Instant>,
-    /// Since when each has failed, and when it last did.
+    /// The times of the first and the last of a resource's consecutive failures.
     failing: HashMap<String, (Instant, Instant)>,
 }
 

@@ -16,11 +16,15 @@ pub struct Pod {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Each of these two names a broker by its id.
+    /// Move the replicas off the broker of this id.
     Drain(String),
+    /// Undo the drain of the broker of this id.
     TakeBack(String),
+    /// Lower the StatefulSet's replicas to those that are wanted.
     Shrink,
+    /// Delete the pod of this ordinal.
     Restart(u32),
+    /// Holds what is waited for, in words.
     Wait(String),
 }
 
@@ -40,7 +44,7 @@ pub struct Pool<'a> {
 impl Pool<'_> {
     /// `None` if there is nothing to do.
     pub fn next_step(&self) -> Option<Step> {
-        // It cannot serve, and a spec that keeps it from starting must be safe to revert.
+        // A broken pod serves nothing, so it is replaced at once. Otherwise a bad spec could not be reverted.
         let is_broken = |pod: &&Pod| {
             !pod.ready
                 && self

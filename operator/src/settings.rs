@@ -29,7 +29,7 @@ pub struct Settings {
     /// The user's own Secret with the brokers' certificate [default: the operator issues one]
     #[arg(long, env = "MILLRACE_TLS_SECRET", value_name = "NAME")]
     pub tls_secret: Option<String>,
-    /// That of a certificate which the operator issues
+    /// How long a certificate that the operator issues is valid
     #[arg(long, env = "MILLRACE_TLS_LIFETIME", default_value = "90d", value_parser = lifetime)]
     pub tls_lifetime: Duration,
     /// The brokers' --finalize-after

@@ -29,9 +29,9 @@ const HAND_IN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// A key set that has verified a token.
 struct Proven {
-    /// The API server's or the chart's set, as it then was.
+    /// The API server's or the chart's set, at the time of the proof.
     first: String,
-    /// The same, perhaps with the issuer's keys.
+    /// What the brokers get: `first`, with the issuer's keys if it needs them.
     set: String,
     at: Instant,
 }
@@ -94,7 +94,7 @@ async fn refresh(context: &Context, proven: &mut Option<Proven>) -> anyhow::Resu
     Ok(())
 }
 
-/// `first`, or more, such that it verifies a fresh token.
+/// A key set that verifies a fresh token: `first`, with the issuer's keys if it needs them.
 async fn prove(context: &Context, first: &str) -> anyhow::Result<String> {
     let token = own_token(context).await.context("the operator cannot get a token to try them with")?;
     match context.settings.token_keys {

@@ -33,7 +33,7 @@ const CONNECTIONS: usize = 256;
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 const GROUPS_PER_POD: usize = 32;
 
-/// What the webhook shows the API server, with the authority that vouches for it.
+/// The PEM of the authority that has signed the webhook's certificate, and an acceptor with that certificate.
 #[derive(Default)]
 pub struct Identity(Mutex<Option<(String, TlsAcceptor)>>);
 

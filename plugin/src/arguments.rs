@@ -10,7 +10,7 @@ const ABOUT_ITSELF: [&str; 4] = ["-h", "--help", "-V", "--version"];
 pub struct Arguments {
     pub for_kubectl: Vec<OsString>,
     pub for_millrace: Vec<OsString>,
-    /// `millrace` gets its flag too.
+    /// The value of `-n` or `--namespace`. That flag also stays in `for_millrace`.
     pub namespace: Option<String>,
     pub needs_cluster: bool,
 }

@@ -36,7 +36,7 @@ impl Installation {
         format!("millrace.{}.svc", self.namespace)
     }
 
-    /// In PEM.
+    /// The authorities of the brokers' certificate, in PEM.
     pub async fn authorities(&self, kubectl: &Kubectl) -> anyhow::Result<String> {
         kubectl
             .output(&[

@@ -5,7 +5,7 @@ use std::{ffi::OsString, process::Stdio};
 use anyhow::Context;
 use tokio::process::Command;
 
-/// With the flags that choose the cluster and the user.
+/// `kubectl`, with the flags that choose the cluster and the user.
 pub struct Kubectl(Vec<OsString>);
 
 impl Kubectl {
@@ -19,14 +19,14 @@ impl Kubectl {
         command
     }
 
-    /// What it prints. If it fails, the error is what it says.
+    /// Runs `kubectl`, and gives its standard output. If it fails, the error is its standard error.
     pub async fn output(&self, arguments: &[&str]) -> anyhow::Result<String> {
         let output = self.command(arguments).output().await.context("cannot run kubectl")?;
         anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
-    /// That of the context.
+    /// The namespace of the kube context.
     pub async fn namespace(&self) -> anyhow::Result<String> {
         let named = self
             .output(&["config", "view", "--minify", "--output=jsonpath={.contexts[0].context.namespace}"])

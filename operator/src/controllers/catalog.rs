@@ -21,7 +21,7 @@ pub const NOT_GRANTED: &str = "NotGranted";
 /// What a resource refers to: the reason for which it waits while that is missing, and its name.
 pub type Prerequisite = (&'static str, String);
 
-/// Gives the brokers' warnings.
+/// Applies `spec` to the brokers' catalog, and gives their warnings.
 pub async fn declare(
     context: &Context,
     owner: &Owner,
@@ -37,8 +37,8 @@ pub async fn declare(
     Ok(answer.remarks.into_iter().flat_map(|remark| remark.warnings).collect())
 }
 
-/// Like [`explain`], for a resource that has just been declared. If that is missing, it has been removed
-/// since. It stays Ready, so that the next try tells of having declared it again.
+/// Like [`explain`], for reading the figures of a resource that has just been declared. `NotFound` then means that
+/// someone has removed it since. Its status stays Ready, so that the next reconcile records the Event `Recreated`.
 pub fn explain_figures(error: Error, needs: &Prerequisite) -> State {
     match error.kind {
         ErrorKind::NotFound => State::waiting(OVERTAKEN, error.message),

@@ -43,7 +43,7 @@ pub async fn converge(
     let desired = workers::deployment(owner, spec, template, &inherited, &context.settings);
     let mut desired =
         desired.map_err(|cause| State::stalled("InvalidSpec", format!("spec.template: {cause}")))?;
-    // They are the autoscaler's to change. Leaving the field out would reset it.
+    // Only the autoscaler changes the replicas. Leaving the field out would reset it.
     if let Some(replicas) = existing.as_ref().and_then(|existing| existing.spec.as_ref()?.replicas) {
         desired["spec"]["replicas"] = replicas.into();
     }

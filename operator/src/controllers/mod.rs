@@ -45,7 +45,7 @@ use crate::{
 };
 
 const RECONCILES_AT_ONCE: u16 = 64;
-/// Any that do not fit are found by the next resync.
+/// How many groups the autoscaler can queue for a reconcile. Further ones wait for their next resync.
 const QUEUED_WAKES: usize = 1024;
 
 const KINDS: [ApiOfKind; 6] = [

@@ -120,7 +120,7 @@ impl Kind for BrokerPool {
         if let Some(spec) =
             spec.filter(|_| outcome.as_ref().is_err_and(|state| state.reason == pool_deletion::IN_USE))
         {
-            // It may stay for long, and is upgraded and repaired meanwhile.
+            // A pool that is in use may outlast its deletion for long, so it is still upgraded and repaired.
             let _ = Self::converge(context, owner, spec, &mut BrokerPoolStatus::default()).await;
         }
         outcome

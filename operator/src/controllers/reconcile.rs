@@ -66,7 +66,7 @@ pub trait Kind: Resource<DynamicType = ()> + HasSpec<Spec: DeserializeOwned + Se
         overdue: bool,
     ) -> impl Future<Output = Result<(), State>> + Send;
 
-    /// Whether it differs from `earlier` in more than figures that change with every message.
+    /// Whether `status` differs from `earlier` in more than figures that change with every message.
     fn is_news(_status: &Self::Status, _earlier: &Self::Status) -> bool {
         true
     }
@@ -151,7 +151,7 @@ async fn take_steps<K: Kind>(object: Arc<DynamicObject>, context: Arc<Context>) 
         tracing::info!(kind = owner.reference.kind, namespace = owner.namespace, name = owner.name(), phase = ?state.phase, message = ?state.message);
     }
     context.pacing.lock().after_success(&owner.reference.uid);
-    // Spread out, so that no resource always finds the others' figures ahead of its own.
+    // Jittered, so that the limit on status writes does not always hold back the same resources.
     let resync = pacing::RESYNC_AFTER.mul_f64(1.0 - fastrand::f64() / 5.0);
     Ok(Action::requeue(if state.phase == Phase::Reconciling {
         pacing::after_waiting(waited)
@@ -183,7 +183,7 @@ pub async fn set_finalizer(
     api.patch(&object.name_any(), &patch_params(), &Patch::Merge(patch)).await.map(drop)
 }
 
-/// Whether it says only that our copy was behind.
+/// Whether `error` only means that the watched copy of the resource was out of date.
 fn is_stale(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409))
 }

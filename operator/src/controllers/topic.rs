@@ -81,14 +81,15 @@ impl Kind for Topic {
     }
 }
 
-/// By a dry run, since an apply that has to wait for its routes does not say what it has changed.
+/// The tenants that `spec` moves between tiers. It takes a dry run, since an apply that has to wait for its routes
+/// does not say what it has changed.
 async fn foresee_tier_changes(context: &Context, owner: &Owner, spec: &TopicSpec) -> Vec<TierChange> {
     let Ok(config) = spec.config() else { return Vec::new() };
     let answer = catalog::apply(context, owner, config, true).await.unwrap_or_default();
     answer.remarks.into_iter().flat_map(|remark| remark.tier_changes).collect()
 }
 
-/// Also brings the default pool up, which every topic needs.
+/// Fails if a pool of the topic does not allow its namespace. Also creates the default pool, which every topic needs.
 async fn check_pools(context: &Context, owner: &Owner, spec: &TopicSpec) -> Result<(), State> {
     if spec.pool != names::DEFAULT_POOL {
         default_pool::ensure(context).await?;
@@ -122,8 +123,8 @@ async fn check_pools(context: &Context, owner: &Owner, spec: &TopicSpec) -> Resu
     Ok(())
 }
 
-/// A list that is missing is never taken for an empty one, which would demote all who are on it. Also gives
-/// the warnings about the lists.
+/// `spec` with the tenants of each `tenantsFrom` added, and the warnings about those lists. A list that is missing is
+/// never taken for an empty one, which would demote all who are on it.
 async fn with_listed_tenants(
     context: &Context,
     owner: &Owner,

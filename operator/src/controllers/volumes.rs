@@ -65,7 +65,8 @@ pub async fn converge(
     growing.map_or(Ok(remark), |cause| Err(State::waiting("Growing", cause)))
 }
 
-/// A claim that was never bound holds nothing, but only a person deletes claims.
+/// Fails if the first claim is pending on another storage class than the `wanted` one. Such a claim holds nothing,
+/// but the operator never deletes claims.
 pub async fn check_class(context: &Context, set: &str, wanted: &Storage) -> Result<(), State> {
     let (namespace, name) = (&context.settings.namespace, format!("{}-{set}-0", brokers::VOLUME));
     let Some(claim) = context.api::<PersistentVolumeClaim>(namespace).get_opt(&name).await? else {

@@ -11,7 +11,7 @@ use kube::{
     },
 };
 
-/// The API server then ends a watch, and the client ends one that it has not heard from a little later.
+/// The API server ends a watch after this long. The client ends one that has been silent for a little longer.
 const WATCH_SECONDS: u32 = 20;
 
 pub fn config() -> watcher::Config {

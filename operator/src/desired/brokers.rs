@@ -20,7 +20,8 @@ pub const VOLUME: &str = "data";
 const MOUNT: &str = "/var/lib/millrace";
 const POD_MOUNT: &str = "/var/run/millrace";
 
-/// Pods read it as they start, so a change restarts none. It has no owner: it lasts as the volumes do.
+/// The ConfigMap with the brokers' peers and their cluster's id. Pods read it as they start, so a change restarts
+/// none. It has no owner, so that it lasts as long as the volumes.
 pub fn cluster(namespace: &str, replicas: u32, id: Option<&str>) -> Value {
     let pool = names::of_pool(names::DEFAULT_POOL);
     let peer = |ordinal| format!("{pool}-{ordinal}.{pool}.{namespace}.svc:{}", names::PEER_PORT);
@@ -99,7 +100,7 @@ pub fn stateful_set(owner: &Owner, spec: &BrokerPoolSpec, inherited: &[Value], s
             "replicas": spec.replicas,
             "serviceName": name,
             "podManagementPolicy": "Parallel",
-            // The operator restarts them itself, as the others have caught up.
+            // The operator restarts each broker itself, once the others have caught up.
             "updateStrategy": {"type": "OnDelete"},
             "selector": {"matchLabels": selector(owner)},
             "template": {
@@ -161,7 +162,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         field("MILLRACE_ZONE", "metadata.labels['topology.kubernetes.io/zone']"),
         recorded("MILLRACE_PEERS", PEERS, false),
         recorded("MILLRACE_CLUSTER_ID", CLUSTER_ID, true),
-        // These four are no flags, which the image of an earlier release would refuse.
+        // These four are variables, since the image of an earlier release would refuse them as flags.
         json!({"name": "MILLRACE_FINALIZE_AFTER", "value": settings.finalize_after}),
         json!({"name": "MILLRACE_ZONE_FILE", "value": format!("{POD_MOUNT}/zone")}),
         json!({"name": "MILLRACE_ADMIN_NAMESPACE", "value": settings.namespace}),
@@ -172,7 +173,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
         file("MILLRACE_KEY_FILE", secret::KEY),
         json!({"name": "MILLRACE_SERVER", "value": format!("https://127.0.0.1:{}", names::PORT)}),
     ];
-    // Absent unless it is on, so that no other installation's brokers restart for it.
+    // Absent while the hold is off, so that only brokers that use it restart for it.
     let hold = settings.restore_hold.then(|| json!({"name": "MILLRACE_RESTORE_HOLD", "value": "true"}));
     let mut ports = vec![
         json!({"name": "client", "containerPort": names::PORT}),
@@ -208,7 +209,7 @@ fn container(owner: &Owner, spec: &BrokerPoolSpec, settings: &Settings) -> Value
     })
 }
 
-/// None for what is off, so that no other installation's brokers restart for them.
+/// A setting that is off has no variable, so that only brokers that use it restart for it.
 fn kafka_variables(settings: &Settings) -> Vec<Value> {
     let mut variables = Vec::new();
     if let Some(address) = &settings.kafka_advertise {
@@ -222,7 +223,7 @@ fn kafka_variables(settings: &Settings) -> Vec<Value> {
     variables
 }
 
-/// Preferred and not required, so that a pool fits on one node too.
+/// An anti-affinity that spreads a pool over nodes and zones. It is only preferred, so that a pool fits on one node too.
 fn apart(owner: &Owner) -> Value {
     let term = |key| json!({"weight": 100, "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": selector(owner)}}});
     let terms = ["kubernetes.io/hostname", names::ZONE_LABEL].map(term);

@@ -54,17 +54,17 @@ pub fn grace_seconds(timeout: Duration) -> u64 {
 pub struct Needs<'a> {
     pub namespace: &'a str,
     pub groups: &'a [&'a str],
-    /// The one that the pod names first. Its members of Kafka's share groups serve that group's tier.
+    /// The group that the pod names first. The pod's members of Kafka's share groups serve that group's tier.
     pub first_group: Option<&'a str>,
-    /// Those of the groups' handlers, as far as the groups exist.
+    /// The ports of the groups' handlers, as far as the groups exist.
     pub handler_ports: &'a [u32],
-    /// The longest of the groups' handlers.
+    /// The longest timeout of the groups' handlers.
     pub timeout: Option<Duration>,
     /// The pod's annotation for the sidecar's resources.
     pub resources: Option<&'a str>,
     /// The pod's annotation for Kafka's protocol.
     pub kafka: Option<&'a str>,
-    /// Those of its ServiceAccount, unless Kubernetes has added them already.
+    /// The pull secrets of the pod's ServiceAccount, unless Kubernetes has added them already.
     pub inherited_pull_secrets: &'a [Value],
 }
 
@@ -168,7 +168,7 @@ fn container(
     })
 }
 
-/// First in the list, so that the container's own variables can refer to it.
+/// Sets `MILLRACE_SERVER` unless the container does. It comes first, so that the container's variables can refer to it.
 fn point_at_sidecar(container: &mut Value) {
     if !container["env"].as_array().into_iter().flatten().any(|variable| variable["name"] == SERVER_VARIABLE)
     {

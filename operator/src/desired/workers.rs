@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{names, settings::Settings};
 
-/// Fails with what is wrong with the template. Its replicas are those to begin with.
+/// The Deployment, with the replicas that a new one starts with. Fails with what is wrong with the template.
 pub fn deployment(
     owner: &Owner,
     spec: &ConsumerGroupSpec,
@@ -51,7 +51,7 @@ pub fn least_replicas(spec: &ConsumerGroupSpec) -> u32 {
     spec.scaling.as_ref().map_or(spec.replicas.unwrap_or(1), |scaling| scaling.min_replicas)
 }
 
-/// That of the pods of a group's own Deployment.
+/// The label selector of the pods of a group's own Deployment.
 pub fn selector(group: &str) -> String {
     format!("{}={}", names::GROUP_LABEL, names::short(group))
 }
