@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use millrace_api::{ErrorKind, Result};
+use millrace_api::{
+    ErrorKind, Result,
+    proto::broker::{DescribeRestoresRequest, DescribeRestoresResponse},
+};
 use millrace_client::{
     Client,
     backups::{self, Retry, Service},
@@ -28,6 +31,11 @@ where
     client.reach().await?;
     let attempt = async || at_node(client, &backups::catalog_leader(client).await?, &call).await;
     Retry::patient().run(attempt).await
+}
+
+/// The restores under way and completed. The answer also names the leader of the erasure keys.
+pub async fn describe_restores(client: &Client) -> Result<DescribeRestoresResponse> {
+    at_catalog(client, |mut to| async move { to.describe_restores(DescribeRestoresRequest {}).await }).await
 }
 
 /// Whether beginning again, with new leaders or a new cut, may succeed.

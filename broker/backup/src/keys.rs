@@ -13,9 +13,7 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use millrace_api::{
     Digest, ErrorKind,
-    proto::broker::{
-        DescribeRestoresRequest, ErasureKey, ExportKeysRequest, ListDroppedKeysRequest, SavedTopic,
-    },
+    proto::broker::{ErasureKey, ExportKeysRequest, ListDroppedKeysRequest, SavedTopic},
 };
 use millrace_client::Client;
 use prost::Message;
@@ -23,7 +21,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     Error, Place, Result,
-    brokers::{at_catalog, at_node},
+    brokers::{at_node, describe_restores},
     pack::unless_damaged,
 };
 
@@ -74,7 +72,7 @@ pub(crate) fn claimant(backups: &Place) -> String {
 /// was restored from. Returns the bytes written.
 pub(crate) async fn save(place: &Place, folder: &str, claimant: &str, source: Source<'_>) -> Result<u64> {
     place.put(&format!("{folder}/claims/{claimant}"), Bytes::new()).await?;
-    let (leader, mut written) = (leader(source.client).await?, 0);
+    let (leader, mut written) = (describe_restores(source.client).await?.keys_leader, 0);
     for shard in 0..SHARDS {
         let stored = unless_damaged(newest(place, folder, shard).await)?.flatten();
         let (mut keys, read_at) = source.read(&leader, shard).await?;
@@ -127,8 +125,8 @@ pub(crate) async fn forget_elsewhere(
     if others.is_empty() {
         return Ok(0);
     }
-    let (leader, mut dropped, mut next) =
-        (leader(client).await?, HashMap::<u64, HashSet<Vec<u8>>>::new(), Some(Bytes::new()));
+    let leader = describe_restores(client).await?.keys_leader;
+    let (mut dropped, mut next) = (HashMap::<u64, HashSet<Vec<u8>>>::new(), Some(Bytes::new()));
     while let Some(from) = next {
         let page = at_node(client, &leader, |mut to| async move {
             to.list_dropped_keys(ListDroppedKeysRequest { from }).await
@@ -155,12 +153,6 @@ pub(crate) async fn forget_elsewhere(
         }
     }
     Ok(written)
-}
-
-async fn leader(client: &Client) -> Result<String> {
-    let restores =
-        at_catalog(client, |mut to| async move { to.describe_restores(DescribeRestoresRequest {}).await });
-    Ok(restores.await?.keys_leader)
 }
 
 /// In the order of their subjects.

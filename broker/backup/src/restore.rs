@@ -7,15 +7,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use millrace_api::{
     ErrorKind, Name,
     proto::broker::{
-        BeginRestoreRequest, CancelRestoresRequest, DescribeRestoresRequest, DescribeRestoresResponse,
-        FinishRestoreRequest, ImportKeysRequest, ImportRequest, Origin, TopicToRestore,
+        BeginRestoreRequest, CancelRestoresRequest, FinishRestoreRequest, ImportKeysRequest, ImportRequest,
+        Origin, TopicToRestore,
     },
 };
 use millrace_client::Client;
 
 use crate::{
     Error, History, KeyPlace, Manifest, Place, Progress, Result, TopicEntry,
-    brokers::{Patience, at_catalog, at_node, batches},
+    brokers::{Patience, at_catalog, at_node, batches, describe_restores},
     error::spawn,
     keys,
     manifest::{Contents, Location, PartitionContents, TopicFolder},
@@ -66,7 +66,7 @@ struct Run<'a> {
 }
 
 pub async fn restore(client: &Client, restore: &Restore, progress: &Progress) -> Result<Restored> {
-    let (state, once) = (describe(client).await?, restore.once.clone().unwrap_or_default());
+    let (state, once) = (describe_restores(client).await?, restore.once.clone().unwrap_or_default());
     if let Some(backup) = state.completed.get(&once) {
         return Ok(Restored::Earlier(backup.clone()));
     }
@@ -126,11 +126,6 @@ pub async fn cancel_restores(client: &Client) -> Result<Vec<String>> {
     Ok(at_catalog(client, |mut to| async move { to.cancel_restores(CancelRestoresRequest {}).await })
         .await?
         .names)
-}
-
-async fn describe(client: &Client) -> Result<DescribeRestoresResponse> {
-    Ok(at_catalog(client, |mut to| async move { to.describe_restores(DescribeRestoresRequest {}).await })
-        .await?)
 }
 
 fn choose<'a>(backup: &'a Manifest, wanted: &[Wanted]) -> Result<Vec<(&'a TopicEntry, Option<String>)>> {
@@ -193,7 +188,7 @@ impl Run<'_> {
     async fn import_keys(&self, topic: &TopicEntry, hidden: u64) -> Result<()> {
         let Some((place, folder)) = self.keys_of(topic) else { return Ok(()) };
         let attempt = async || {
-            let leader = describe(self.client).await?.keys_leader;
+            let leader = describe_restores(self.client).await?.keys_leader;
             let send = async |replace, keys| {
                 let request = ImportKeysRequest { topic: hidden, replace, keys };
                 at_node(self.client, &leader, |mut to| async move { to.import_keys(request).await }).await
@@ -281,7 +276,7 @@ impl Run<'_> {
     }
 
     async fn leaders(&self, hidden: u64) -> Result<BTreeMap<u32, String>> {
-        let topic = describe(self.client).await?.topics.into_iter().find(|topic| topic.id == hidden);
+        let topic = describe_restores(self.client).await?.topics.into_iter().find(|topic| topic.id == hidden);
         let ended = || Error::Refused("the restore was cancelled, or another has taken its place".into());
         topic.map(|topic| topic.leaders).ok_or_else(ended)
     }
