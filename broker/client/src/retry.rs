@@ -57,9 +57,15 @@ impl Retry {
                 _ => error,
             });
         }
-        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64())).await;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        tokio::time::sleep(self.next_pause()).await;
         Ok(())
+    }
+
+    /// The backoff alone, with jitter, for a caller that decides by itself what to repeat and until when.
+    pub fn next_pause(&mut self) -> Duration {
+        let pause = self.pause.mul_f64(0.5 + fastrand::f64());
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        pause
     }
 
     pub async fn run<T, F: Future<Output = Result<T>>>(

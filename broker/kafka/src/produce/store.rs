@@ -15,13 +15,10 @@ use millrace_api::{
         kafka::FindStoredRequest,
     },
 };
-use millrace_client::kafka::{Cluster, TopicView};
+use millrace_client::kafka::{Cluster, Retry, TopicView};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{records::Messages, session::topics::Topic};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(150);
 
 pub struct Shipment {
     pub topic: Arc<Topic>,
@@ -54,7 +51,7 @@ struct Progress {
 impl Shipment {
     /// Tries until `deadline`. A batch `may_be_repeat` if it may have been sent before.
     pub async fn store(&self, may_be_repeat: bool, deadline: Instant) -> Result<Option<u64>> {
-        let (cached, mut progress, mut pause) = (self.topic.cached(), Progress::default(), FIRST_PAUSE);
+        let (cached, mut progress, mut retry) = (self.topic.cached(), Progress::default(), Retry::patient());
         // An earlier try may have gone by later routes than this listener knows.
         let mut view = if may_be_repeat { cached.refresh().await } else { cached.get().await };
         loop {
@@ -72,8 +69,8 @@ impl Shipment {
             if Instant::now() >= deadline {
                 return Err(error);
             }
-            sleep_until(deadline.min(Instant::now() + error.retry_after.unwrap_or(pause))).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            let pause = error.retry_after.unwrap_or_else(|| retry.next_pause());
+            sleep_until(deadline.min(Instant::now() + pause)).await;
             view = cached.refresh().await;
         }
     }
