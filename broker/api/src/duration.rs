@@ -26,6 +26,12 @@ pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
+/// Whole milliseconds for a wait. Rounded down, its last millisecond would be spent calling again and again.
+#[doc(hidden)]
+pub fn millis_rounded_up(wait: Duration) -> u64 {
+    wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
 fn total_millis(mut text: &str) -> Option<u64> {
     if text.is_empty() || text.len() > MAX_LENGTH {
         return None;
@@ -66,6 +72,12 @@ mod tests {
         {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
+    }
+
+    #[test]
+    fn a_part_of_a_millisecond_is_waited_in_full() {
+        let waits = [0, 1, 1_000_000, 1_000_001].map(Duration::from_nanos);
+        assert_eq!(waits.map(millis_rounded_up), [0, 1, 1, 2]);
     }
 
     #[test]

@@ -201,7 +201,7 @@ impl Source {
         [bytes, per_partition]: [usize; 2],
         wait: Duration,
     ) -> Result<Vec<Fetched>> {
-        let (cached, wait_ms) = (self.topic.cached(), duration::millis(wait + Duration::from_nanos(999_999)));
+        let (cached, wait_ms) = (self.topic.cached(), duration::millis_rounded_up(wait));
         let request = proto::FetchRequest {
             topic: self.topic.id,
             from,

@@ -157,8 +157,7 @@ impl Subscription {
             subscription: view.id,
             partitions,
             max,
-            // Rounded up, or the last millisecond of a wait would be spent calling again and again.
-            wait_ms: duration::millis(wait + Duration::from_nanos(999_999)),
+            wait_ms: duration::millis_rounded_up(wait),
             member: member.0,
             concurrent: options.concurrent,
         };
