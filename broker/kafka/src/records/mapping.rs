@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use millrace_api::{
     Attributes, AttributesBuilder, Batch, BatchBuilder, Digest, Error, Result, Stamps, Time, Times, Value,
-    kafka::{self, EMPTY, HEADERS, KEY, TIMESTAMP},
+    kafka::{EMPTY, HEADERS, KEY, TIMESTAMP},
     limits,
     proto::admin::TopicConfig,
 };
@@ -218,9 +218,7 @@ pub fn write_message(
     let is_null =
         data.is_empty() && empty.is_none() && (sent_at.is_some() || config.compaction || stamps.erased);
     let mut record = Record {
-        timestamp: sent_at
-            .and_then(|time| time.text().parse().ok())
-            .unwrap_or_else(|| kafka::timestamp(attributes, stored_at)),
+        timestamp: sent_at.and_then(|time| time.text().parse().ok()).unwrap_or(stored_at.0 as i64),
         key: decoded.as_deref().or(key),
         value: (!is_null).then_some(data),
         headers: sent_headers.unwrap_or_else(|| by_binding(attributes)),

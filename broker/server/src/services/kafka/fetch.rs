@@ -41,14 +41,13 @@ impl KafkaService {
             let records = partitions.iter_mut().flat_map(|fetched| &mut fetched.records);
             let records = records.map(|record| [&mut record.attributes, &mut record.data]).collect();
             erasure::open(&self.partitions.keyring, TopicId(request.topic), &config.topic, records).await?;
-            for fetched in &mut partitions {
-                fetched.records.retain(|record| !Stamps::split(Attributes::new(&record.attributes)).0.erased);
-            }
         }
+        // Erased and expired messages are gaps in the log to a Kafka consumer.
         let now = self.partitions.clock.time();
         for fetched in &mut partitions {
             fetched.records.retain(|record| {
-                Attributes::new(&record.attributes).times().expires_at.is_none_or(|time| now < time)
+                let (stamps, attributes) = Stamps::split(Attributes::new(&record.attributes));
+                !stamps.erased && attributes.times().expires_at.is_none_or(|time| now < time)
             });
         }
         Ok(FetchResponse { partitions })
