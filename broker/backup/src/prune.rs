@@ -157,3 +157,142 @@ fn key_folders(backup: &Manifest) -> impl Iterator<Item = (&str, &str)> {
     let folders = backup.topics.iter().filter_map(|topic| topic.key_folder.as_deref());
     folders.filter_map(|folder| backup.keys.as_ref().map(|keys| (&*keys.url, folder)))
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use prost::Message;
+
+    use super::*;
+    use crate::{
+        TopicEntry,
+        manifest::{Contents, KeysEntry},
+    };
+
+    const CLUSTER: &str = "00000000000000c1";
+
+    #[derive(Clone)]
+    struct Places {
+        backups: Place,
+        keys: Place,
+    }
+
+    impl Places {
+        fn new() -> Self {
+            Self { backups: Place::in_memory("backups"), keys: Place::in_memory("keys") }
+        }
+
+        /// Stores a backup of one topic with erasure, which has one pack of its own. Its id is its `time`.
+        async fn back_up(&self, time: u64, topic: u64) -> Manifest {
+            let (id, folder) = (time.to_string(), TopicFolder::new(CLUSTER, topic));
+            let contents = Contents { packs: vec![id.clone()], ..Contents::default() };
+            self.backups.put(&folder.pack(&id), Bytes::from_static(b"pack")).await.unwrap();
+            self.backups.write(&folder.contents(&id), &contents.encode_to_vec()).await.unwrap();
+
+            let (key_folder, claimant) = (keys::folder(CLUSTER, topic, 0), keys::claimant(&self.backups));
+            for path in [format!("{key_folder}/claims/{claimant}"), format!("{key_folder}/0/1")] {
+                self.keys.put(&path, Bytes::new()).await.unwrap();
+            }
+            let entry = TopicEntry {
+                name: format!("default/t{topic}"),
+                id: topic,
+                bytes: 0,
+                has_erasure: true,
+                key_folder: Some(key_folder),
+            };
+            let manifest = Manifest {
+                id,
+                cluster: CLUSTER.into(),
+                time: timestamp(Time(time)),
+                format: 2,
+                partial: false,
+                bytes: 0,
+                new_bytes: 0,
+                keys: Some(KeysEntry { url: self.keys.url().into() }),
+                predecessors: Vec::new(),
+                topics: vec![entry],
+            };
+            manifest.write(&self.backups).await.unwrap();
+            manifest
+        }
+
+        /// With a cutoff that is later than every backup.
+        async fn prune_all(&self) -> Result<Pruned> {
+            let open_keys = |_: &str| -> Result<Place> { Ok(self.keys.clone()) };
+            prune(&Prune { place: &self.backups, cutoff: Time(1000), cluster: None, open_keys: &open_keys })
+                .await
+        }
+
+        async fn has_keys(&self, topic: u64) -> bool {
+            self.keys.get(&format!("{}/0/1", keys::folder(CLUSTER, topic, 0))).await.is_ok()
+        }
+
+        async fn has_pack_of(&self, backup: &Manifest) -> bool {
+            self.backups.get(&backup.folder_of(&backup.topics[0]).pack(&backup.id)).await.is_ok()
+        }
+    }
+
+    #[tokio::test]
+    async fn pruning_a_copy_leaves_the_keys_that_the_original_needs() {
+        let original = Places::new();
+        original.back_up(1, 7).await;
+        original.back_up(2, 8).await;
+        let copy = Places { backups: Place::in_memory("copy"), ..original.clone() };
+        for object in original.backups.list(CLUSTER).await.unwrap() {
+            copy.backups.put(&object.path, original.backups.get(&object.path).await.unwrap()).await.unwrap();
+        }
+
+        assert_eq!(copy.prune_all().await.unwrap().removed, ["1"]);
+        assert!(original.has_keys(7).await);
+        assert_eq!(original.prune_all().await.unwrap().removed, ["1"]);
+        assert!(!original.has_keys(7).await && original.has_keys(8).await);
+    }
+
+    #[tokio::test]
+    async fn older_backups_stay_while_the_newest_is_damaged() {
+        let places = Places::new();
+        let older = places.back_up(1, 7).await;
+        let newest = places.back_up(2, 8).await;
+        let contents = newest.folder_of(&newest.topics[0]).contents(&newest.id);
+        places.backups.put(&contents, Bytes::from_static(b"damaged")).await.unwrap();
+
+        let pruned = places.prune_all().await.unwrap();
+        assert!(pruned.removed.is_empty() && pruned.notes[0].contains("the older backups"), "{pruned:?}");
+        assert!(places.has_pack_of(&older).await && places.has_pack_of(&newest).await);
+        assert!(places.has_keys(7).await);
+
+        places.back_up(3, 8).await;
+        assert_eq!(places.prune_all().await.unwrap().removed, ["1", "2"]);
+    }
+
+    #[tokio::test]
+    async fn nothing_is_pruned_while_a_manifest_is_damaged() {
+        let places = Places::new();
+        let oldest = places.back_up(1, 7).await;
+        places.back_up(2, 7).await;
+        let newest = places.back_up(3, 7).await;
+        places.backups.put(&newest.path(), Bytes::from_static(b"damaged")).await.unwrap();
+
+        let refusal = places.prune_all().await.unwrap_err().to_string();
+        assert!(refusal.contains("nothing is pruned"), "{refusal}");
+        assert!(places.has_pack_of(&oldest).await && places.has_pack_of(&newest).await);
+    }
+
+    #[tokio::test]
+    async fn packs_and_keys_stay_while_a_backup_is_under_way() {
+        let places = Places::new();
+        places.back_up(1, 7).await;
+        let replaced = places.back_up(2, 8).await;
+        places.back_up(3, 8).await;
+        let lock = Lock::take(&places.backups, CLUSTER, Work::Backup).await.unwrap();
+
+        // The first backup stays, because no other says where its topic's keys are.
+        let pruned = places.prune_all().await.unwrap();
+        assert!(pruned.removed == ["2"] && pruned.notes[0].contains("under way"), "{pruned:?}");
+        assert!(places.has_pack_of(&replaced).await && places.has_keys(7).await);
+
+        lock.release().await;
+        assert_eq!(places.prune_all().await.unwrap().removed, ["1"]);
+        assert!(!places.has_pack_of(&replaced).await && !places.has_keys(7).await);
+    }
+}
