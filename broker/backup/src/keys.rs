@@ -169,6 +169,9 @@ pub(crate) async fn release(place: &Place, folder: &str, claimant: &str) -> Resu
         return Ok(false);
     }
     let is_needed = paths.iter().any(|path| path.starts_with(&claims) && *path != own);
+    if !is_needed {
+        place.delete_abandoned(folder).await?;
+    }
     // The claim goes last, so that a prune which is killed can be run again.
     place.delete(Vec::from_iter(paths.iter().filter(|path| !is_needed && **path != own))).await?;
     place.delete([own]).await.map(|()| !is_needed)
@@ -211,7 +214,9 @@ async fn write(place: &Place, folder: &str, shard: u8, time: u64, keys: Vec<Eras
     place.write(&format!("{}/{time:016}", shard_folder(folder, shard)), &Shard { keys }.encode_to_vec()).await
 }
 
+/// Deletes all but the newest version of a shard. A half-written one goes too, since it may hold a forgotten key.
 async fn drop_older(place: &Place, folder: &str, shard: u8) -> Result<()> {
+    place.delete_abandoned(&shard_folder(folder, shard)).await?;
     let mut versions = versions(place, folder, shard).await?;
     versions.pop();
     place.delete(Vec::from_iter(versions.into_iter().map(|(_, path)| path))).await

@@ -33,6 +33,7 @@ mod progress;
 mod prune;
 mod restore;
 mod seal;
+mod staging;
 mod verify;
 
 pub use create::{Backup, create};

@@ -10,7 +10,7 @@ use object_store::{
 };
 use url::Url;
 
-use crate::{Cipher, Error, Result};
+use crate::{Cipher, Error, Result, staging};
 
 /// The variables that `object_store` is given begin with one of these.
 const SETTINGS: [&str; 3] = ["AWS_", "GOOGLE_", "AZURE_"];
@@ -26,6 +26,8 @@ pub struct Place {
     store: Arc<dyn ObjectStore>,
     url: Arc<str>,
     secrets: Arc<[String]>,
+    /// The folder of a `file://` place.
+    local_root: Option<Arc<std::path::Path>>,
     pub(crate) cipher: Cipher,
 }
 
@@ -59,16 +61,29 @@ impl Place {
         let name = url.as_str().trim_end_matches('/');
         let (store, root) = object_store::parse_url_opts(&url, settings)
             .map_err(|error| Error::Store { object: name.into(), cause: redact(&error, &secrets) })?;
+        let is_local = url.scheme() == "file";
+        let local_root = url.to_file_path().ok().filter(|_| is_local).map(Arc::from);
         // A manifest must not reach the disk before the objects that it names.
-        let store =
-            if url.scheme() == "file" { Box::new(LocalFileSystem::new().with_fsync(true)) } else { store };
-        Ok(Self { store: Arc::new(PrefixStore::new(store, root)), url: name.into(), secrets, cipher })
+        let store = if is_local { Box::new(LocalFileSystem::new().with_fsync(true)) } else { store };
+        Ok(Self {
+            store: Arc::new(PrefixStore::new(store, root)),
+            url: name.into(),
+            secrets,
+            local_root,
+            cipher,
+        })
     }
 
     /// A place that ends with the process, for tests.
     pub fn in_memory(name: &str) -> Self {
         let store = Arc::new(object_store::memory::InMemory::new());
-        Self { store, url: format!("memory:///{name}").into(), secrets: [].into(), cipher: Cipher::default() }
+        Self {
+            store,
+            url: format!("memory:///{name}").into(),
+            secrets: [].into(),
+            local_root: None,
+            cipher: Cipher::default(),
+        }
     }
 
     pub fn url(&self) -> &str {
@@ -157,6 +172,17 @@ impl Place {
             }
         }
         Ok(())
+    }
+
+    /// Deletes what killed commands had half written below `folder`, and returns its size in bytes. Only a `file://`
+    /// place has such files.
+    pub(crate) async fn delete_abandoned(&self, folder: &str) -> Result<u64> {
+        let Some(root) = &self.local_root else { return Ok(0) };
+        let path = root.join(String::from(Path::from(folder)));
+        let deleted = tokio::task::spawn_blocking(move || staging::delete_abandoned(&path)).await;
+        deleted
+            .unwrap_or_else(|error| Err(std::io::Error::other(error)))
+            .map_err(|error| Error::Store { object: self.url_of(folder), cause: error.to_string() })
     }
 
     pub(crate) fn damaged(&self, path: &str, cause: impl ToString) -> Error {

@@ -106,7 +106,7 @@ impl Pruned {
         Ok(())
     }
 
-    /// Deletes the cluster's contents and packs that none of the `kept` backups needs.
+    /// Deletes the cluster's contents and packs that none of the `kept` backups needs, and half-written files.
     async fn sweep(&mut self, place: &Place, cluster: &str, kept: &[&Manifest], lock: &Lock) -> Result<()> {
         let objects = place.list(&TopicFolder::all(cluster)).await?;
         let mut unneeded = BTreeMap::from_iter(objects.into_iter().map(|object| (object.path, object.bytes)));
@@ -133,6 +133,7 @@ impl Pruned {
             place.delete(paths).await?;
         }
         self.freed_bytes += unneeded.values().sum::<u64>();
+        self.freed_bytes += place.delete_abandoned(cluster).await?;
         Ok(())
     }
 }

@@ -1,5 +1,11 @@
 //! Commands and brokers that are killed midway.
 
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
 use millrace_tests::{Api, BackupFolder, Broker, Process, eventually, manifest::pair, millrace, sample};
 use rustix::process::Signal;
 
@@ -30,6 +36,31 @@ async fn stopped_backup(folder: &BackupFolder, broker: &Api) -> Process {
     backup.signal(Signal::STOP);
     assert_eq!(manifests(), backups, "it has ended already");
     backup
+}
+
+/// Leaves a staging file beside `object`, as a backup does that was killed `seconds_ago` while it wrote.
+fn half_written(object: &Path, number: u32, seconds_ago: u64) -> PathBuf {
+    let path = PathBuf::from(format!("{}#{number}", object.display()));
+    let file = fs::File::create(&path).unwrap();
+    file.set_len(1000).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(seconds_ago)).unwrap();
+    path
+}
+
+#[tokio::test]
+async fn half_written_packs_and_keys_are_deleted_once_they_are_abandoned() {
+    let broker = Broker::start(&pair("erasure: {subjectAttribute: partitionkey}", "")).await;
+    let folder = BackupFolder::default();
+    broker.publish_keyed("t", "a1").await;
+    folder.create(&broker, "").await;
+    let [pack, shard] = ["/packs/", "/keys/"].map(|part| folder.files(part).swap_remove(0));
+    let (old_pack, old_shard) = (half_written(&pack, 1, 3600), half_written(&shard, 1, 3600));
+    let shard_being_written = half_written(&shard, 2, 0);
+
+    assert_eq!(number(&folder.run("prune -o json").await.json(), "freedBytes"), 1000);
+    assert!(!old_pack.exists() && pack.exists());
+    folder.create(&broker, "").await;
+    assert!(!old_shard.exists() && shard_being_written.exists());
 }
 
 #[tokio::test]
@@ -88,7 +119,7 @@ async fn a_killed_restore_shows_nothing_and_goes_on_when_it_is_run_again() {
     new.restart().await;
     new.apply(&pair("", "")).await;
     let impatient = new.client();
-    impatient.set_patience(std::time::Duration::ZERO);
+    impatient.set_patience(Duration::ZERO);
     let refusal = impatient.subscription("s").receive(&Default::default()).await.unwrap_err();
     assert!(refusal.message.contains("is being restored"), "{refusal}");
     folder.restore(&new, "").await.ok();
