@@ -141,3 +141,29 @@ def test_an_undeclared_group_is_refused_on_a_queue(broker, clients, name):
     member = clients.member(name, auto_offset_reset="earliest")
     member.first_error()
     assert member.records == []
+
+
+def test_a_partition_that_is_named_many_times_is_answered_once(clients, name, offsets):
+    connection, metadata = clients.connection(), "m" * 4096
+    commit = {"PartitionIndex": 0, "CommittedOffset": offsets[1], "CommittedMetadata": metadata}
+    connection.call("OffsetCommit", 7, GroupId=name, Topics=[{"Name": name, "Partitions": [commit]}])
+
+    answer = connection.call(
+        "OffsetFetch", 5, GroupId=name, Topics=[{"Name": name, "PartitionIndexes": [0] * 100}] * 10
+    )
+    assert [partition["Metadata"] for each in answer["Topics"] for partition in each["Partitions"]] == [metadata]
+
+
+def test_a_copy_from_a_backup_does_not_join_the_originals_group(broker, clients, name, tmp_path):
+    group, copy, place = f"{name}.group", f"{name}-copy", tmp_path.as_uri()
+    broker.apply(topic(name), subscription(name, "Partitioned", kafkaGroup=group))
+    broker.publish(name, numbered(10))
+    for command in [("backup", "create", "--to", place), ("restore", "--from", place, "--as", copy)]:
+        result = broker.run(*command, "--topic", f"default/{name}")
+        assert result.returncode == 0, result.stderr
+
+    clients.consumer(f"{copy}-{name}").commit_at(copy, 3)
+    clients.consumer(group).commit_at(copy, 9)
+    clients.consumer(group).commit_at(name, 5)
+    broker.await_counts(name, backlog=5)
+    broker.await_counts(f"{copy}-{name}", backlog=7)

@@ -89,3 +89,36 @@ def test_a_consumer_reaches_the_end_past_a_redriven_copy(broker, clients, name):
     reader = clients.reader(name, enable_partition_eof=True)
     assert reader.first_error().code() == KafkaError._PARTITION_EOF
     assert values(reader.records) == [b"once"]
+
+
+def test_expired_records_are_gaps_even_at_the_end_of_the_log(broker, clients, name):
+    broker.apply(topic(name))
+    past, future = "2001-01-01T00:00:00Z", "2200-01-01T00:00:00Z"
+    stored = broker.publish(name, numbered(3), millraceexpiresat=[past, future, past])
+    assert [each["offset"] for each in stored] == [0, 1, 2]
+
+    reader = clients.reader(name, enable_partition_eof=True)
+    assert reader.first_error().code() == KafkaError._PARTITION_EOF
+    assert [(record.offset(), record.value()) for record in reader.records] == [(1, b"1")]
+
+
+def test_consumers_that_read_no_answers_do_not_starve_another(processes, clients, name):
+    # With this little memory, a listener has 16 MiB for the answers that it has not sent yet.
+    broker = processes.broker("--memory=256Mi")
+    broker.apply(topic(name))
+    broker.publish(name, [bytes(20_000)] * 200)
+    everything = wire.fetch(name, 0)
+    everything["Topics"][0]["Partitions"][0]["PartitionMaxBytes"] = 8 << 20
+    healthy = clients.connection(broker.kafka)
+
+    def fetched_bytes():
+        return len(healthy.call("Fetch", 11, **everything)["Responses"][0]["Partitions"][0]["Records"])
+
+    assert fetched_bytes() > 1 << 20
+    for _ in range(9):
+        stalled = clients.connection(broker.kafka)
+        # More answers than the sockets' buffers take.
+        for _ in range(8):
+            stalled.send(wire.request("Fetch", 11, **everything))
+    eventually("the stalled consumers hold the memory", fetched_bytes, lambda size: size < 1 << 20)
+    assert len(clients.reader(name, at=broker.kafka).take(200)) == 200

@@ -136,3 +136,9 @@ def test_a_paused_subscription_lets_its_group_join_once_it_is_resumed(broker, cl
     assert member.partitions == set()
     broker.apply(subscription(name, "Partitioned"))
     assert values(member.take(1)) == [b"v"]
+
+
+def test_a_group_that_is_named_many_times_is_described_once(broker, clients, name):
+    broker.apply(topic(name), subscription(name, "Partitioned"))
+    groups = clients.connection().call("DescribeGroups", 4, Groups=[name] * 1000)["Groups"]
+    assert [(group["GroupId"], group["GroupState"]) for group in groups] == [(name, "Empty")]
