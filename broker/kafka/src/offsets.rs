@@ -1,6 +1,10 @@
 //! The committed offsets of classic groups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use kafka_protocol::{
     ResponseError,
@@ -64,7 +68,7 @@ async fn commit_topic(
     group: &GroupName,
     asked: &OffsetCommitRequestTopic,
     seeks: &BTreeMap<u64, u64>,
-) -> Outcome<std::sync::Arc<Topic>> {
+) -> Outcome<Arc<Topic>> {
     let commit = async {
         let (topic, _) = session
             .topic(&asked.name, Vec::from_iter(asked.partitions.iter().map(|one| one.partition_index)))
@@ -170,7 +174,7 @@ pub async fn forget(session: &Session, group: &str) -> Result<bool> {
 
 /// Tells the partitions now and then that the group is in use. After a failure, the next hour's turn will do.
 pub async fn touch(session: &Session, group: &str) {
-    let names = session.in_use.lock().due();
+    let names = session.in_use.lock().due(Instant::now());
     for name in names {
         if let Ok(topic) = session.find_topic(&name).await {
             let _ = visit(session, &topic, group, false).await;

@@ -24,11 +24,26 @@ impl InUse {
         }
     }
 
-    pub fn due(&mut self) -> Vec<String> {
-        if self.touched.get_or_insert_with(Instant::now).elapsed() < TOUCH_EVERY {
+    /// The topics on which the group must be marked as in use: all of them once an hour, and otherwise none.
+    pub fn due(&mut self, now: Instant) -> Vec<String> {
+        if now.duration_since(*self.touched.get_or_insert(now)) < TOUCH_EVERY {
             return Vec::new();
         }
-        self.touched = None;
+        self.touched = Some(now);
         self.topics.iter().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_that_commits_nothing_keeps_its_offsets_once_an_hour() {
+        let (mut in_use, start) = (InUse::default(), Instant::now());
+        in_use.note("orders");
+        let due =
+            [0, 59, 60, 61, 120].map(|minutes| in_use.due(start + Duration::from_secs(60 * minutes)).len());
+        assert_eq!(due, [0, 0, 1, 0, 1]);
     }
 }
