@@ -12,7 +12,7 @@ use millrace_client::{
 };
 use tonic::{Response, Status};
 
-/// For calls that carry some MiB, or wait for partitions.
+/// Added to the client's usual timeout, since these calls carry some MiB or wait for partitions.
 const EXTRA_WAIT: Duration = Duration::from_secs(50);
 
 /// One try of a call to the broker at `node`.
@@ -39,13 +39,15 @@ pub async fn describe_restores(client: &Client) -> Result<DescribeRestoresRespon
 }
 
 /// Whether beginning again, with new leaders or a new cut, may succeed.
-pub fn may_pass(error: &crate::Error) -> bool {
+pub fn is_retriable(error: &crate::Error) -> bool {
     matches!(error, crate::Error::Brokers(error) if error.kind.is_transient() || error.kind == ErrorKind::Gone)
 }
 
-/// Bounds how long a command goes on beginning again while it gets no further.
+/// Bounds how long a command is retried without progress. Progress resets the bound and the backoff.
 pub struct Patience {
+    /// The most progress that any try has made.
     best: u64,
+    /// The first failure since the last progress.
     since: Option<tokio::time::Instant>,
     pause: Duration,
 }
@@ -65,7 +67,7 @@ impl Patience {
         if reached > self.best {
             *self = Self { best: reached, ..Self::new() };
         }
-        if !may_pass(&error)
+        if !is_retriable(&error)
             || self.since.get_or_insert_with(tokio::time::Instant::now).elapsed() > Self::LONGEST
         {
             return Err(error);

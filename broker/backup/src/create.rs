@@ -18,11 +18,11 @@ use crate::{
     Cipher, Error, History, KeyPlace, Manifest, Place, Progress, Result, TopicEntry,
     brokers::{Patience, at_catalog, at_node, batches},
     cut::Cut,
-    error::spawn,
+    error::{spawn, unless_damaged},
     keys,
     lock::{Lock, Work},
     manifest::{Contents, KeysEntry, PartitionContents, Predecessor, TopicFolder, timestamp},
-    pack::{Packs, unless_damaged},
+    pack::Packs,
 };
 
 const READ_BYTES: u64 = 2 << 20;
@@ -32,7 +32,7 @@ const LISTS_AT_ONCE: usize = 8;
 pub struct Backup {
     pub to: Place,
     pub keys: KeyPlace,
-    /// None: every topic.
+    /// Empty: every topic.
     pub topics: Vec<Name>,
 }
 
@@ -46,14 +46,15 @@ struct Run<'a> {
     new_bytes: u64,
 }
 
-/// A partition as its leader has pinned it.
+/// One partition in a cut: all its segments, its leader, and the offset at which its log ends.
 struct Listed {
     request: ReadSegmentsRequest,
     leader: String,
     end: u64,
 }
 
-/// Takes a new cut whenever a broker has lost its part of the last, and keeps what it has uploaded.
+/// Makes a backup. If a broker loses its part of the cut, as by a restart, this takes a new cut and reuses what it has
+/// uploaded.
 pub async fn create(client: &Client, backup: &Backup, progress: &Progress) -> Result<Manifest> {
     if backup.keys.place().is_some_and(|keys| keys.url() == backup.to.url()) {
         return Err(Error::Refused(
@@ -95,7 +96,7 @@ async fn describe(client: &Client, backup: &Backup) -> Result<DescribeTopicsResp
 
 impl Run<'_> {
     async fn complete(&mut self, lock: &Lock) -> Result<Manifest> {
-        lock.outwait(Work::Prune).await?;
+        lock.wait_for_end_of(Work::Prune).await?;
         let mut patience = Patience::new();
         let manifest = loop {
             match self.attempt().await {
@@ -103,7 +104,8 @@ impl Run<'_> {
                 Err(error) => patience.after(error, self.progress.get().0).await?,
             }
         };
-        // Both fail if the lock has lapsed. The second also sees that after the machine has slept.
+        // Both fail if the lock has lapsed. The second goes by the store's clock, which also runs while this machine
+        // is suspended.
         lock.check()?;
         lock.is_under_way(Work::Prune).await?;
         manifest.write(&self.backup.to).await.map(|()| manifest)
@@ -168,7 +170,7 @@ impl Run<'_> {
         let (listed, mut packs) = tokio::try_join!(lists, Packs::survey(place, folder.clone(), &self.id))?;
 
         let copied = self.copy_segments(&listed, &mut packs).await;
-        // Also after the cut is lost, since the next one has most of the same segments.
+        // The packs are uploaded even if the cut was lost, since the next cut has most of the same segments.
         if !matches!(copied, Err(Error::Store { .. })) {
             packs.flush().await?;
         }
@@ -255,7 +257,7 @@ async fn list(client: &Client, leader: &str, mut request: ListSegmentsRequest) -
     }
 }
 
-/// Returns each segment with its block.
+/// Reads segments from a partition's leader, and returns each with its rows compressed and sealed.
 async fn read(
     client: Client,
     leader: String,

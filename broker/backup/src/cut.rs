@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::brokers::at_node;
 
-/// Several times within the time after which a broker drops a cut.
+/// A broker drops a cut that is not renewed, so several renewals must fit within its timeout.
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 const RELEASE_WITHIN: Duration = Duration::from_secs(2);
 
@@ -27,7 +27,8 @@ pub(crate) struct Cut {
 }
 
 impl Cut {
-    /// One cut for all of `topics`. The planted bug takes one for each, last to first.
+    /// One cut for all of `topics`. Only with the bug that the simulation plants is there one for each, taken last to
+    /// first.
     pub async fn take_all(client: &Client, topics: &[SavedTopic]) -> Result<Vec<Self>> {
         if !Bug::PositionsLast.is_planted() {
             return Ok(vec![Self::take(client, topics).await?]);
@@ -68,7 +69,7 @@ impl Cut {
             .iter()
             .map(|node| at_node(client, node, move |mut to| async move { to.pin(proto::Cut { id }).await }));
         let (holds, pins) = (Vec::from_iter(holds), Vec::from_iter(pins));
-        // No broker may pin before all hold.
+        // The cut is consistent only if every broker holds its partitions still before any pins their state.
         let pinned = async {
             try_join_all(holds).await?;
             try_join_all(pins).await
@@ -97,7 +98,7 @@ impl Cut {
     }
 }
 
-/// A cut that is lost shows in the next read of it.
+/// Keeps the cut pinned at `node`. Failures are ignored, since reading a lost cut fails too.
 async fn renew(client: Client, node: String, id: u64) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;

@@ -28,6 +28,17 @@ impl Error {
     }
 }
 
+/// `None`, with a warning in the log, if the object is missing or damaged. Other errors are passed on.
+pub(crate) fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.is_damage() => {
+            tracing::warn!("{error}");
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
 /// Runs `work` beside the caller, on another core if there is one, and ends it if the caller is dropped.
 pub(crate) fn spawn<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,

@@ -22,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     Error, Place, Result,
     brokers::{at_node, describe_restores},
-    pack::unless_damaged,
+    error::unless_damaged,
 };
 
 /// Only one shard is in memory at a time.
@@ -33,8 +33,9 @@ const READ_TRIES: usize = 3;
 /// What a command is told about erasure keys.
 #[derive(Clone)]
 pub enum KeyPlace {
+    /// Nothing, which is refused where a topic has keys.
     Unnamed,
-    /// They are to be left out.
+    /// To leave them out.
     Without,
     At(Place),
 }
@@ -59,11 +60,13 @@ impl KeyPlace {
     }
 }
 
-/// Keys that a recovery has lost were not forgotten. So an emptied `key_store` gets a new folder, and the old one stays.
+/// The folder of a topic's keys. A recovery that loses the keys changes `key_store`, and so the folder. Otherwise the
+/// next backup would take the lost keys for forgotten, and delete them.
 pub(crate) fn folder(cluster: &str, topic: u64, key_store: u64) -> String {
     format!("{cluster}-{topic}-{key_store}")
 }
 
+/// The name under which the place `backups` claims folders of keys.
 pub(crate) fn claimant(backups: &Place) -> String {
     format!("{:016x}", xxh3_64(backups.url().as_bytes()))
 }
@@ -80,7 +83,7 @@ pub(crate) async fn save(place: &Place, folder: &str, claimant: &str, source: So
         let saved_at = HashMap::<_, _>::from_iter(saved_at);
         keys.iter_mut()
             .for_each(|key| key.saved_at_ms = saved_at.get(&identity(key)).copied().unwrap_or(read_at));
-        // The brokers' time may have stepped back since.
+        // The new version must sort last, even if the brokers' clock has stepped back.
         let time = stored.as_ref().map_or(read_at, |(time, _)| read_at.max(time + 1));
         if stored.is_none_or(|(_, stored)| stored != keys) {
             written += write(place, folder, shard, time, keys.clone()).await?;
@@ -155,7 +158,7 @@ pub(crate) async fn forget_elsewhere(
     Ok(written)
 }
 
-/// In the order of their subjects.
+/// The keys of a shard, in the order of their subjects.
 pub(crate) async fn load(place: &Place, folder: &str, shard: u8) -> Result<Vec<ErasureKey>> {
     let missing = || Error::Missing { object: place.url_of(&shard_folder(folder, shard)) };
     Ok(newest(place, folder, shard).await?.ok_or_else(missing)?.1)
@@ -222,7 +225,7 @@ async fn drop_older(place: &Place, folder: &str, shard: u8) -> Result<()> {
     place.delete(Vec::from_iter(versions.into_iter().map(|(_, path)| path))).await
 }
 
-/// Oldest first.
+/// The time and the path of each version of a shard, oldest first.
 async fn versions(place: &Place, folder: &str, shard: u8) -> Result<Vec<(u64, String)>> {
     let objects = place.list(&shard_folder(folder, shard)).await?;
     Ok(objects.into_iter().filter_map(|object| Some((object.name().parse().ok()?, object.path))).collect())

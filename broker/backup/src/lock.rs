@@ -62,7 +62,7 @@ impl Lock {
         Ok(live.iter().any(|lock| lock.path != self.path && lock.name().starts_with(work.prefix())))
     }
 
-    pub async fn outwait(&self, work: Work) -> Result<()> {
+    pub async fn wait_for_end_of(&self, work: Work) -> Result<()> {
         if self.is_under_way(work).await? {
             tracing::info!("waiting for a prune of {} to end", self.place.url());
             while self.is_under_way(work).await? {

@@ -13,14 +13,15 @@ pub struct Manifest {
     /// Begins with the time, so that ids sort by it.
     pub id: String,
     pub cluster: String,
-    /// That of its cut, by the brokers' clock.
+    /// When its cut was taken, by the brokers' clock.
     pub time: Timestamp,
     /// The format of the cluster, and so of the stored rows and records.
     pub format: u32,
     /// Whether only some topics were asked for.
     pub partial: bool,
-    /// The size of all that it refers to, and of what it has added to that.
+    /// The size of all that it refers to, including what earlier backups uploaded.
     pub bytes: u64,
+    /// The size of what it uploaded itself.
     pub new_bytes: u64,
     /// Where its erasure keys went.
     pub keys: Option<KeysEntry>,
@@ -56,7 +57,7 @@ pub struct Predecessor {
 /// One topic in one backup.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Contents {
-    /// The catalog's, in the brokers' encoding.
+    /// The catalog's records of the topic and its subscriptions, schemas and groups, in the brokers' encoding.
     #[prost(bytes = "bytes", tag = "1")]
     pub records: Bytes,
     /// The names of the packs that its segments lie in.

@@ -12,7 +12,7 @@ use prost::Message;
 
 use crate::{
     Place, Result,
-    error::spawn,
+    error::{spawn, unless_damaged},
     manifest::{Location, TopicFolder},
     place::Object,
 };
@@ -32,13 +32,13 @@ struct List {
 pub(crate) struct Packs {
     place: Place,
     folder: TopicFolder,
-    /// Begins the names of new packs.
+    /// The start of each new pack's name.
     prefix: String,
-    /// What locations are indexes into.
+    /// The names of the packs, which `Location::pack` indexes.
     names: Vec<String>,
     known: HashMap<Bytes, Location>,
-    /// One for segments that later backups will refer to, and one for the others. A pack stays as long as any of its
-    /// segments is needed.
+    /// The packs being filled: one for short-lived segments, and one for those that later backups will refer to. They
+    /// are kept apart because a pack cannot be pruned while any of its segments is needed.
     open: [Option<Open>; 2],
     uploads: VecDeque<BoxFuture<'static, Result<()>>>,
     pub written_bytes: u64,
@@ -62,7 +62,7 @@ impl Packs {
         let newest = newest.max_by_key(|object| object.written_at).map(Object::name);
         let mut this = Self {
             place: place.clone(),
-            // Also unique among the cuts of one backup.
+            // The random part keeps apart the packs of one backup's several cuts.
             prefix: format!("{backup}-{:08x}", fastrand::u32(..)),
             folder: folder.clone(),
             names: Vec::new(),
@@ -134,7 +134,8 @@ impl Packs {
         Ok(())
     }
 
-    /// The locations of segments that it [has](Self::has), and the names of their packs.
+    /// The locations of each partition's segments, and the names of the packs that those index. Panics for a segment
+    /// that it does not [have](Self::has).
     pub fn locate(&self, partitions: &[Vec<Bytes>]) -> (Vec<Vec<Location>>, Vec<String>) {
         let (mut indexes, mut names) = (HashMap::new(), Vec::new());
         let mut locate = |id: &Bytes| {
@@ -203,14 +204,4 @@ fn open_list(place: &Place, path: &str, document: &[u8]) -> Result<Vec<Location>
 
 fn open(place: &Place, path: &str, segment: &Location, block: &[u8]) -> Result<Bytes> {
     place.cipher.open(&segment.id, block).map_err(|flaw| flaw.of(place.url_of(path)))
-}
-
-pub(crate) fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.is_damage() => {
-            tracing::warn!("{error}");
-            Ok(None)
-        }
-        outcome => outcome.map(Some),
-    }
 }

@@ -69,14 +69,14 @@ impl Pruned {
             kept.append(&mut removed);
         }
         if is_backing_up {
-            // That backup may need the keys which only these name.
+            // The backup under way may need any folder of keys, so the last backups that name a folder stay.
             let needed = needed_folders(&kept);
             kept.extend(
                 removed
                     .extract_if(.., |backup| key_folders(backup).any(|(_, folder)| !needed.contains(folder))),
             );
         }
-        // Before the manifests, which alone say where the keys are.
+        // Keys are released before the manifests are deleted, since only those say where the keys are.
         self.release_keys(prune, &removed, &kept).await?;
         prune.place.delete(Vec::from_iter(removed.iter().map(|backup| backup.path()))).await?;
         self.removed.extend(removed.iter().map(|backup| backup.id.clone()));
@@ -94,7 +94,7 @@ impl Pruned {
         removed: &[&Manifest],
         kept: &[&Manifest],
     ) -> Result<()> {
-        // Not the claim of the place that these backups may have been copied from.
+        // The claimant follows from this place's URL, so pruning a copy leaves the original's claim alone.
         let (needed, claimant) = (needed_folders(kept), keys::claimant(prune.place));
         let unneeded = removed
             .iter()

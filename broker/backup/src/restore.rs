@@ -33,7 +33,7 @@ pub struct Restore {
     pub keys: KeyPlace,
     /// `None`: the latest.
     pub backup: Option<String>,
-    /// None: all that the backup has.
+    /// Empty: all that the backup has.
     pub topics: Vec<Wanted>,
     /// An id under which the brokers remember the restore, so that repeating it does nothing.
     pub once: Option<String>,
@@ -42,7 +42,7 @@ pub struct Restore {
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub name: Name,
-    /// In the same namespace.
+    /// The name to restore it under, in the same namespace.
     pub new_name: Option<String>,
 }
 
@@ -228,7 +228,7 @@ impl Run<'_> {
 
     async fn import_partition(&self, mut import: Import<'_>) -> Result<()> {
         let mut patience = Patience::new();
-        while let Err(error) = self.go_on(&mut import).await {
+        while let Err(error) = self.resume(&mut import).await {
             patience.after(error, import.imported as u64).await?;
             import.leader =
                 self.leaders(import.hidden).await?.remove(&import.partition.id).unwrap_or_default();
@@ -237,8 +237,8 @@ impl Run<'_> {
     }
 
     /// Asks the partition how far it has come, and sends it the rest.
-    async fn go_on(&self, import: &mut Import<'_>) -> Result<()> {
-        // Without rows, this is stored only by a partition that has none.
+    async fn resume(&self, import: &mut Import<'_>) -> Result<()> {
+        // An import without rows only asks how far the partition is. It also completes one that has no segments.
         self.send(import, 0, Vec::new()).await?;
         let rest = import.partition.segments.get(import.imported..).unwrap_or_default();
         let reads = batches(rest, IMPORT_BYTES, |segment| segment.plain_bytes).map(|batch| {
@@ -284,6 +284,7 @@ impl Run<'_> {
 
 /// One partition that is being filled.
 struct Import<'a> {
+    /// The id of the topic, which the brokers hide until the restore is complete.
     hidden: u64,
     folder: &'a TopicFolder,
     contents: &'a Contents,

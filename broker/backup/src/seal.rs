@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"millrace";
-/// That of the backups' format.
+/// The version of the backups' format.
 const VERSION: u8 = 1;
 const UNENCRYPTED: [u8; 8] = [0; 8];
 /// The fastest level that still codes entropy.
@@ -75,7 +75,7 @@ impl Cipher {
                 block.extend(nonce);
             }
         }
-        // It has room for all of `plain`, and a pack holds many blocks.
+        // Compressing has reserved the size of `plain`, and many blocks stay in memory until their pack is full.
         block.shrink_to_fit();
         Ok(block.into())
     }
