@@ -26,8 +26,7 @@ use millrace_api::{
 
 use crate::{
     errors::{self, Failure, Outcome},
-    session::Session,
-    session::topics::Topic,
+    session::{Session, topics::Topic},
     wire::text,
 };
 
@@ -36,7 +35,7 @@ const CHANGES_AT_ONCE: usize = 16;
 const RETENTION_MS: u64 = 7 * 86_400_000;
 const DELETIONS_STAY_MS: u64 = 86_400_000;
 const MESSAGE_BYTES: u64 = 1_048_588;
-/// They tune how Kafka keeps its files. No client can tell that they are ignored.
+/// Settings that are accepted and ignored. They tune how Kafka keeps its files, which no client can see.
 const TUNING: [&str; 12] = [
     "compression.type",
     "file.delete.delay.ms",
@@ -82,8 +81,8 @@ pub async fn create_topics(session: &Session, request: CreateTopicsRequest) -> C
         .with_topics(stream::iter(request.topics).map(result).buffered(CHANGES_AT_ONCE).collect().await)
 }
 
-/// Creates a topic that a client has only asked about.
-pub async fn create_unasked(session: &Session, name: &str) -> Result<Arc<Topic>> {
+/// Creates, with the default settings, a topic that a `Metadata` request names and that does not exist.
+pub async fn auto_create(session: &Session, name: &str) -> Result<Arc<Topic>> {
     change(session, name, Change::Create(defaults(session).into()), false).await?;
     session.find_topic(name).await
 }

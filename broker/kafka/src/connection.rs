@@ -36,11 +36,11 @@ const AHEAD_BYTES: usize = 8 << 20;
 const SMALL_BYTES: usize = 4096;
 /// The limit on a request before the client has said who it is.
 const ANONYMOUS_BYTES: usize = 32 << 10;
-/// What one element of a list takes once it is decoded, with its part of the answer.
+/// An estimate of the memory that one element of a list takes once it is decoded, with its part of the answer.
 const ELEMENT_BYTES: usize = 256;
-/// Later than clients close their own idle connections.
+/// A connection without a request for this long is closed. Clients close their own sooner.
 const IDLE_FOR: Duration = Duration::from_secs(620);
-/// For each part of a request that has begun.
+/// Once a request has begun, each `PART_BYTES` of it must arrive within this time.
 const PART_WITHIN: Duration = Duration::from_secs(10);
 const PART_BYTES: usize = 256 << 10;
 
@@ -96,7 +96,7 @@ async fn read(
             );
             return Err(ErrorKind::TooLarge.because(cause));
         }
-        // A length with nothing behind it takes no room.
+        // Memory is reserved only once the request begins to arrive, so that a length alone holds none.
         let Some(start) = read_more(&mut input, BytesMut::new(), size.min(SMALL_BYTES)).await else { break };
         let (is_produce, shared) =
             (start.starts_with(&(ApiKey::Produce as i16).to_be_bytes()), &session.shared);

@@ -18,13 +18,13 @@ impl Failure {
         Self { code, message: message.into() }
     }
 
-    /// Of a call that reads a topic.
+    /// For a call that reads a topic.
     pub fn of_topic(error: Error) -> Self {
         let code = match error.kind {
             ErrorKind::NotFound => ResponseError::UnknownTopicOrPartition,
             ErrorKind::Forbidden => ResponseError::TopicAuthorizationFailed,
             ErrorKind::Invalid => ResponseError::InvalidTopicException,
-            _ if may_pass(&error) => ResponseError::NotLeaderOrFollower,
+            _ if is_retriable(&error) => ResponseError::NotLeaderOrFollower,
             _ => ResponseError::UnknownServerError,
         };
         Self::new(code, error.message)
@@ -36,8 +36,8 @@ impl Failure {
             ErrorKind::TooLarge => ResponseError::MessageTooLarge,
             ErrorKind::Unsupported => ResponseError::UnsupportedForMessageFormat,
             ErrorKind::Full => ResponseError::KafkaStorageError,
-            // Every client repeats a batch after this one, and knows that it may be stored.
-            _ if may_pass(&error) => ResponseError::RequestTimedOut,
+            // After this code every client repeats the batch, and knows that it may be stored.
+            _ if is_retriable(&error) => ResponseError::RequestTimedOut,
             _ => return Self::of_topic(error),
         };
         Self::new(code, error.message)
@@ -50,27 +50,27 @@ impl Failure {
             ErrorKind::Invalid => ResponseError::InvalidGroupId,
             ErrorKind::Conflict => ResponseError::InconsistentGroupProtocol,
             ErrorKind::TooLarge => ResponseError::OffsetMetadataTooLarge,
-            // Every client looks for the coordinator again after this one, whatever the call.
-            _ if may_pass(&error) => ResponseError::NotCoordinator,
+            // After this code every client looks for the coordinator again, whatever the call.
+            _ if is_retriable(&error) => ResponseError::NotCoordinator,
             _ => ResponseError::UnknownServerError,
         };
         Self::new(code, error.message)
     }
 
-    /// Of a call that changes a topic. `invalid` is that call's code for a wrong value.
+    /// For a call that changes a topic. `invalid` is that call's code for a wrong value.
     pub fn of_change(error: Error, invalid: ResponseError) -> Self {
         let code = match error.kind {
             ErrorKind::Invalid => invalid,
             ErrorKind::Conflict | ErrorKind::Full => ResponseError::PolicyViolation,
-            _ if may_pass(&error) => ResponseError::RequestTimedOut,
+            _ if is_retriable(&error) => ResponseError::RequestTimedOut,
             _ => return Self::of_topic(error),
         };
         Self::new(code, error.message)
     }
 }
 
-/// A token that has expired is renewed with the next connection.
-fn may_pass(error: &Error) -> bool {
+/// Whether the client should try again. That includes an expired token, which it renews with its next connection.
+fn is_retriable(error: &Error) -> bool {
     use ErrorKind::{NotFinalized, OverQuota, Pending, Unauthenticated};
     error.kind.is_transient() || matches!(error.kind, NotFinalized | OverQuota | Pending | Unauthenticated)
 }

@@ -31,8 +31,10 @@ use crate::{
     errors::{Failure, Outcome},
     records::{self, Writer},
     room,
-    session::Session,
-    session::topics::{self, Topic},
+    session::{
+        Session,
+        topics::{self, Topic},
+    },
 };
 
 /// An answer takes no further record once it has this much, whatever the consumer allows.
@@ -75,6 +77,7 @@ pub async fn fetch(session: &Session, request: FetchRequest) -> FetchResponse {
             if room.is_some() { limit } else { limit.min(room::SMALL_ANSWER_BYTES / 2) },
         )
         .await;
+        // A record is too large for a small answer, so this waits for memory and reads again.
         if room.is_none() && size > room::SMALL_ANSWER_BYTES {
             slots.iter_mut().flat_map(|slot| &mut slot.outcome).for_each(|fetched| fetched.records.clear());
             room = session.shared.answers.take(limit).await;
@@ -106,6 +109,7 @@ pub async fn fetch(session: &Session, request: FetchRequest) -> FetchResponse {
     }
 }
 
+/// A slot for each partition of the request, in its order, and the brokers to read them from.
 async fn plan(session: &Session, request: &FetchRequest) -> (Vec<Slot>, Vec<Source>) {
     let (mut slots, mut sources) = (Vec::new(), Vec::new());
     for asked in &request.topics {
@@ -137,19 +141,19 @@ async fn plan(session: &Session, request: &FetchRequest) -> (Vec<Slot>, Vec<Sour
             }));
         }
     }
-    // Consumers take turns at which partition they name first.
+    // A consumer rotates the order of its partitions so that none starves, and the reads follow that order.
     sources.sort_by_key(|source| source.partitions[0].0);
     (slots, sources)
 }
 
-/// Gives how many bytes it has read.
+/// Fills the slots with about `limit` bytes of records, and gives how many bytes it has read.
 async fn read(session: &Session, sources: &[Source], slots: &mut [Slot], limit: usize) -> usize {
     let (size, mut reads) = (&AtomicUsize::new(0), Vec::new());
     for source in sources {
         let from = source.positions(|slot| slots[slot].from);
         let per_partition = source.partitions.iter().map(|(slot, _)| slots[*slot].limit).max().unwrap_or(0);
         reads.push(async move {
-            // Once the answer is full, the others still tell where their logs end.
+            // Once the answer is full, the remaining sources are asked for no bytes, to learn where their logs end.
             let bytes =
                 limit.saturating_sub(size.load(Relaxed)).min(limit / sources.len().min(READS_AT_ONCE) + 1);
             let fetched = source.call(from, [bytes, per_partition], Duration::ZERO).await;
@@ -169,6 +173,7 @@ async fn read(session: &Session, sources: &[Source], slots: &mut [Slot], limit: 
     size.load(Relaxed)
 }
 
+/// Waits until some partition has grown beyond its slot's end, or until `deadline`.
 async fn await_more(sources: &[Source], slots: &[Slot], deadline: Instant) {
     let mut waits = vec![sleep_until(deadline).boxed()];
     for source in sources {

@@ -26,7 +26,7 @@ use crate::{
     wire::{Frame, text},
 };
 
-/// Of a client's id, in that of a new member.
+/// How much of the client's id goes into a new member's id.
 const CLIENT_ID_BYTES: usize = 128;
 
 pub async fn join(session: &Session, request: JoinGroupRequest, frame: &Frame) -> JoinGroupResponse {
@@ -121,6 +121,7 @@ pub async fn leave(session: &Session, request: LeaveGroupRequest, version: i16) 
 
 pub async fn describe(session: &Session, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let mut answer = DescribeGroupsResponse::default();
+    // Each group is described once, since its members' metadata may be large.
     for id in BTreeSet::from_iter(request.groups) {
         let outcome = coordinate(session, &id, Identity::default(), -1, Call::Describe(true)).await;
         let described = DescribedGroup::default().with_group_id(id).with_error_code(errors::code(&outcome));
@@ -178,7 +179,7 @@ pub async fn delete(session: &Session, request: DeleteGroupsRequest) -> DeleteGr
             }
         };
         let code = errors::code(&delete.await);
-        // A subscription declares the group.
+        // The coordinator reports a conflict if a subscription declares the group. DeleteGroups has no code for that.
         let code = if code == ResponseError::InconsistentGroupProtocol.code() {
             ResponseError::GroupAuthorizationFailed.code()
         } else {

@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::session::Shared;
 
-/// For the calls under way when a connection or the listener closes.
+/// How long the calls under way may take to finish when a connection or the listener closes.
 const FINISH_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Kafka {
@@ -72,7 +72,7 @@ pub fn decode(frame: &[u8]) -> millrace_api::Result<()> {
     for partition in
         frame.body::<ProduceRequest>()?.topic_data.into_iter().flat_map(|topic| topic.partition_data)
     {
-        let batch = records::Sealed::parse(partition.records.unwrap_or_default())?;
+        let batch = records::RawBatch::parse(partition.records.unwrap_or_default())?;
         records::to_messages(&batch, &config, "", 0)?;
     }
     Ok(())

@@ -21,8 +21,7 @@ use uuid::Uuid;
 use crate::{
     admin,
     errors::{self, Failure, NO_TRANSACTIONS},
-    session::Session,
-    session::topics::Topic,
+    session::{Session, topics::Topic},
     wire::{CALLS, Frame, text},
 };
 
@@ -66,7 +65,7 @@ pub async fn describe(session: &Session, request: MetadataRequest, version: i16)
             session.shared.settings.auto_create.filter(|_| request.allow_auto_topic_creation),
         ) {
             (Err(error), Some(_)) if error.kind == ErrorKind::NotFound && !could_be_foreign(name) => {
-                admin::create_unasked(session, name).await
+                admin::auto_create(session, name).await
             }
             (topic, _) => topic,
         };
@@ -130,7 +129,8 @@ pub fn find_coordinator(
     FindCoordinatorResponse::default().with_coordinators(coordinators.collect())
 }
 
-/// A topic of this name would hide the one that another namespace may declare later.
+/// Whether `name` reads as `NAMESPACE__NAME`. Such a topic is not created automatically, since it would hide the one
+/// that the other namespace may declare later.
 fn could_be_foreign(name: &str) -> bool {
     name.split_once(kafka::SEPARATOR).is_some_and(|(namespace, name)| Name::new(namespace, name).is_ok())
 }
@@ -141,7 +141,7 @@ fn address(session: &Session) -> (StrBytes, i32) {
     (text(host), port.into())
 }
 
-/// Without leader epochs, clients never ask whether a log was cut short. What they have read is committed.
+/// Gives no leader epochs, so clients never ask whether a log was truncated. None is: they read only what is committed.
 fn described(topic: &Topic) -> MetadataResponseTopic {
     let partition = MetadataResponsePartition::default().with_leader_id(BROKER).with_leader_epoch(-1);
     let partition = partition.with_replica_nodes(vec![BROKER]).with_isr_nodes(vec![BROKER]);

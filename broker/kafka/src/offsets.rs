@@ -27,8 +27,7 @@ use millrace_client::kafka::Connection;
 use crate::{
     coordinator::{coordinate, identity},
     errors::{self, Failure, Outcome},
-    session::Session,
-    session::topics::Topic,
+    session::{Session, topics::Topic},
     wire::text,
 };
 
@@ -149,7 +148,7 @@ pub async fn fetch(session: &Session, request: OffsetFetchRequest, version: i16)
 async fn fetch_all(session: &Session, group: &GroupName) -> Result<Vec<OffsetFetchResponseTopic>> {
     let mut topics = Vec::new();
     for topic in session.all_topics().await? {
-        let found = unless_foreign(committed(&topic, group, &Vec::from_iter(0..topic.partitions)).await)?;
+        let found = unless_unreadable(committed(&topic, group, &Vec::from_iter(0..topic.partitions)).await)?;
         let partitions =
             Vec::from_iter(found.iter().map(|(index, committed)| partition(*index, Some(committed))));
         if !partitions.is_empty() {
@@ -163,11 +162,11 @@ async fn fetch_all(session: &Session, group: &GroupName) -> Result<Vec<OffsetFet
     Ok(topics)
 }
 
-/// Gives whether the group had any offsets.
+/// Deletes an undeclared group's offsets on every topic. Gives whether it had any.
 pub async fn forget(session: &Session, group: &str) -> Result<bool> {
     let mut had_any = false;
     for topic in session.all_topics().await? {
-        had_any |= unless_foreign(visit(session, &topic, group, true).await)?;
+        had_any |= unless_unreadable(touch_or_forget(session, &topic, group, true).await)?;
     }
     Ok(had_any)
 }
@@ -177,12 +176,13 @@ pub async fn touch(session: &Session, group: &str) {
     let names = session.in_use.lock().due(Instant::now());
     for name in names {
         if let Ok(topic) = session.find_topic(&name).await {
-            let _ = visit(session, &topic, group, false).await;
+            let _ = touch_or_forget(session, &topic, group, false).await;
         }
     }
 }
 
-async fn visit(session: &Session, topic: &Topic, group: &str, forget: bool) -> Result<bool> {
+/// Marks the group's offsets on `topic` as in use, or deletes them. Gives whether it had any.
+async fn touch_or_forget(session: &Session, topic: &Topic, group: &str, forget: bool) -> Result<bool> {
     let all =
         (0..topic.partitions).map(|partition| (partition, Committed { partition, ..Committed::default() }));
     let request = CommitOffsetsRequest { group: Some(session.group(group)), forget, ..Default::default() };
@@ -202,7 +202,7 @@ async fn send(
     topic.ask_leaders(&Vec::from_iter(offsets.keys().copied()), call).await
 }
 
-/// Only of the partitions that have an offset.
+/// The group's committed offsets, by partition. Partitions without one are left out.
 async fn committed(topic: &Topic, group: &GroupName, partitions: &[u32]) -> Result<BTreeMap<i32, Committed>> {
     let call = |to: Connection, partitions| async move {
         to.kafka()
@@ -214,7 +214,7 @@ async fn committed(topic: &Topic, group: &GroupName, partitions: &[u32]) -> Resu
 }
 
 /// A group has no offsets on a topic that it cannot read.
-fn unless_foreign<T: Default>(outcome: Result<T>) -> Result<T> {
+fn unless_unreadable<T: Default>(outcome: Result<T>) -> Result<T> {
     use ErrorKind::{Conflict, Forbidden, Invalid, NotFound};
     outcome.or_else(|error| {
         if matches!(error.kind, Conflict | Forbidden | Invalid | NotFound) {

@@ -20,8 +20,10 @@ use millrace_client::kafka::{Answer, Connection};
 
 use crate::{
     errors::{self, Failure},
-    session::Session,
-    session::topics::{self, Topic},
+    session::{
+        Session,
+        topics::{self, Topic},
+    },
 };
 
 // In place of a timestamp.
@@ -80,7 +82,7 @@ pub async fn list(session: &Session, request: ListOffsetsRequest) -> ListOffsets
     answer
 }
 
-/// The start and the end of each.
+/// The start and the end offset of each partition that exists.
 async fn ends(topic: &Topic, partitions: &[u32]) -> Result<HashMap<u32, [u64; 2]>> {
     let call = |to: Connection, led: Vec<u32>| async move {
         let from = led

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// An answer of up to this size needs no room, so consumers that take none of theirs only slow the others down.
+/// An answer of up to this size needs no room. So when consumers that do not read their answers hold all of it, the
+/// others still get small answers.
 pub const SMALL_ANSWER_BYTES: usize = 128 << 10;
 
-/// So many bytes, shared in the order of asking. Whoever needs more than all of them takes all.
+/// A budget of memory in bytes, granted in the order of asking. A request for more than the whole budget gets all of it.
 pub struct Room {
     free: Arc<Semaphore>,
     bytes: usize,
 }
 
-/// Given back when it is dropped.
+/// Bytes of a [`Room`], which are given back when this is dropped.
 pub type Taken = Option<OwnedSemaphorePermit>;
 
 impl Room {

@@ -24,10 +24,11 @@ enum Mechanism {
     Plain,
 }
 
+/// A connection's authentication. It is open while the client has a valid token, or needs none.
 pub struct Gate<'a> {
     session: &'a Session,
     seat: &'a Seat,
-    /// After a handshake. With version 0 of that, the token comes in a frame of its own, without a header.
+    /// The mechanism and the version of the last handshake. After version 0, the token comes in a frame without a header.
     agreed: Option<(Mechanism, i16)>,
     caller: Option<Caller>,
     refusal: Option<Error>,

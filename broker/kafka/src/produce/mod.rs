@@ -24,7 +24,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     errors::{self, Failure, NO_TRANSACTIONS, Outcome},
-    records::{self, Sealed, Sender},
+    records::{self, RawBatch, Sender},
     room::{Room, Taken},
     session::Session,
     wire::Frame,
@@ -33,7 +33,7 @@ use crate::{
 /// The most that one connection has unpacked and not yet stored, so that one which is held up leaves room for others.
 const UNPACKED_BYTES: usize = 8 << 20;
 const STREAMS: usize = 16_384;
-/// Shorter than clients wait for an answer.
+/// How long storing a batch is retried at most. Shorter than clients wait for an answer.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The streams of one connection.
@@ -45,9 +45,9 @@ pub struct Producers {
 struct Stream {
     /// An idempotent producer's id and epoch.
     sender: Option<(i64, i16)>,
-    /// What the partitions know the stream by.
+    /// The producer id under which partitions remember the stream's batches.
     id: Digest,
-    /// Numbers the records of a producer that does not.
+    /// The next sequence number, for a producer that is not idempotent and so sends none.
     sent: u32,
     /// Gives the [`Turn`] once the last batch is done.
     last: Option<oneshot::Receiver<Turn>>,
@@ -69,7 +69,7 @@ impl Default for Producers {
 }
 
 impl Producers {
-    /// Starts storing the request's batches, which goes on though the connection ends. Gives what waits for the answer.
+    /// Starts storing the request's batches, which goes on though the connection ends. Gives a future of the answer.
     pub async fn begin(
         &mut self,
         session: &Arc<Session>,
@@ -88,10 +88,10 @@ impl Producers {
         for topic in request.topic_data {
             let mut partitions = Vec::new();
             for PartitionProduceData { index, records, .. } in topic.partition_data {
-                let sealed = Sealed::parse(records.unwrap_or_default()).map_err(Failure::of_produce);
-                let stored = match refusal.clone().map_or(sealed, Err) {
-                    Ok(sealed) => self
-                        .start(session, (topic.name.to_string(), index), sealed, deadline)
+                let raw = RawBatch::parse(records.unwrap_or_default()).map_err(Failure::of_produce);
+                let stored = match refusal.clone().map_or(raw, Err) {
+                    Ok(raw) => self
+                        .start(session, (topic.name.to_string(), index), raw, deadline)
                         .await?
                         .left_future(),
                     Err(failure) => ready(Err(failure)).right_future(),
@@ -121,19 +121,20 @@ impl Producers {
         })
     }
 
-    /// What it gives resolves to the first record's offset, if the batch lies in one piece in the partition that it was sent to.
+    /// Queues one batch behind its stream's last. The future gives the first record's offset, if the batch is stored in
+    /// one piece in the partition that it was sent to.
     async fn start(
         &mut self,
         session: &Arc<Session>,
         place: (String, i32),
-        sealed: Sealed,
+        raw: RawBatch,
         deadline: Instant,
     ) -> Result<impl Future<Output = Outcome<Option<u64>>> + use<>> {
         if self.streams.len() >= STREAMS && !self.streams.contains_key(&place) {
             return Err(ErrorKind::Busy.because(format!("a connection may produce to {STREAMS} partitions")));
         }
-        let stream = self.streams.entry(place.clone()).or_insert_with(|| Stream::new(&place, sealed.sender));
-        let (sender, count, (done, last)) = (sealed.sender, sealed.count as u32, oneshot::channel());
+        let stream = self.streams.entry(place.clone()).or_insert_with(|| Stream::new(&place, raw.sender));
+        let (sender, count, (done, last)) = (raw.sender, raw.count as u32, oneshot::channel());
         let is_new = stream.sender != sender.map(|sender| (sender.id, sender.epoch));
         let before = stream.last.take();
         if is_new {
@@ -141,7 +142,7 @@ impl Producers {
         }
         let sequence = sender.map_or(stream.sent, |sender| sender.sequence);
         (stream.sent, stream.last) = (after(sequence, count), Some(last));
-        let prepared = prepare(session, &self.room, &place, sealed, stream.id, sequence).await;
+        let prepared = prepare(session, &self.room, &place, raw, stream.id, sequence).await;
         let session = session.clone();
         let storing = tokio::spawn(async move {
             let turn = if let Some(before) = before { before.await.ok() } else { None };
@@ -176,22 +177,22 @@ async fn prepare(
     session: &Session,
     own_room: &Room,
     (name, index): &(String, i32),
-    sealed: Sealed,
+    raw: RawBatch,
     stream: Digest,
     sequence: u32,
 ) -> Outcome<(Shipment, [Taken; 2])> {
-    if !sealed.is_intact() {
+    if !raw.is_intact() {
         return Err(Failure::new(ResponseError::CorruptMessage, "the batch's length or checksum is wrong"));
     }
     let (topic, view) = session.topic(name, [*index]).await.map_err(Failure::of_topic)?;
     let chosen = topic.partition(*index).map_err(Failure::of_topic)?;
-    // Waits here while this connection's room is used up, and not with a turn at unpacking that others need.
+    // Waits for this connection's own room first, so that it does not wait while it holds the shared `unpacking` permit.
     drop(own_room.take(UNPACKED_BYTES / 2).await);
     let _unpacking = session.shared.unpacking.acquire().await;
     let ids = BASE64_URL_SAFE_NO_PAD.encode(&stream.0[..12]) + "-";
-    let messages = records::to_messages(&sealed, &view.config, &ids, sequence);
+    let messages = records::to_messages(&raw, &view.config, &ids, sequence);
     // A request may hold many small batches that each take long to unpack.
-    if sealed.is_compressed() {
+    if raw.is_compressed() {
         tokio::task::yield_now().await;
     }
     let messages = messages.map_err(|error| Failure::of_produce(session.logged(error)))?;

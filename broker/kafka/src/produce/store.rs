@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{records::Messages, session::topics::Topic};
 
+/// One batch of a producer, unpacked and ready to be stored.
 pub struct Shipment {
     pub topic: Arc<Topic>,
     /// The partition that the producer sent it to.
@@ -27,7 +28,8 @@ pub struct Shipment {
     pub messages: Messages,
     pub stream: Bytes,
     pub sequence: u32,
-    /// That of the routes when it came. While it waits for its turn, its producer may store it by another connection.
+    /// The routes' epoch when the batch arrived. While it is queued, its producer may store it by another connection,
+    /// under those routes.
     pub epoch: u64,
 }
 
@@ -87,13 +89,13 @@ impl Shipment {
         }
         let parts = self.divide(view, &progress.stored)?;
         let is_whole = progress.stored.is_empty() && parts.len() == 1 && parts[0].partition == self.chosen;
-        let is_foreseen = parts.len() > 1 && (view.checks_data || view.has_quotas || self.messages.has_times);
-        if is_foreseen && progress.stored.is_empty() {
-            self.foresee_refusals(cluster, view, parts[0].partition).await?;
+        let is_checked = parts.len() > 1 && (view.checks_data || view.has_quotas || self.messages.has_times);
+        if is_checked && progress.stored.is_empty() {
+            self.check_whole_batch(cluster, view, parts[0].partition).await?;
         }
         progress.sent_by = Some(view.routes.epoch);
         let answers =
-            join_all(Vec::from_iter(parts.iter().map(|part| self.append(cluster, view, part, is_foreseen))))
+            join_all(Vec::from_iter(parts.iter().map(|part| self.append(cluster, view, part, is_checked))))
                 .await;
         let mut outcome = Ok(None);
         for (part, answer) in parts.iter().zip(answers) {
@@ -119,7 +121,7 @@ impl Shipment {
         outcome
     }
 
-    /// Fails while some record is between two partitions.
+    /// Groups the records that are not `stored` by partition. Fails while some record's key is moving to another.
     fn divide(&self, view: &TopicView, stored: &RecordSet) -> Result<Vec<Part>> {
         let (batch, routes, chosen) = (&self.messages.batch, &view.routes, PartitionId(self.chosen));
         let route = |owner: Owner<'_>| match owner {
@@ -160,7 +162,7 @@ impl Shipment {
         cluster: &Cluster,
         view: &TopicView,
         part: &Part,
-        is_foreseen: bool,
+        is_checked: bool,
     ) -> Result<AppendResponse> {
         let request = AppendRequest {
             topic: view.id,
@@ -172,7 +174,7 @@ impl Shipment {
             data: part.batch.data.clone(),
             expectations: Vec::new(),
             takes_refusals: true,
-            checked: if is_foreseen { (0..part.records.len() as u32).collect() } else { Vec::new() },
+            checked: if is_checked { (0..part.records.len() as u32).collect() } else { Vec::new() },
             records: part.records.0.clone().into(),
         };
         cluster
@@ -182,8 +184,9 @@ impl Shipment {
             .await
     }
 
-    /// Each partition could refuse only its own part, and the producer would hear that nothing was stored.
-    async fn foresee_refusals(&self, cluster: &Cluster, view: &TopicView, at: u32) -> Result<()> {
+    /// Has the leader of the partition `at` check all records before any part is sent. Otherwise one partition could
+    /// refuse its part while others store theirs, and the producer would hear that nothing was stored.
+    async fn check_whole_batch(&self, cluster: &Cluster, view: &TopicView, at: u32) -> Result<()> {
         let Batch { attributes, data } = self.messages.batch.clone();
         let quotas_only = !view.checks_data && !self.messages.has_times;
         let request = CheckRequest {

@@ -10,8 +10,9 @@ use super::compression;
 use crate::errors::NO_TRANSACTIONS;
 
 const HEADER_BYTES: usize = 61;
-/// The length counts from here, and the checksum covers all from there.
+/// A batch's length counts the bytes from this position on.
 const COUNTED_FROM: usize = 12;
+/// Its checksum covers the bytes from this position on.
 const CHECKED_FROM: usize = 21;
 const MAGIC_AT: usize = 16;
 const MAGIC: u8 = 2;
@@ -38,7 +39,7 @@ pub struct Sender {
 }
 
 /// A batch of which only the header has been read.
-pub struct Sealed {
+pub struct RawBatch {
     pub sender: Option<Sender>,
     pub count: usize,
     flags: i16,
@@ -46,7 +47,7 @@ pub struct Sealed {
     bytes: Bytes,
 }
 
-impl Sealed {
+impl RawBatch {
     pub fn parse(bytes: Bytes) -> Result<Self> {
         if bytes.get(MAGIC_AT).is_some_and(|magic| *magic != MAGIC) {
             return Err(ErrorKind::Unsupported.because("the records are in a format from before Kafka 0.11"));
@@ -120,8 +121,9 @@ pub struct Writer {
 
 struct Open {
     start: usize,
+    /// The first and the last.
     offsets: [u64; 2],
-    /// The first and the latest.
+    /// The first record's, and the highest.
     timestamps: [i64; 2],
     count: u32,
 }

@@ -15,14 +15,14 @@ use millrace_api::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    batch::{Header, Record, Sealed, Writer},
+    batch::{Header, RawBatch, Record, Writer},
     compression::too_large,
 };
 
 const PREFIX: &str = "ce_";
 const CONTENT_TYPE: &str = "content-type";
 const DATA_CONTENT_TYPE: &str = "datacontenttype";
-/// They mean something to CloudEvents or to Millrace, so only a header with the prefix sets one.
+/// Attributes that mean something to CloudEvents or to Millrace. Only a header that begins with `ce_` sets one.
 const MEANINGFUL: [&str; 11] = [
     "data",
     DATA_CONTENT_TYPE,
@@ -54,9 +54,14 @@ enum Kept<'a> {
     Binary { base64: String },
 }
 
-/// Fails unless the topic admits them all. One without an id gets `stream` and its sequence number, so that it
+/// Fails unless the topic admits every record. One without an id gets `stream` and its sequence number, so that it
 /// has the same id when it is sent again.
-pub fn to_messages(records: &Sealed, config: &TopicConfig, stream: &str, sequence: u32) -> Result<Messages> {
+pub fn to_messages(
+    records: &RawBatch,
+    config: &TopicConfig,
+    stream: &str,
+    sequence: u32,
+) -> Result<Messages> {
     let (mut batch, mut attributes) = (BatchBuilder::default(), AttributesBuilder::default());
     let (mut id, mut size, mut has_times) = (stream.to_owned(), 0, false);
     records.for_each(|index, record| {
@@ -65,7 +70,7 @@ pub fn to_messages(records: &Sealed, config: &TopicConfig, stream: &str, sequenc
         attributes.clear();
         describe(record, &id, config, &mut attributes)?;
         let (attributes, data) = (attributes.view(), record.value.unwrap_or_default());
-        // Otherwise no attribute is the client's choice.
+        // The check is skipped where the listener has made all attributes itself, apart from a short `partitionkey`.
         if !record.headers.is_empty()
             || config.key_attribute != "partitionkey"
             || attributes.encoded().len() > limits::KEY_BYTES
@@ -83,6 +88,7 @@ pub fn to_messages(records: &Sealed, config: &TopicConfig, stream: &str, sequenc
     Ok(Messages { batch: batch.build(), count: records.count, has_times })
 }
 
+/// Adds the attributes of the message that `record` becomes.
 fn describe(
     record: &Record<'_>,
     id: &str,
@@ -165,6 +171,7 @@ fn from_headers<'a>(headers: &'a [Header<'_>], config: &TopicConfig) -> Result<B
     Ok(given.into_iter().map(|(name, (_, text))| (name, text)).collect())
 }
 
+/// The headers as JSON, for the attribute from which a Kafka consumer gets them back.
 fn keep(headers: &[Header<'_>]) -> String {
     fn kept(value: &[u8]) -> Kept<'_> {
         match str::from_utf8(value) {
@@ -180,7 +187,7 @@ fn keep(headers: &[Header<'_>]) -> String {
     serde_json::to_string(&pairs).unwrap_or_default()
 }
 
-/// `None` if a publisher has set the attribute to something else.
+/// The reverse of [`keep`]. `None` if a publisher has set the attribute to something else.
 fn restore(kept: &str) -> Option<Vec<Header<'static>>> {
     let header = |(name, value): (String, Option<Kept<'_>>)| match value {
         None => Some((name.into(), None)),

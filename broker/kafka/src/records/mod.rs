@@ -9,5 +9,5 @@ mod mapping;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Sealed, Sender, Writer};
+pub use batch::{RawBatch, Sender, Writer};
 pub use mapping::{Messages, to_messages, write_message};

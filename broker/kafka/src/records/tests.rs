@@ -19,7 +19,7 @@ fn sent(record: &Record<'_>) -> bytes::Bytes {
 }
 
 fn stored(record: &Record<'_>) -> Result<Batch> {
-    Ok(to_messages(&Sealed::parse(sent(record))?, &config(), "s-", 7)?.batch)
+    Ok(to_messages(&RawBatch::parse(sent(record))?, &config(), "s-", 7)?.batch)
 }
 
 fn fetched(attributes: Attributes<'_>, data: &[u8]) -> bytes::Bytes {
@@ -92,9 +92,9 @@ fn a_message_from_elsewhere_follows_the_cloudevents_binding() {
 #[test]
 fn one_changed_bit_is_noticed() {
     let mut batch = sent(&Record::default()).to_vec();
-    assert!(Sealed::parse(batch.clone().into()).unwrap().is_intact());
+    assert!(RawBatch::parse(batch.clone().into()).unwrap().is_intact());
     batch[62] ^= 1;
-    assert!(!Sealed::parse(batch.into()).unwrap().is_intact());
+    assert!(!RawBatch::parse(batch.into()).unwrap().is_intact());
 }
 
 #[test]

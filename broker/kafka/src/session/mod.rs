@@ -116,7 +116,7 @@ impl Session {
         answer.map_err(|error| self.logged(kafka::unknown_call(error)))
     }
 
-    /// Most of Kafka's answers have no place for a text, so the log has it.
+    /// Logs a refusal and passes it on, since most of Kafka's answers carry only a code. A repeated one is logged once.
     pub fn logged(&self, error: Error) -> Error {
         let mut last = self.last_logged.lock();
         if !error.kind.is_transient() && error.kind != ErrorKind::NotFound && *last != error.message {

@@ -26,30 +26,30 @@ use crate::{
     errors::{self, Failure, Outcome},
     records::{self, Writer},
     room,
-    session::topics::Topic,
-    session::{PATIENCE, Session},
+    session::{PATIENCE, Session, topics::Topic},
 };
 
 // A session's first and last epochs.
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
-// What a member says of a record.
+// The types of acknowledgements.
 const ACCEPT: i8 = 1;
 const RELEASE: i8 = 2;
 const REJECT: i8 = 3;
 const RENEW: i8 = 4;
-/// Past this many for one topic, a session gets no more until some are settled or have expired.
+/// Past this many leases on one topic, a session gets no more until some are settled or have expired.
 const HELD: usize = 2 * limits::REQUEST_MESSAGES;
 const TOPICS: usize = 256;
 /// How often a member of several topics looks at each. To wait for all at once could lease more than it asked for.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-/// When the connection ends they are kept until they expire, since the member may still be at work on them.
+/// The leases of one share session. When the connection ends they are left to expire, since the member may still be at
+/// work on their messages.
 pub struct Leases {
     /// The group and the member.
     owner: (String, String),
     next_epoch: i32,
-    /// The one that was served last is at the back.
+    /// In the order in which they are asked for messages. The one that was served last is at the back.
     sources: Vec<Source>,
 }
 
@@ -63,7 +63,7 @@ struct Source {
     held: BTreeMap<(u32, u64), (Receipt, Instant)>,
 }
 
-/// The first and the last offset of a run, and what is said of all its records or of each.
+/// The first and the last offset of a run, and one acknowledgement type for all its records or one for each.
 type Run<'a> = (i64, i64, &'a [i8]);
 
 pub async fn fetch(session: &Session, state: &mut State, request: ShareFetchRequest) -> ShareFetchResponse {
@@ -199,7 +199,7 @@ impl Leases {
     async fn close(state: &mut Option<Self>, session: &Session) {
         for source in state.take().map_or(Vec::new(), |leases| leases.sources) {
             let receipts = Vec::from_iter(source.held.values().map(|(receipt, _)| *receipt));
-            let _ = act(
+            let _ = settle_or_renew(
                 &source.subscription(session),
                 &receipts,
                 Some(&Verdict::Release { delay: Duration::ZERO }),
@@ -237,7 +237,7 @@ impl Leases {
         Ok(&mut self.sources[0])
     }
 
-    /// From the first topic that has messages, or fails.
+    /// Leases up to `max` messages from the first topic that has any or fails. `None` if there are none by `deadline`.
     async fn receive(
         &mut self,
         session: &Session,
@@ -334,12 +334,12 @@ impl Source {
         }
     }
 
-    /// Adds the leases that `runs` name to `said`, by what is said of them. Fails if one of the offsets has no lease.
+    /// Adds the leases that `runs` name to `by_type`, by acknowledgement type. Fails if one of the offsets has no lease.
     fn take(
         &mut self,
         partition: u32,
         runs: &[Run<'_>],
-        said: &mut BTreeMap<i8, Vec<Receipt>>,
+        by_type: &mut BTreeMap<i8, Vec<Receipt>>,
     ) -> Outcome<()> {
         let is_sound = |(first, last, types): &Run<'_>| {
             (0..=*last).contains(first)
@@ -368,14 +368,14 @@ impl Source {
                     RENEW => self.held.insert((partition, receipt.offset.0), (receipt, Instant::now())),
                     _ => self.held.remove(&(partition, receipt.offset.0)),
                 };
-                said.entry(kind).or_default().push(receipt);
+                by_type.entry(kind).or_default().push(receipt);
             }
         }
         outcome
     }
 }
 
-/// Gives the outcome for each of the partitions.
+/// Carries out a member's acknowledgements on one topic, and gives the outcome for each partition.
 async fn settle(
     session: &Session,
     source: Outcome<&mut Source>,
@@ -390,11 +390,11 @@ async fn settle(
                 .collect();
         }
     };
-    let mut said = BTreeMap::new();
+    let mut by_type = BTreeMap::new();
     let mut outcomes = BTreeMap::from_iter(
-        asked.iter().map(|(index, runs)| (*index, source.take(*index as u32, runs, &mut said))),
+        asked.iter().map(|(index, runs)| (*index, source.take(*index as u32, runs, &mut by_type))),
     );
-    for (kind, receipts) in said {
+    for (kind, receipts) in by_type {
         let verdict = match kind {
             ACCEPT => Some(Verdict::Ack),
             REJECT => Some(Verdict::Reject { reason: "a member of the share group has rejected it".into() }),
@@ -409,17 +409,18 @@ async fn settle(
                 reason: "a member of the share group could not read it".into(),
             }),
         };
-        let (failed, failure) = match act(&source.subscription(session), &receipts, verdict.as_ref()).await {
-            Ok(stale) => (stale, ended()),
-            Err(error) => (receipts, failure(session.logged(error))),
-        };
+        let (failed, failure) =
+            match settle_or_renew(&source.subscription(session), &receipts, verdict.as_ref()).await {
+                Ok(stale) => (stale, ended()),
+                Err(error) => (receipts, failure(session.logged(error))),
+            };
         outcomes.extend(failed.iter().map(|receipt| (receipt.partition.0 as i32, Err(failure.clone()))));
     }
     outcomes
 }
 
 /// Renews the leases if there is no `verdict`. Gives those that have ended.
-async fn act(
+async fn settle_or_renew(
     subscription: &Subscription,
     receipts: &[Receipt],
     verdict: Option<&Verdict>,

@@ -19,7 +19,7 @@ use crate::{
     session::Session,
 };
 
-/// So soon a member hears of a new partition, such as that of a promoted tenant.
+/// Within this time a member hears of a new partition, such as that of a promoted tenant.
 const HEARTBEAT_MS: i32 = 1000;
 const JOINING: i32 = 0;
 
@@ -83,7 +83,8 @@ async fn reassign(session: &Session, group: &str, member: &mut Member) -> Outcom
     Ok(has_changed.then_some(assignment))
 }
 
-/// The coordinator checks that right before it looks for the member, which it never knows.
+/// Sends a heartbeat of no member, because the coordinator checks the caller's right to consume before it looks for the
+/// member. Any other refusal is expected.
 async fn check_may_consume(session: &Session, group: &str) -> Outcome<()> {
     match coordinate(session, group, Identity::default(), -1, Call::Heartbeat(true)).await {
         Err(failure) if failure.code == ResponseError::GroupAuthorizationFailed => Err(failure),

@@ -13,9 +13,12 @@ pub use leases::{acknowledge, fetch};
 pub use members::heartbeat;
 use millrace_api::{Error, Result, excerpt, proto::kafka::Subscription};
 
-use crate::{errors::Failure, session::Session, session::topics::Topic};
+use crate::{
+    errors::Failure,
+    session::{Session, topics::Topic},
+};
 
-/// A client may use one connection for both.
+/// A connection's part in share groups. A client may use one connection for both its heartbeats and its leases.
 #[derive(Default)]
 pub struct State {
     member: Option<members::Member>,

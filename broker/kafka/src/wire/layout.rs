@@ -10,7 +10,7 @@ use kafka_protocol::messages::ApiKey;
 
 use self::Field::{Blob, Fixed, From, List, Plain, Text, Until};
 
-/// In all the lists of one request.
+/// The most elements that all the lists of one request may have together.
 const ELEMENTS: usize = 50_000;
 
 pub struct Call {

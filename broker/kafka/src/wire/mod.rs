@@ -18,7 +18,7 @@ pub struct Frame {
     pub key: ApiKey,
     pub version: i16,
     pub client_id: StrBytes,
-    /// Of all its lists together.
+    /// How many elements all its lists have together.
     pub elements: usize,
     correlation: i32,
     body: Bytes,
@@ -61,12 +61,12 @@ impl Frame {
         self.decode().map(|(request, _)| request)
     }
 
-    /// With its length in front.
+    /// Encodes the answer to this request, with its length in front.
     pub fn answer<T: Encodable + HeaderVersion>(&self, answer: &T) -> Result<Bytes> {
         self.frame(answer, self.library_version()).map(finish)
     }
 
-    /// To a version of `ApiVersions` that is too new.
+    /// Answers a version of `ApiVersions` that is too new, in the one version that every client reads.
     pub fn answer_in_version_0<T: Encodable + HeaderVersion>(&self, answer: &T) -> Result<Bytes> {
         self.frame(answer, 0).map(finish)
     }
@@ -148,7 +148,7 @@ impl Frame {
         Some([&self.body[..self.body.len() - walk.rest.len()], walk.rest.get(flags..)?].concat().into())
     }
 
-    /// With room for its length in front.
+    /// Encodes an answer behind four bytes that [`finish`] fills with its length.
     fn frame<T: Encodable + HeaderVersion>(&self, answer: &T, version: i16) -> Result<BytesMut> {
         let header = ResponseHeader::default().with_correlation_id(self.correlation);
         let encoded = answer.compute_size(version).and_then(|size| {
