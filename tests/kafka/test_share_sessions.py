@@ -11,6 +11,7 @@ from support.manifests import subscription, topic
 from support.waiting import eventually
 
 ACCEPT, RENEW = 1, 4
+SHARE_SESSION_NOT_FOUND = 122
 DEADLINE_SECONDS = 2
 
 
@@ -29,8 +30,12 @@ class Session:
         batch = {"FirstOffset": offset, "LastOffset": offset, "AcknowledgeTypes": [kind]}
         return wire.error_codes(self._call("ShareAcknowledge", [batch], IsRenewAck=kind == RENEW))
 
-    def _call(self, api, batches, **fields):
-        topics = [{"TopicId": self._topic_id, "Partitions": [{"PartitionIndex": 0, "AcknowledgementBatches": batches}]}]
+    def add_partitions(self, indexes):
+        return self._call("ShareFetch", [], indexes, MaxWaitMs=0, MaxRecords=0, MaxBytes=0)["ErrorCode"]
+
+    def _call(self, api, batches, indexes=(0,), **fields):
+        partitions = [{"PartitionIndex": index, "AcknowledgementBatches": batches} for index in indexes]
+        topics = [{"TopicId": self._topic_id, "Partitions": partitions}]
         member = {"GroupId": self._name, "MemberId": "m", "ShareSessionEpoch": next(self.epochs)}
         return self._connection.call(api, 2, **member, Topics=topics, **fields)
 
@@ -77,3 +82,9 @@ def test_a_request_with_a_wrong_epoch_is_refused(session, offset):
     session.fetch()
     next(session.epochs)
     assert session.acknowledge(offset, ACCEPT) == {KafkaError.INVALID_SHARE_SESSION_EPOCH}
+
+
+def test_a_session_that_names_ever_more_partitions_is_ended(session):
+    assert session.add_partitions(range(30_000)) == 0
+    assert session.add_partitions(range(30_000, 50_001)) == KafkaError.INVALID_REQUEST
+    assert session.add_partitions([0]) == SHARE_SESSION_NOT_FOUND

@@ -40,6 +40,8 @@ const RENEW: i8 = 4;
 /// Past this many leases on one topic, a session gets no more until some are settled or have expired.
 const HELD: usize = 2 * limits::REQUEST_MESSAGES;
 const TOPICS: usize = 256;
+/// Of all its topics together. A member may name any number as a partition, so this bounds its session's memory.
+const PARTITIONS: usize = 50_000;
 /// How often a member of several topics looks at each. To wait for all at once could lease more than it asked for.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
@@ -110,6 +112,16 @@ pub async fn fetch(session: &Session, state: &mut State, request: ShareFetchRequ
         for source in leases.sources.iter_mut().filter(|source| source.topic.uuid == forgotten.topic_id) {
             source.partitions.retain(|partition| !forgotten.partitions.contains(&(*partition as i32)));
         }
+    }
+    if leases.sources.iter().map(|source| source.partitions.len()).sum::<usize>() > PARTITIONS {
+        Leases::close(state, session).await;
+        let failure: Outcome<()> = Err(Failure::new(
+            ResponseError::InvalidRequest,
+            format!("a member may have up to {PARTITIONS} partitions"),
+        ));
+        return ShareFetchResponse::default()
+            .with_error_code(errors::code(&failure))
+            .with_error_message(errors::message(&failure));
     }
     let lock_ms = leases.lock_ms();
     if epoch == CLOSE {
