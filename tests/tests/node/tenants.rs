@@ -1,9 +1,9 @@
 //! Listing a subscription's tenants, and pausing, skipping, redriving or forgetting one.
 
 use millrace_tests::{
-    Api, Broker, Reply, field,
+    Api, Broker, Reply, eventually, field,
     manifest::{pair, subscription, topic},
-    texts,
+    sample, texts,
 };
 use serde_json::{Value, json};
 
@@ -102,6 +102,19 @@ async fn a_paused_tenant_wants_no_pods() {
     assert_eq!(broker.call("s", "tenants/pause", json!({"tenant": "a"})).await["count"], 2);
     let load = broker.client().describe_groups().await.unwrap().groups.remove(0).load.unwrap();
     assert_eq!((load.backlog, load.runnable), (1, 1));
+}
+
+#[tokio::test]
+async fn the_age_that_alerts_watch_leaves_a_paused_tenant_out() {
+    let broker = Broker::start(&pair("", "")).await;
+    let age =
+        async || sample(&broker.get("/metrics").await.text, "millrace_subscription_backlog_age_seconds");
+    publish(&broker, "t", "a1").await;
+    eventually("the backlog ages", age, |age| *age > 0.0).await;
+    broker.call("s", "tenants/pause", json!({"tenant": "a"})).await;
+    eventually("the paused tenant's message is left out", age, |age| *age == 0.0).await;
+    publish(&broker, "t", "b1").await;
+    eventually("another tenant's message ages", age, |age| *age > 0.0).await;
 }
 
 #[tokio::test]

@@ -74,6 +74,10 @@ impl Classes {
         self.roster.tenants.contains_key(&tenant) || self.is_paused(tenant)
     }
 
+    pub fn has_paused(&self) -> bool {
+        !self.paused.is_empty()
+    }
+
     pub fn is_paused(&self, tenant: TenantHash) -> bool {
         self.paused.contains(&tenant)
     }

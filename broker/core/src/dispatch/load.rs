@@ -1,13 +1,16 @@
 //! How much work a subscription has here for one class of workers, which is what they are scaled by.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
-use millrace_api::{MemberId, proto::admin::Load};
+use millrace_api::{MemberId, Offset, proto::admin::Load};
 
-use super::{Dispatcher, Now, classes::Class, dispatcher::Whereabouts, rate::Rate, tenants::TenantId};
+use super::{
+    Dispatcher, Now, backlog::Item, classes::Class, dispatcher::Whereabouts, rate::Rate, tenants::TenantId,
+};
+use crate::partition::Progress;
 
 /// What is left of a lease's part in the handling time after the next has ended.
 const MEMORY: f64 = 0.99;
@@ -85,18 +88,31 @@ impl Dispatcher {
     }
 
     /// Each tier's backlog, with its oldest message if that has come up. Tenants that are in none go by "".
-    pub fn by_tier(&self) -> std::collections::BTreeMap<&str, (u64, Option<millrace_api::Offset>)> {
+    pub fn by_tier(&self) -> BTreeMap<&str, (u64, Option<Offset>)> {
         let tier_of = |tenant| self.classes.tier_of(self.backlog.tenants.hash(tenant));
-        let mut tiers = std::collections::BTreeMap::<_, (_, Option<_>)>::new();
+        let mut tiers = BTreeMap::<_, (_, Option<_>)>::new();
         self.backlog
             .tenants
             .backlogs()
             .for_each(|(tenant, backlog)| tiers.entry(tier_of(tenant)).or_insert((0, None)).0 += backlog);
-        for item in self.followed.values().map(|(item, _)| item).chain(self.turns.items()) {
+        for item in self.unpaused_items() {
             let (_, oldest) = tiers.entry(tier_of(item.tenant)).or_default();
             *oldest = Some(oldest.map_or(item.offset, |oldest| item.offset.min(oldest)));
         }
         tiers
+    }
+
+    /// The oldest unsettled message that is not a paused tenant's. What the scan has not reached counts as such.
+    pub fn oldest_unpaused(&self, progress: &Progress, end: Offset) -> Option<Offset> {
+        let first_from = |from| progress.unsettled(from..end).next().map(|run| run.start);
+        if !self.classes.has_paused() {
+            return first_from(Offset(0));
+        }
+        self.unpaused_items().map(|item| item.offset).chain(first_from(self.scanned)).min()
+    }
+
+    fn unpaused_items(&self) -> impl Iterator<Item = &Item> {
+        self.items_up().filter(|item| self.class_of(item.tenant) != Class::PAUSED)
     }
 
     pub(super) fn meter(&mut self, tenant: TenantId) -> &mut Meter {

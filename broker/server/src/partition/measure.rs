@@ -83,7 +83,7 @@ impl PartitionReplica {
                 (partition.progress(subscription)?, leader.schedule.dispatcher(subscription)?);
             let tiers: Vec<_> =
                 dispatcher.by_tier().into_iter().map(|(tier, backlog)| (tier.to_owned(), backlog)).collect();
-            let oldest = progress.unsettled(Offset(0)..end).next().map(|run| run.start);
+            let oldest = dispatcher.oldest_unpaused(progress, end);
             Some((
                 dispatcher.status(progress, end),
                 oldest,
