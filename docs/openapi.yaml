@@ -532,7 +532,7 @@ paths:
           description: The position has moved.
           content:
             application/json:
-              schema: {type: object, additionalProperties: false}
+              schema: {$ref: "#/components/schemas/Moved"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -1543,6 +1543,11 @@ components:
           properties:
             partition: {$ref: "#/components/schemas/Uint32"}
             offset: {$ref: "#/components/schemas/Uint64"}
+    Moved:
+      type: object
+      additionalProperties: false
+      properties:
+        warning: {type: string, description: "For people. Only if the position lies in the future, so that messages yet to be published will be passed over."}
     SeekPreview:
       type: object
       additionalProperties: false

@@ -73,6 +73,11 @@ impl admin::resource::Config {
 }
 
 impl v1::SubscriptionStatus {
+    /// What to tell whoever has just moved the position, if that now lies in the future by the brokers' clock.
+    pub fn seek_warning(&self) -> Option<String> {
+        self.starts_at.as_deref().map(|time| crate::Start::future_warning("the position", time))
+    }
+
     /// Adds the figures of further partitions.
     #[doc(hidden)]
     pub fn absorb(&mut self, other: Self) {
@@ -105,9 +110,7 @@ impl v1::SubscriptionStatus {
         });
         self.tenants.sort_by_key(|tenant| std::cmp::Reverse(tenant.backlog));
     }
-}
 
-impl v1::SubscriptionStatus {
     /// Adds removed messages. A broker of 0.1 does not give their causes.
     #[doc(hidden)]
     pub fn absorb_removed(&mut self, count: u64, causes: Option<v1::RemovedBy>) {

@@ -96,6 +96,12 @@ impl Start {
     pub fn normalize(text: &str) -> Cow<'_, str> {
         Time::parse(text).map_or(Cow::Borrowed(text), |time| Cow::Owned(time.rfc3339()))
     }
+
+    /// The warning that `what`, such as a seek's position or a manifest's field, names the future `time`.
+    #[doc(hidden)]
+    pub fn future_warning(what: &str, time: &str) -> String {
+        format!("{what} lies in the future: all that is published until {time} is passed over")
+    }
 }
 
 /// Replicas parse a subscription's `start` and `replay.from` when they apply a command, so every release must

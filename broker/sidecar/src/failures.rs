@@ -1,7 +1,7 @@
-//! What HTTP and gRPC both make of a request about dead letters, failing messages or a seek.
+//! What HTTP and gRPC both make of a request about dead letters or failing messages.
 
-use millrace_api::{Error, Offset, PartitionId, Result};
-use millrace_client::{FailureFilter, ListOptions, SeekTo, Selection};
+use millrace_api::{Error, Result};
+use millrace_client::{FailureFilter, ListOptions, Selection};
 
 use crate::read::cursor;
 
@@ -31,13 +31,5 @@ pub fn selection(ids: Option<&[String]>, all: bool, filter: FailureFilter) -> Re
         }
         (Some(ids), false) => ids.iter().map(|id| id.parse()).collect::<Result<_>>().map(Selection::Ids),
         _ => Err(Error::invalid("give either `ids`, or `all` as true")),
-    }
-}
-
-pub fn seek_to(to: Option<&str>, partition: Option<u32>, offset: Option<u64>) -> Result<SeekTo> {
-    match (to, partition, offset) {
-        (Some(to), None, None) => to.parse().map(SeekTo::All).map_err(|error| error.about("to")),
-        (None, Some(partition), Some(offset)) => Ok(SeekTo::One(PartitionId(partition), Offset(offset))),
-        _ => Err(Error::invalid("give either `to`, or both `partition` and `offset`")),
     }
 }

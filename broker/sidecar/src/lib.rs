@@ -25,6 +25,7 @@ mod read;
 mod readiness;
 mod receive;
 mod seats;
+mod seek;
 mod session;
 mod shares;
 mod spans;

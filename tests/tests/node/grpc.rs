@@ -7,6 +7,7 @@ use millrace_api::proto::v1::{
     SettleRequest, subscriptions_client::SubscriptionsClient, topics_client::TopicsClient,
 };
 use millrace_tests::{Api, Broker, manifest::pair, run, skip};
+use serde_json::json;
 use tokio::process::Command;
 use tonic::{Code, transport::Channel};
 use tonic_health::pb::{
@@ -104,6 +105,20 @@ async fn failures_and_seeks_work_as_over_http() {
 }
 
 #[tokio::test]
+async fn only_a_seek_to_the_future_warns_as_over_http() {
+    let broker = Broker::start(&pair("", "")).await;
+    let mut grpc = SubscriptionsClient::new(channel(&broker).await);
+    let warning =
+        "the position lies in the future: all that is published until 2999-01-01T00:00:00Z is passed over";
+    for (to, expected) in [("2999-01-01T00:00:00Z", Some(warning)), ("-1h", None)] {
+        let request = SeekRequest { subscription: "s".into(), to: Some(to.into()), ..Default::default() };
+        assert_eq!(grpc.seek(request).await.unwrap().get_ref().warning.as_deref(), expected);
+        let answer = broker.call("s", "seek", json!({"to": to})).await;
+        assert_eq!(answer.get("warning").map(|text| text.as_str().unwrap()), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_sidecar_answers_the_single_calls() {
     let broker = Broker::start(&pair("erasure: {subjectAttribute: type}", "")).await;
     let (_sidecar, api) = broker.sidecar(&[]).await;
@@ -149,7 +164,7 @@ async fn finding_things_works_as_over_http() {
     };
 
     let broker = Broker::start(&pair("", "")).await;
-    broker.publish("t", ["a", "b"].map(|name| (name, serde_json::json!({"tenant": name})))).await;
+    broker.publish("t", ["a", "b"].map(|name| (name, json!({"tenant": name})))).await;
     broker.settle("s", "reject", &broker.take("s", 2).await).await;
     let (mut grpc, subscription) = (SubscriptionsClient::new(channel(&broker).await), || "s".to_owned());
     let mut filter = FailureFilter::default();

@@ -33,10 +33,8 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     }
     subscription.seek(&args.to).await?;
     let status = subscription.status().await?;
-    if let Some(time) = &status.starts_at {
-        output::note(format!(
-            "warning: that lies in the future: all that is published until {time} is passed over"
-        ));
+    if let Some(warning) = status.seek_warning() {
+        output::note(format!("warning: {warning}"));
     }
     Ok(match global.output {
         Format::Json => output::json(&status),

@@ -25,6 +25,9 @@ pub enum SeekTo {
 impl Subscription {
     /// Stops delivery, waits until no message is out, and goes on from `to`: in a Stream, with every
     /// message at attempt 1. After [`UnknownOutcome`](crate::ErrorKind::UnknownOutcome) it may still be waiting.
+    ///
+    /// A future time passes over all that is published until then.
+    /// [`seek_warning`](crate::SubscriptionStatus::seek_warning) of the next [`Self::status`] says so.
     pub async fn seek(&self, to: &SeekTo) -> Result<()> {
         let request = to.request(self.view.current().await?.id);
         let (cluster, call) =

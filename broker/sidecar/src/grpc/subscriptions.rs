@@ -23,7 +23,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
 use crate::{
-    failures, receive,
+    failures, receive, seek,
     session::{Permitted, Session},
     tenants, why,
 };
@@ -93,13 +93,10 @@ impl Subscriptions for Service {
 
     async fn seek(&self, request: Request<SeekRequest>) -> Answer<SeekResponse> {
         let (session, request) = self.open(request)?;
-        let to = failures::seek_to(request.to.as_deref(), request.partition, request.offset)?;
-        session
-            .subscription(&request.namespace, &request.subscription, Right::Operate)
-            .await?
-            .seek(&to)
-            .await?;
-        Ok(SeekResponse {}.into())
+        let to = seek::position(request.to.as_deref(), request.partition, request.offset)?;
+        let subscription =
+            session.subscription(&request.namespace, &request.subscription, Right::Operate).await?;
+        Ok(SeekResponse { warning: seek::seek(&subscription, &to).await? }.into())
     }
 
     async fn list_dead_letters(&self, request: Request<ListFailuresRequest>) -> Answer<ListFailuresResponse> {
@@ -145,7 +142,7 @@ impl Subscriptions for Service {
     async fn preview_seek(&self, request: Request<SeekRequest>) -> Answer<SeekPreview> {
         let (session, SeekRequest { namespace, subscription, to, partition, offset }) = self.open(request)?;
         let subscription = session.subscription(&namespace, &subscription, Right::Operate).await?;
-        Ok(subscription.preview_seek(&failures::seek_to(to.as_deref(), partition, offset)?).await?.into())
+        Ok(subscription.preview_seek(&seek::position(to.as_deref(), partition, offset)?).await?.into())
     }
 
     async fn why(&self, request: Request<WhyRequest>) -> Answer<Explanation> {

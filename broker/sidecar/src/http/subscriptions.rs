@@ -13,7 +13,7 @@ use super::{
     Problem,
     extract::{Json, Span, Target, query},
 };
-use crate::{failures, receive};
+use crate::{receive, seek};
 
 type Answer<T> = Result<axum::Json<T>, Problem>;
 
@@ -136,20 +136,23 @@ pub struct Seek {
     offset: Option<u64>,
 }
 
-pub async fn seek(
-    target: Target,
-    Json(Seek { to, partition, offset }): Json<Seek>,
-) -> Answer<serde_json::Value> {
-    let to = failures::seek_to(to.as_deref(), partition, offset)?;
-    target.subscription(Right::Operate).await?.seek(&to).await?;
-    Ok(axum::Json(serde_json::json!({})))
+#[derive(Serialize)]
+pub struct Moved {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+}
+
+pub async fn seek(target: Target, Json(Seek { to, partition, offset }): Json<Seek>) -> Answer<Moved> {
+    let to = seek::position(to.as_deref(), partition, offset)?;
+    let subscription = target.subscription(Right::Operate).await?;
+    Ok(axum::Json(Moved { warning: seek::seek(&subscription, &to).await? }))
 }
 
 pub async fn preview_seek(
     target: Target,
     Json(Seek { to, partition, offset }): Json<Seek>,
 ) -> Answer<SeekPreview> {
-    let to = failures::seek_to(to.as_deref(), partition, offset)?;
+    let to = seek::position(to.as_deref(), partition, offset)?;
     Ok(axum::Json(target.subscription(Right::Operate).await?.preview_seek(&to).await?))
 }
 
