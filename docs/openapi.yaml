@@ -1363,7 +1363,7 @@ components:
       properties:
         tenant: {type: string, maxLength: 512, description: "At most 512 bytes. Without it, the unnamed tenant."}
         subject: {type: string, minLength: 1, maxLength: 512, description: At most 512 bytes.}
-        allSubjects: {type: boolean, description: Every subject that the tenant has when the call begins.}
+        allSubjects: {type: boolean, description: Every subject that the tenant has when the call begins. An empty `tenant` is the unnamed one.}
     Forgotten:
       type: object
       additionalProperties: false

@@ -158,6 +158,26 @@ async fn a_sidecar_answers_the_single_calls() {
 }
 
 #[tokio::test]
+async fn all_subjects_of_the_unnamed_tenant_are_forgotten_only_if_it_is_asked_for() {
+    let broker = Broker::start(&pair("erasure: {}", "")).await;
+    let events = [("x", json!({"datasubject": "x"})), ("kept", json!({"datasubject": "x", "tenant": "a"}))];
+    broker.publish("t", events).await;
+    let mut topics = TopicsClient::new(channel(&broker).await);
+    let request = |tenant: &str, unnamed_tenant: bool| ForgetRequest {
+        topic: "t".into(),
+        tenant: tenant.into(),
+        all_subjects: true,
+        unnamed_tenant,
+        ..Default::default()
+    };
+    for unclear in [request("", false), request("a", true)] {
+        assert_eq!(topics.forget(unclear).await.unwrap_err().code(), Code::InvalidArgument);
+    }
+    assert_eq!(topics.forget(request("", true)).await.unwrap().get_ref().subjects, 1);
+    assert_eq!(broker.stored("t").await, (2, r#""kept""#.len() as u64));
+}
+
+#[tokio::test]
 async fn finding_things_works_as_over_http() {
     use millrace_api::proto::v1::{
         FailureFilter, ListRequest, ListTenantsRequest, MessageState, TenantRequest, WhyRequest,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
 use millrace_api::{
-    Message, Result, Right, Time, Timing, limits,
+    Error, Message, Result, Right, Time, Timing, limits,
     proto::v1::{
         CancelDelayedRequest, CancelDelayedResponse, DelayedMessage, DescribeTopicRequest, Event,
         ForgetRequest, ForgetResponse, ListDelayedRequest, ListDelayedResponse, ListRequest,
@@ -116,7 +116,14 @@ impl Topics for Service {
     async fn forget(&self, request: Request<ForgetRequest>) -> Result<Response<ForgetResponse>, Status> {
         let (session, request) = self.open(request)?;
         let topic = session.topic(&request.namespace, &request.topic, Right::Forget).await?;
-        let tenant = Some(&*request.tenant).filter(|tenant| !tenant.is_empty());
+        let tenant = match (request.tenant.as_str(), request.unnamed_tenant) {
+            ("", false) => None,
+            ("", true) => Some(""),
+            (tenant, false) => Some(tenant),
+            (_, true) => {
+                return Err(Error::invalid("give `unnamed_tenant` in place of `tenant`, not beside it").into());
+            }
+        };
         let subject = Some(&*request.subject).filter(|subject| !subject.is_empty() || !request.all_subjects);
         Ok(tenants::forget(&topic, tenant, subject, request.all_subjects).await?.into())
     }
