@@ -190,6 +190,20 @@ async fn failures_are_counted_and_chosen_by_tenant_key_and_reason() {
 }
 
 #[tokio::test]
+async fn the_command_line_narrows_failures_by_the_whole_reason_and_by_the_events_id() {
+    let broker = Broker::start(&pair("", "")).await;
+    for (words, reason) in [("a1 a2", "late"), ("a3", "later")] {
+        publish(&broker, "t", words).await;
+        let receipts = field(&broker.take("s", words.split(' ').count()).await, "receipt");
+        broker.call("s", "reject", json!({"receipts": receipts, "reason": reason})).await;
+    }
+    for (flag, count) in [("--reason late", 2), ("--event-id a3", 1)] {
+        let summary = broker.cli(&format!("dead-letters summary s -o json {flag}"), "").await.json();
+        assert_eq!(summary["count"], count, "{flag}");
+    }
+}
+
+#[tokio::test]
 async fn forgetting_a_tenant_erases_all_of_its_subjects_and_no_others() {
     let broker =
         Broker::start(&(topic("t", "erasure: {}") + &topic("u", "erasure: {}") + &topic("plain", ""))).await;

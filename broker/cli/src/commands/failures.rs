@@ -66,6 +66,12 @@ struct Narrowing {
     /// Only this key's
     #[arg(long)]
     key: Option<String>,
+    /// Only the events with this id of their own
+    #[arg(long, value_name = "ID")]
+    event_id: Option<String>,
+    /// Only those with exactly this reason
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     /// Only those whose reason has this text in it
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     reason_contains: Option<String>,
@@ -215,7 +221,8 @@ fn cells(failure: &Failure, topic: &TopicConfig) -> [String; 7] {
 impl Narrowing {
     fn filter(self) -> FailureFilter {
         let mut filter = FailureFilter::default();
-        (filter.tenant, filter.key, filter.reason_contains) = (self.tenant, self.key, self.reason_contains);
+        (filter.tenant, filter.key, filter.id) = (self.tenant, self.key, self.event_id);
+        (filter.reason, filter.reason_contains) = (self.reason, self.reason_contains);
         filter
     }
 }

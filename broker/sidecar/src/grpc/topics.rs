@@ -121,7 +121,9 @@ impl Topics for Service {
             ("", true) => Some(""),
             (tenant, false) => Some(tenant),
             (_, true) => {
-                return Err(Error::invalid("give `unnamed_tenant` in place of `tenant`, not beside it").into());
+                return Err(
+                    Error::invalid("give `unnamed_tenant` in place of `tenant`, not beside it").into()
+                );
             }
         };
         let subject = Some(&*request.subject).filter(|subject| !subject.is_empty() || !request.all_subjects);
