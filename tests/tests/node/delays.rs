@@ -241,3 +241,12 @@ async fn a_filter_in_the_query_of_a_cancel_is_refused_and_not_passed_over() {
     Reply::to(cancel).await.is_problem(400, "no `tenant` in its query");
     assert_eq!(broker.topic("t").await["delayed"], 1);
 }
+
+#[tokio::test]
+async fn a_cancel_for_a_null_tenant_is_refused_and_not_taken_for_every_tenant() {
+    let broker = Broker::start(&topic("t", "")).await;
+    broker.cli("publish t x --delay 1h --tenant globex", "").await.ok();
+    let cancel = broker.post("/v1/topics/t/delayed/cancel").json(&json!({"all": true, "tenant": null}));
+    Reply::to(cancel).await.is_problem(400, "tenant");
+    assert_eq!(broker.topic("t").await["delayed"], 1);
+}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Problem,
-    extract::{Json, Target, query},
+    extract::{Json, Target, not_null, query},
     failures::Count,
 };
 use crate::delayed;
@@ -58,6 +58,7 @@ pub struct Choice {
     ids: Option<Vec<String>>,
     key: Option<String>,
     all: Option<bool>,
+    #[serde(default, deserialize_with = "not_null")]
     tenant: Option<String>,
 }
 

@@ -94,6 +94,12 @@ impl<T: DeserializeOwned> FromRequest<Sessions> for Json<T> {
     }
 }
 
+/// For a filter that may be left out. It refuses `null`, so that a script's unset variable cannot widen a purge or a
+/// cancel to everything.
+pub fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(deserializer).map(Some)
+}
+
 /// A duration such as `5s`. Of bare numbers only 0 is taken, since no unit can be assumed.
 #[derive(Clone, Copy, Default)]
 pub struct Span(pub Duration);

@@ -6,11 +6,11 @@ use millrace_api::{
     cloudevents::json::{DataForm, Event},
 };
 use millrace_client::{Failure, FailureFilter, FailureSummary, Failures, ListOptions, Selection};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Problem,
-    extract::{Json, Target, query},
+    extract::{Json, Target, not_null, query},
 };
 use crate::failures;
 
@@ -87,11 +87,6 @@ pub struct Choice {
     reason: Option<String>,
     #[serde(default, deserialize_with = "not_null")]
     reason_contains: Option<String>,
-}
-
-/// A variable that a script has left unset must not widen a purge to everything.
-fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    String::deserialize(deserializer).map(Some)
 }
 
 #[derive(Serialize)]
