@@ -65,6 +65,22 @@ fn naming(request: &Request, entry: impl Fn(&str) -> Option<Value>) -> Response 
     (StatusCode::MULTI_STATUS, json!({"failed": failed}).to_string()).into_response()
 }
 
+/// A broker that pushes batches to the handler, with the tenant `a` paused. Its topic holds `words` such as `ax1`,
+/// each with its first letter as its tenant and its first two as its key.
+async fn pushing_with_a_paused(handler: &Handler, words: &str) -> Broker {
+    let manifests = pair("partitions: 1", "") + &handler.group("batch: {maxMessages: 10}");
+    let broker = Broker::start_with(&manifests, &["--group", "g"]).await;
+    broker.call("s", "tenants/pause", json!({"tenant": "a"})).await;
+    let event = |word: &str| json!({"tenant": &word[..1], "partitionkey": &word[..2]});
+    broker.publish("t", words.split(' ').map(|word| (word, event(word)))).await;
+    broker
+}
+
+/// The ids in all of the handler's requests, in the order in which they came.
+fn handled(handler: &Handler) -> Vec<String> {
+    handler.requests().iter().flat_map(ids).collect()
+}
+
 /// Waits until nothing is left, and gives each dead letter's id, attempts and reason.
 async fn dead_letters(broker: &Broker) -> Vec<String> {
     broker.await_figure("s", "backlog", 0).await;
@@ -136,6 +152,33 @@ async fn under_keyed_a_batch_has_one_message_of_a_key() {
     }
     assert_eq!(by_key.into_values().flatten().collect::<Vec<_>>(), ["a1", "a2", "a3", "b1", "b2", "c1"]);
     assert!(handler.requests().len() < 6);
+}
+
+#[tokio::test]
+async fn a_paused_tenant_is_in_no_batch_until_it_resumes_in_key_order() {
+    let handler = Handler::acking().await;
+    let broker = pushing_with_a_paused(&handler, "ax1 ay1 bx1 ax2 by1 ay2 bx2 ax3").await;
+    assert_eq!(broker.await_figure("s", "backlog", 5).await["inFlight"], 0);
+    assert_eq!(sorted(handled(&handler)), ["bx1", "bx2", "by1"]);
+
+    broker.call("s", "tenants/resume", json!({"tenant": "a"})).await;
+    broker.await_figure("s", "backlog", 0).await;
+    let mut resumed = handled(&handler).split_off(3);
+    // The sort is stable, so each key's messages stay in the order in which they came.
+    resumed.sort_by_key(|id| id[..2].to_owned());
+    assert_eq!(resumed, ["ax1", "ax2", "ax3", "ay1", "ay2"]);
+}
+
+#[tokio::test]
+async fn a_skipped_backlog_is_in_no_batch_and_is_counted() {
+    let handler = Handler::acking().await;
+    let broker = pushing_with_a_paused(&handler, "ax1 ay1 bx1 ax2").await;
+    assert_eq!(broker.call("s", "tenants/skip", json!({"tenant": "a"})).await["count"], 3);
+    broker.call("s", "tenants/resume", json!({"tenant": "a"})).await;
+    broker.publish("t", [("ax3", json!({"tenant": "a", "partitionkey": "ax"}))]).await;
+    let status = broker.await_figure("s", "backlog", 0).await;
+    assert_eq!([&status["removed"], &status["removedBy"]["skip"]], [3, 3]);
+    assert_eq!(sorted(handled(&handler)), ["ax3", "bx1"]);
 }
 
 #[tokio::test]
