@@ -1,6 +1,6 @@
 //! Operations on many large messages at once stay within `--memory`.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use millrace_client::{Receipt, ReceiveOptions, Verdict};
 use millrace_tests::{
@@ -14,11 +14,11 @@ const MEMORY: u64 = 256 * MIB;
 /// Copied by one entry, these take several times the memory.
 const MESSAGES: u64 = 200;
 
-async fn lease_all(broker: &Api) -> Vec<Receipt> {
+async fn lease(broker: &Api, count: u64) -> Vec<Receipt> {
     let (subscription, mut options, mut receipts) =
         (broker.client().subscription("s"), ReceiveOptions::default(), Vec::new());
     (options.max, options.wait) = (100, PATIENCE);
-    while (receipts.len() as u64) < MESSAGES {
+    while (receipts.len() as u64) < count {
         receipts.extend(subscription.receive(&options).await.unwrap().iter().map(|leased| leased.receipt));
     }
     receipts
@@ -40,9 +40,13 @@ async fn large_messages_become_dead_letters_in_every_way_within_memory_and_are_c
         broker.await_figure("s", "deadLetters", MESSAGES).await;
         assert_eq!(broker.call("s", "dead-letters/redrive", all.clone()).await["count"], MESSAGES);
     };
-    let settle =
-        async |verdict| broker.client().subscription("s").settle(&lease_all(broker).await, &verdict).await;
-    broker.fill("t", MESSAGES, MIB).await;
+    let settle = async |verdict| {
+        broker.client().subscription("s").settle(&lease(broker, MESSAGES).await, &verdict).await
+    };
+    let tenant = |number: u64| if number < MESSAGES / 2 { "a" } else { "b" };
+    broker
+        .fill_with("t", MESSAGES, MIB, |number, attributes| attributes.with("tenant", tenant(number)))
+        .await;
 
     assert_eq!(settle(Verdict::Reject { reason: "no".into() }).await, Ok(Vec::new()));
     redrive().await;
@@ -51,13 +55,45 @@ async fn large_messages_become_dead_letters_in_every_way_within_memory_and_are_c
     redrive().await;
 
     // After a restart, all leases run out together.
-    lease_all(broker).await;
+    lease(broker, MESSAGES).await;
     broker.apply(&terms("ackDeadline: 1s, retry: {maxAttempts: 1}")).await;
     assert_within_memory(&mut cluster);
     cluster[0].kill().await;
     cluster.start_node(0).await;
     cluster[0].await_figure("s", "deadLetters", MESSAGES).await;
-    assert_eq!(cluster[0].call("s", "dead-letters/purge", all).await["count"], MESSAGES);
+    let first_half = json!({"all": true, "tenant": "a"});
+    assert_eq!(cluster[0].call("s", "dead-letters/redrive", first_half).await["count"], MESSAGES / 2);
+    assert_eq!(cluster[0].call("s", "dead-letters/purge", all).await["count"], MESSAGES / 2);
+    assert_within_memory(&mut cluster);
+}
+
+#[tokio::test]
+async fn a_large_reject_fits_every_replica_while_another_topic_flows() {
+    let count = MESSAGES / 2;
+    let manifests = pair("type: Queue", "delivery: Competing, ackDeadline: 10m") + &topic("other", "");
+    let mut cluster = Cluster::prepare(&["--memory 256Mi"; 3]).await.launch(&manifests).await;
+    cluster.await_replicas("t", &[0, 1, 2]).await;
+    let broker = &cluster[0];
+    broker.fill("t", count, MIB).await;
+    let (receipts, is_done) = (lease(broker, count).await, Cell::new(false));
+    let bulk = async {
+        let (subscription, verdict) =
+            (broker.client().subscription("s"), Verdict::Reject { reason: "no".into() });
+        assert_eq!(subscription.settle(&receipts, &verdict).await, Ok(Vec::new()));
+        is_done.set(true);
+    };
+    let flow = async {
+        let mut published = 0;
+        while !is_done.get() {
+            Reply::to(broker.to_topic("other").body("x")).await.json(201);
+            published += 1;
+        }
+        published
+    };
+    let ((), published) = tokio::join!(bulk, flow);
+    // A few may pass before the reject begins and after it ends, even if it holds everything up.
+    assert!(published > 3, "the other topic took only {published} messages meanwhile");
+    broker.await_figure("s", "deadLetters", count).await;
     assert_within_memory(&mut cluster);
 }
 
