@@ -9,13 +9,16 @@ use futures::future::try_join_all;
 use millrace_api::{
     Error, ErrorKind, Need, Result, TenantCursor, TenantHash, limits,
     proto::{
-        broker::{CountDeadLettersRequest, PauseTenantRequest, RankTenantsResponse, SkipTenantRequest},
+        broker::{
+            CountDeadLettersRequest, MeasureRequest, PauseTenantRequest, RankTenantsResponse,
+            SkipTenantRequest,
+        },
         v1::{TenantPage, TenantStatus},
     },
 };
 
 use super::Subscription;
-use crate::{connection::Connection, retry::unknown_outcome, view::SubscriptionView};
+use crate::{cluster::Answer, connection::Connection, retry::unknown_outcome, view::SubscriptionView};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -96,33 +99,42 @@ impl Subscription {
         }
     }
 
-    /// The figures of these tenants in their order, but for the dead letters.
+    /// The figures of these tenants, in the order given. Leaves `dead_letters` at 0.
     pub(super) async fn describe(&self, tenants: Vec<TenantHash>) -> Result<Vec<TenantStatus>> {
-        let hashes = &Vec::from_iter(tenants.iter().map(|hash| hash.0));
-        let describe = |view: Arc<SubscriptionView>| async move {
-            let call = |to: Connection, partitions| {
-                let request = view.measure_request(partitions, hashes.clone());
-                async { to.broker().describe_tenants(request).await }
-            };
-            self.at_leaders(&view, call).await
+        let hashes = Vec::from_iter(tenants.iter().map(|hash| hash.0));
+        let call = |to: Connection, request: MeasureRequest| async move {
+            to.broker().describe_tenants(request).await
         };
         let mut sums = vec![TenantStatus::default(); tenants.len()];
-        for part in self.view.run(self.view.cluster.retry(), describe).await? {
+        for part in self.ask_leaders(&hashes, call).await? {
             sums.iter_mut().zip(part.tenants).for_each(|(sum, part)| sum.absorb(part));
         }
         Ok(sums)
     }
 
     async fn rank(&self, only: Option<&str>) -> Result<Vec<RankTenantsResponse>> {
-        let rank = |view: Arc<SubscriptionView>| async move {
-            let call = |to: Connection, partitions| {
-                let request =
-                    view.measure_request(partitions, Vec::from_iter(only.map(|name| TenantHash::of(name).0)));
-                async { to.broker().rank_tenants(request).await }
-            };
-            self.at_leaders(&view, call).await
+        let hashes = Vec::from_iter(only.map(|name| TenantHash::of(name).0));
+        let call =
+            |to: Connection, request: MeasureRequest| async move { to.broker().rank_tenants(request).await };
+        self.ask_leaders(&hashes, call).await
+    }
+
+    /// A call about the tenants with these hashes to each broker that leads partitions, with retries.
+    async fn ask_leaders<T, F>(
+        &self,
+        hashes: &[u64],
+        call: impl Fn(Connection, MeasureRequest) -> F,
+    ) -> Result<Vec<T>>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        let call = &call;
+        let once = |view: Arc<SubscriptionView>| async move {
+            let ask =
+                |to: Connection, partitions| call(to, view.measure_request(partitions, hashes.to_vec()));
+            self.at_leaders(&view, ask).await
         };
-        self.view.run(self.view.cluster.retry(), rank).await
+        self.view.run(self.view.cluster.retry(), once).await
     }
 
     async fn count_dead_letters(&self, partition: u32, candidates: &mut Candidates<'_>) -> Result<()> {
