@@ -17,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 use super::{Finding, Wrong, drain, history::Fate};
 
 pub const WANTED: &str = "wanted";
-const REVIEWED_WITHIN: Duration = Duration::from_secs(30);
 
 /// Of a topic, and of its subscription of the same name. A cheap handle.
 #[derive(Clone)]
@@ -113,14 +112,6 @@ impl Accounts {
 
     /// Waits for the backlog to drain, and then compares the counts.
     pub async fn check(&self, client: &Client) -> Vec<Finding> {
-        // What a revert brings back is in no backlog until it has been reviewed, and perhaps copied to another partition.
-        for _ in 0..REVIEWED_WITHIN.as_secs() {
-            let status = client.subscription(self.name).status().await;
-            if status.is_ok_and(|status| status.withheld == 0) {
-                break;
-            }
-            sleep(Duration::from_secs(1)).await;
-        }
         if let Some(stuck) = drain(client, self.name).await {
             return vec![stuck];
         }
