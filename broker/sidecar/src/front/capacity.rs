@@ -27,12 +27,20 @@ const LEAST_FULL_AT: usize = 16 << 20;
 const SMALL_BYTES: usize = 16 << 10;
 
 pub struct Capacity {
-    /// For publishes, fetches and the rest.
+    /// The requests under way, for each [`Kind`] in its order.
     places: [Arc<Shares>; 3],
     /// For the bodies of publishes, and of the rest.
     rooms: [Arc<Bodies>; 2],
     /// The bytes of answers that their callers have not taken yet.
     unsent: Arc<Shares>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Publish,
+    /// It may wait or search for long, or answer with many messages.
+    Fetch,
+    Other,
 }
 
 /// The memory for one kind of bodies.
@@ -73,33 +81,40 @@ impl Capacity {
     }
 
     pub fn admit(&self, request: &Request, caller: &Caller) -> Result<Place> {
-        let (kind, what) = match request.uri().path().rsplit('/').next().unwrap_or_default() {
-            "messages" if request.method() == Method::POST => (0, "publishes"),
-            "Publish" | "PublishStream" | "Append" => (0, "publishes"),
-            "messages" | "receive" | "dead-letters" | "failing" | "summary" | "tenants" | "why" => {
-                (1, "calls for messages")
-            }
-            "Read" | "Fetch" | "FindTimestamp" | "Coordinate" | "Receive" | "Consume" | "Lease"
-            | "Inspect" | "ListDeadLetters" | "ListFailing" => (1, "calls for messages"),
-            "Why"
-            | "Explain"
-            | "ListTenants"
-            | "RankTenants"
-            | "CountDeadLetters"
-            | "Summarize"
-            | "SummarizeDeadLetters"
-            | "SummarizeFailing" => (1, "calls for messages"),
-            _ => (2, "requests"),
-        };
+        let kind = Kind::of(request.method(), request.uri().path());
         // Answers grow after their calls are admitted, so one caller's may pass the bound.
         let may_fetch =
             || self.unsent.admits(caller) || (self.unsent.is_newcomer(caller) && !self.unsent.is_overrun());
-        let share = self.places[kind].take(caller).filter(|_| kind != 1 || may_fetch());
+        let share = self.places[kind as usize].take(caller).filter(|_| kind != Kind::Fetch || may_fetch());
+        let (what, bodies) = match kind {
+            Kind::Publish => ("publishes", &self.rooms[0]),
+            Kind::Fetch => ("calls for messages", &self.rooms[1]),
+            Kind::Other => ("requests", &self.rooms[1]),
+        };
         Ok(Place {
             _share: share.ok_or_else(|| ErrorKind::Busy.because(format!("too many {what} are under way")))?,
-            room: Room { all: self.rooms[kind.min(1)].clone(), caller: caller.clone(), share: None },
+            room: Room { all: bodies.clone(), caller: caller.clone(), share: None },
             unsent: self.unsent.clone(),
         })
+    }
+}
+
+impl Kind {
+    /// By the last segment of an HTTP route, or the name of a gRPC call.
+    fn of(method: &Method, path: &str) -> Self {
+        match path.rsplit('/').next().unwrap_or_default() {
+            "messages" if *method == Method::POST => Self::Publish,
+            "Publish" | "PublishStream" | "Append" => Self::Publish,
+            "messages" | "receive" | "delayed" | "dead-letters" | "failing" | "summary" | "tenants"
+            | "why" => Self::Fetch,
+            "Read" | "Fetch" | "FindTimestamp" | "Coordinate" | "Receive" | "Consume" | "Lease" => {
+                Self::Fetch
+            }
+            "Inspect" | "ListDelayed" | "ListDeadLetters" | "ListFailing" | "ListTenants" => Self::Fetch,
+            "Why" | "Explain" | "RankTenants" | "CountDeadLetters" => Self::Fetch,
+            "Summarize" | "SummarizeDeadLetters" | "SummarizeFailing" => Self::Fetch,
+            _ => Self::Other,
+        }
     }
 }
 
@@ -182,5 +197,22 @@ struct Unsent {
 impl AsRef<[u8]> for Unsent {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_delayed_messages_takes_no_place_of_an_ack() {
+        for (method, path, kind) in [
+            (Method::GET, "/v1/topics/t/delayed", Kind::Fetch),
+            (Method::POST, "/millrace.v1.Topics/ListDelayed", Kind::Fetch),
+            (Method::POST, "/v1/topics/t/delayed/cancel", Kind::Other),
+            (Method::POST, "/v1/subscriptions/s/ack", Kind::Other),
+        ] {
+            assert_eq!(Kind::of(&method, path), kind, "{path}");
+        }
     }
 }
