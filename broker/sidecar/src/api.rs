@@ -8,7 +8,7 @@ use axum::{
     http::{HeaderValue, StatusCode},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::{MethodRouter, get, post},
 };
 use futures::future::OptionFuture;
 use millrace_api::{Error, ErrorKind, proto::RELAY_HEADER};
@@ -51,24 +51,15 @@ impl Api {
         let sessions = Sessions::new(client.clone(), broker.clone());
         let public = http::router(sessions.clone()).merge(grpc::router(sessions));
         let router = match role {
-            Role::Broker { external_hosts, .. } => public
-                .route_layer(middleware::from_fn_with_state(readiness.clone(), hold_until_ready))
-                .route(
-                    "/millrace.broker.v1.Broker/{call}",
-                    post(relay).with_state((client.clone(), external_hosts.clone().into())),
-                )
-                .route(
-                    "/millrace.broker.v1.Backups/{call}",
-                    post(relay).with_state((client.clone(), external_hosts.clone().into())),
-                )
-                .route(
-                    "/millrace.kafka.v1.Kafka/{call}",
-                    post(relay).with_state((client.clone(), external_hosts.clone().into())),
-                )
-                .route(
-                    "/millrace.admin.v1.Admin/{call}",
-                    post(relay).with_state((client, external_hosts.into())),
-                ),
+            Role::Broker { external_hosts, .. } => {
+                let relayed: MethodRouter = post(relay).with_state((client, external_hosts.into()));
+                public
+                    .route_layer(middleware::from_fn_with_state(readiness.clone(), hold_until_ready))
+                    .route("/millrace.broker.v1.Broker/{call}", relayed.clone())
+                    .route("/millrace.broker.v1.Backups/{call}", relayed.clone())
+                    .route("/millrace.kafka.v1.Kafka/{call}", relayed.clone())
+                    .route("/millrace.admin.v1.Admin/{call}", relayed)
+            }
             Role::Sidecar { drain } => public
                 .route("/millrace.kafka.v1.Kafka/{call}", post(refuse_admin))
                 .route("/millrace.broker.v1.Broker/{call}", post(relay_as_sidecar).with_state(client))

@@ -33,7 +33,7 @@ pub fn options(from: &str, until: &str, only: Option<(PartitionId, Offset)>) -> 
     Ok(options)
 }
 
-/// An unescaped "+" in a time arrives from a query as a space.
-fn with_plus<T>(text: &str, parse: fn(&str) -> Result<T>) -> Result<T> {
+/// Parses a time, in which an unescaped "+" may have arrived from a query as a space.
+pub fn with_plus<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
     parse(text).or_else(|error| parse(&text.replace(' ', "+")).map_err(|_| error))
 }

@@ -89,11 +89,10 @@ pub async fn publish(target: Target, request: axum::extract::Request) -> Result<
     let (uri, payload) = (request.uri().clone(), Payload::from_request(request, &()).await?);
     let PublishQuery { expected_version, deliver_at, delay, ttl } = query(&uri)?;
     let [delay, ttl] = [delay, ttl].map(|span| span.map(|span| span.0));
-    // An unescaped "+" before a time's offset arrives as a space.
-    let parse = |text: Option<&str>| Timing::parse(text, delay, ttl);
-    let timing = parse(deliver_at.as_deref()).or_else(|error| {
-        parse(deliver_at.map(|text| text.replace(' ', "+")).as_deref()).map_err(|_| error)
-    })?;
+    let timing = match deliver_at {
+        Some(time) => read::with_plus(&time, |time| Timing::parse(Some(time), delay, ttl))?,
+        None => Timing::parse(None, delay, ttl)?,
+    };
     let Payload { headers, body, .. } = &payload;
     let mode = Mode::of(headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default());
     let messages = match mode {
