@@ -5,6 +5,7 @@
 
 use std::io::Read;
 
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use flate2::read::{GzDecoder, ZlibDecoder};
 use http::Response;
 use hyper::ext::ReasonPhrase;
@@ -102,22 +103,16 @@ fn decompress(decoder: impl Read) -> Vec<u8> {
     bytes
 }
 
+/// A byte order mark overrides the declared charset.
 fn decode(bytes: &[u8], content_type: &str) -> String {
-    let charset = content_type.split_once("charset=").map_or("", |(_, rest)| rest.trim_start_matches('"'));
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks::<2>().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let latin = ["iso-8859-1", "latin", "windows-1252"].into_iter().any(|name| charset.starts_with(name));
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest).into_owned(),
-        _ if charset.starts_with("utf-16le") => utf16(bytes, u16::from_le_bytes),
-        _ if charset.starts_with("utf-16") => utf16(bytes, u16::from_be_bytes),
-        _ if latin && str::from_utf8(bytes).is_err() => bytes.iter().copied().map(char::from).collect(),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
+    let label = content_type
+        .split_once("charset=")
+        .and_then(|(_, rest)| rest.trim_start_matches('"').split(['"', ';']).next());
+    let declared =
+        label.map(|label| Encoding::for_label_no_replacement(label.as_bytes()).unwrap_or(WINDOWS_1252));
+    // Some servers declare Latin-1 whatever they send.
+    let encoding = declared.filter(|declared| *declared != WINDOWS_1252 || str::from_utf8(bytes).is_err());
+    encoding.unwrap_or(UTF_8).decode(bytes).0.into_owned()
 }
 
 /// The part that names the cause, in those long texts that do not start with it.
@@ -192,6 +187,9 @@ mod tests {
     fn the_charset_is_respected() {
         let latin = [("content-type", "text/plain; charset=ISO-8859-1")];
         assert_eq!(reason_of(500, &latin, b"Z\xfcrich".to_vec()), "HTTP 500: Zürich");
+        assert_eq!(reason_of(500, &latin, "Zürich"), "HTTP 500: Zürich");
+        let japanese = [("content-type", "text/plain; charset=\"Shift_JIS\"")];
+        assert_eq!(reason_of(500, &japanese, b"\x93\xfa\x96\x7b".to_vec()), "HTTP 500: 日本");
         assert_eq!(reason_of(500, &[], b"\xff\xfeZ\0\xfc\0".to_vec()), "HTTP 500: Zü");
     }
 }
