@@ -22,8 +22,8 @@ async fn the_log_names_what_the_manifests_change_back() {
     broker.cli("delete subscription deleted", "").await.ok();
     broker.restart().await;
     let expected = [
-        "topic/t: retention.maxAge goes from 7d to unset; tiers are replaced",
-        "subscription/s: ackDeadline goes from 5m to 30s; paused goes from true to false",
+        r#"topic/t: spec.retention.maxAge: "7d" -> (not set); spec.tiers[gold].name: "gold" -> (not set)"#,
+        r#"subscription/s: spec.ackDeadline: "5m" -> "30s"; spec.paused: true -> false"#,
         "subscription/deleted: it was deleted, and is resumed",
     ];
     let logged = overwritten(&broker);

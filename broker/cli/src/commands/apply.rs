@@ -111,7 +111,11 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 }
 
 /// The fields in which `wanted` differs from what the brokers have. Brokers of 0.1 do not tell.
-async fn differences(client: &Client, kind: Kind, wanted: Resource) -> millrace_api::Result<Vec<Difference>> {
+pub async fn differences(
+    client: &Client,
+    kind: Kind,
+    wanted: Resource,
+) -> millrace_api::Result<Vec<Difference>> {
     let client =
         if wanted.namespace.is_empty() { client.clone() } else { client.in_namespace(&wanted.namespace) };
     let present = match client.resource(kind, &wanted.name).await {
