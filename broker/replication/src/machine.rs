@@ -62,7 +62,7 @@ impl<A: Application> StateMachine<A> {
     }
 
     fn meta(&self) -> io::Result<SnapshotMeta> {
-        mark::read(&self.tables.freeze()).and_then(TryInto::try_into).map_err(|error| self.fail(error))
+        mark::read(&self.tables.pin()).and_then(TryInto::try_into).map_err(|error| self.fail(error))
     }
 
     fn fail(&self, error: StorageError) -> io::Error {

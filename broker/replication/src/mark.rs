@@ -3,9 +3,9 @@
 
 use millrace_format::{
     StorageError, codec,
-    tables::{Change, Key, Table},
+    tables::{Change, Key, Table, Tables},
 };
-use millrace_storage::{Column, Frozen, GroupTables};
+use millrace_storage::{Column, GroupTables, PinnedTables};
 
 use crate::stored::{LogId, Mark, Membership};
 
@@ -25,11 +25,9 @@ pub fn flushed_index(tables: &GroupTables) -> Result<Option<u64>, StorageError> 
     Ok(value.map(|value| codec::decode::<LogId>(&value)).transpose()?.map(|id| id.index))
 }
 
-pub fn read(rows: &Frozen<'_>) -> Result<Mark, StorageError> {
-    Ok(Mark {
-        applied: rows.get(Table::State, &[APPLIED])?.map(|value| codec::decode(&value)).transpose()?,
-        membership: rows.get(Table::State, &[MEMBERSHIP])?.map(|value| codec::decode(&value)).transpose()?,
-    })
+pub fn read(rows: &PinnedTables) -> Result<Mark, StorageError> {
+    let rows: &dyn Tables = rows;
+    Ok(Mark { applied: rows.load(&Key::new(APPLIED))?, membership: rows.load(&Key::new(MEMBERSHIP))? })
 }
 
 pub fn set(mark: &Mark) -> Vec<Change> {

@@ -199,7 +199,7 @@ impl Staging {
     ) -> Result<(), StorageError> {
         let mut from = from.to_vec();
         loop {
-            let mut rows = self.tables.freeze().page(prefix, &from, PAGE_BYTES)?;
+            let mut rows = self.tables.pin().page(prefix, &from, PAGE_BYTES)?;
             rows.retain(|(key, _)| last.is_none_or(|last| **key <= *last.0));
             let Some((end, _)) = rows.last() else { return Ok(()) };
             from = key_after(end);

@@ -11,9 +11,12 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use millrace_api::{ErrorKind, Result};
-use millrace_format::{GroupId, Replica, StorageError, tables::Table};
+use millrace_format::{
+    GroupId, Replica, StorageError,
+    tables::{Key, Table, Tables},
+};
 use millrace_probes::Bug;
-use millrace_storage::{Frozen, GroupTables};
+use millrace_storage::{Pinned, PinnedTables};
 use millrace_transport::{Link, unexpected_answer};
 
 use crate::{
@@ -57,16 +60,15 @@ impl<A: Application> Transfer<'_, A> {
             return Ok(higher.into());
         }
         let store = &self.host.store;
-        let tables = GroupTables::new(store.clone(), self.group);
-        let frozen = tables.freeze();
-        let mark = store.work(|| mark::read(&frozen)).await?;
+        let pinned = Pinned::new(store.clone()).of(self.group);
+        let mark = store.work(|| mark::read(&pinned)).await?;
         if mark.applied.is_some_and(|id| (id.term, id.leader) > (vote.leader_id.term, vote.leader_id.node_id))
         {
             return Err(ErrorKind::Moved.because("another replica leads now"));
         }
         let mut from = mark::FIRST_KEY.to_vec();
         loop {
-            let rows = store.work(|| frozen.page(&[], &from, PART_BYTES)).await?;
+            let rows = store.work(|| pinned.page(&[], &from, PART_BYTES)).await?;
             let Some((last, _)) = rows.last() else { break };
             from = key_after(last);
             let bytes = rows.iter().map(|(key, value)| key.len() + value.len()).sum();
@@ -74,10 +76,10 @@ impl<A: Application> Transfer<'_, A> {
                 return Err(unexpected_answer());
             };
             let lacking = lacks.iter().filter_map(|index| rows.get(*index as usize).cloned());
-            self.send_content(&frozen, lacking.filter(|_| !Bug::HollowSnapshot.is_planted()).collect())
+            self.send_content(&pinned, lacking.filter(|_| !Bug::HollowSnapshot.is_planted()).collect())
                 .await?;
         }
-        drop(frozen);
+        drop(pinned);
         match self.send(Part::Install { vote: vote.into(), mark }, 0).await?.await? {
             Answer::Vote(vote) => Ok(vote.into()),
             _ => Err(unexpected_answer()),
@@ -85,10 +87,10 @@ impl<A: Application> Transfer<'_, A> {
     }
 
     /// Sends the attributes and data that belong to these state rows.
-    async fn send_content(&self, frozen: &Frozen<'_>, mut rows: VecDeque<Row>) -> Result<()> {
+    async fn send_content(&self, pinned: &PinnedTables, mut rows: VecDeque<Row>) -> Result<()> {
         let mut unanswered = VecDeque::new();
         while !rows.is_empty() {
-            let content = self.host.store.work(|| take_content(frozen, &mut rows)).await?;
+            let content = self.host.store.work(|| take_content(pinned, &mut rows)).await?;
             let bytes = content.iter().map(|(.., value)| value.len()).sum();
             // Spawned, so that the answer frees its room on the connection even before this loop awaits it.
             unanswered.push_back(tokio::spawn(self.send(Part::Content(content), bytes).await?));
@@ -110,13 +112,13 @@ impl<A: Application> Transfer<'_, A> {
 
 /// Takes state rows from the front of `rows` until their attributes and data fill one part.
 fn take_content(
-    frozen: &Frozen<'_>,
+    pinned: &PinnedTables,
     rows: &mut VecDeque<Row>,
 ) -> Result<Vec<(Table, Bytes, Bytes)>, StorageError> {
     let (mut content, mut bytes) = (Vec::new(), 0);
     while let Some((key, _)) = rows.pop_front_if(|_| bytes < PART_BYTES) {
         for table in [Table::Attributes, Table::Data] {
-            if let Some(value) = frozen.get(table, &key)? {
+            if let Some(value) = pinned.get(table, &Key(key.to_vec()))? {
                 bytes += value.len();
                 content.push((table, key.clone(), value));
             }

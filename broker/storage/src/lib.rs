@@ -36,5 +36,5 @@ pub use pinned::{Pinned, PinnedTables};
 pub use rocks::{Directory, WITNESS_FILE};
 pub use shortfall::Shortfall;
 pub use store::Store;
-pub use tables::{Frozen, GroupTables};
+pub use tables::GroupTables;
 pub use threads::blocking;

@@ -114,10 +114,7 @@ impl Store {
         from: &[u8],
         visit: &mut Visit<'_>,
     ) -> Result<(), StorageError> {
-        let mut is_visitors = false;
-        let mut visit = |key: &[u8], value: &[u8]| visit(key, value).inspect_err(|_| is_visitors = true);
-        let outcome = self.0.engine.scan(column, prefix, from, &mut visit);
-        if is_visitors { outcome } else { self.watched(outcome) }
+        self.watched_scan(visit, |visit| self.0.engine.scan(column, prefix, from, visit))
     }
 
     /// The value of the last row under `prefix`.
@@ -266,6 +263,18 @@ impl Store {
     /// Records the engine's failure, if `outcome` is one.
     pub(crate) fn watched<T>(&self, outcome: Result<T, StorageError>) -> Result<T, StorageError> {
         outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Runs `scan` with `visit`, and records its failure unless that came from `visit`.
+    pub(crate) fn watched_scan(
+        &self,
+        visit: &mut Visit<'_>,
+        scan: impl FnOnce(&mut Visit<'_>) -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
+        let mut is_visitors = false;
+        let mut visit = |key: &[u8], value: &[u8]| visit(key, value).inspect_err(|_| is_visitors = true);
+        let outcome = scan(&mut visit);
+        if is_visitors { outcome } else { self.watched(outcome) }
     }
 
     fn open_with(

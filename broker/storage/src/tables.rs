@@ -1,14 +1,12 @@
 //! One group's rows, as its state machine sees them.
 
-use std::ops::ControlFlow;
-
 use bytes::Bytes;
 use millrace_format::{
     GroupId, StorageError,
     tables::{Change, Key, Table, Tables, Visit},
 };
 
-use crate::{Column, Logged, Snapshot, Store, Write};
+use crate::{Column, Logged, Pinned, PinnedTables, Store, Write};
 
 #[derive(Clone)]
 pub struct GroupTables {
@@ -16,12 +14,6 @@ pub struct GroupTables {
     pub group: GroupId,
     /// How [`Self::write`] writes.
     pub logged: Logged,
-}
-
-/// A group's rows as they were at one moment. What is read through it stays out of the cache.
-pub struct Frozen<'a> {
-    tables: &'a GroupTables,
-    snapshot: Box<dyn Snapshot + 'a>,
 }
 
 impl GroupTables {
@@ -42,8 +34,9 @@ impl GroupTables {
         self.store.write(changes.into_iter().map(write).collect(), self.logged)
     }
 
-    pub fn freeze(&self) -> Frozen<'_> {
-        Frozen { tables: self, snapshot: self.store.snapshot() }
+    /// The group's rows as they are now, whatever is written later.
+    pub fn pin(&self) -> PinnedTables {
+        Pinned::new(self.store.clone()).of(self.group)
     }
 
     /// Deletes all that the node has of the group, its log and vote included.
@@ -75,30 +68,5 @@ impl Tables for GroupTables {
         let (prefix, from) = (self.group.key(&prefix.0), self.group.key(&from.0));
         let mut visit = |key: &[u8], value: &[u8]| visit(&key[GroupId::PREFIX_BYTES..], value);
         self.store.scan(Column::Table(table), &prefix, &from, &mut visit)
-    }
-}
-
-impl Frozen<'_> {
-    pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StorageError> {
-        let value = self.snapshot.get(Column::Table(table), &self.tables.group.key(key));
-        Ok(self.tables.store.watched(value)?.map(Bytes::from))
-    }
-
-    /// About `bytes` of the state rows under `prefix` whose key is at least `from`, each as its key and value.
-    pub fn page(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        bytes: usize,
-    ) -> Result<Vec<(Bytes, Bytes)>, StorageError> {
-        let (GroupTables { store, group, .. }, mut rows, mut size) = (self.tables, Vec::new(), 0);
-        let mut add = |key: &[u8], value: &[u8]| {
-            size += key.len() + value.len();
-            rows.push((Bytes::copy_from_slice(&key[GroupId::PREFIX_BYTES..]), Bytes::copy_from_slice(value)));
-            Ok(if size < bytes { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        };
-        let column = Column::Table(Table::State);
-        store.watched(self.snapshot.scan(column, &group.key(prefix), &group.key(from), &mut add))?;
-        Ok(rows)
     }
 }
