@@ -28,16 +28,16 @@ use millrace_sidecar::{Api, Metrics, Readiness, Role};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-/// Outlasts an election. After that, the page had better say what is wrong.
+/// How long a call is retried: long enough for an election. After that the page shows the error.
 const PATIENCE: Duration = Duration::from_millis(2500);
 
 #[derive(Clone)]
 pub struct Console {
     pub client: Client,
-    /// The one that the page opens with.
+    /// The namespace that the page opens with.
     pub namespace: String,
     pub read_only: bool,
-    /// That of the whole process.
+    /// The memory of the whole process, in bytes.
     pub memory: u64,
 }
 

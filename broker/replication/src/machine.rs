@@ -34,7 +34,7 @@ pub struct StateMachine<A: Application> {
 impl<A: Application> StateMachine<A> {
     /// Writes each entry's changes and its log id as one batch, so that a flush never holds half an entry.
     fn apply_now(&self, entries: Vec<EntryResponder<Types<A>>>) -> Result<(), StorageError> {
-        let Some(_applying) = self.staging.hold_still() else { return Ok(()) };
+        let Some(_applying) = self.staging.lock_for_writing() else { return Ok(()) };
         let mut answers = Vec::new();
         for (entry, responder) in entries {
             let (reply, mut changes) = match entry.payload {
@@ -102,7 +102,7 @@ impl<A: Application> RaftStateMachine<Types<A>> for StateMachine<A> {
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, (): ()) -> io::Result<()> {
         let (this, mark) = (self.clone(), Mark::from(meta));
         let install = move || {
-            let Some(_applying) = this.staging.hold_still() else { return Ok(()) };
+            let Some(_applying) = this.staging.lock_for_writing() else { return Ok(()) };
             this.staging.install(&mark).and_then(|()| this.machine.load(&this.tables))
         };
         blocking(install).await.map_err(|error| self.fail(error))

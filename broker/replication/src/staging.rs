@@ -59,7 +59,7 @@ impl Staging {
 
     /// Takes the lock that must be held while the state is written. Returns `None` once the replica has stopped: Raft
     /// may still hand out entries then, and they must not be written over a replica that is being erased.
-    pub fn hold_still(&self) -> Option<MutexGuard<'_, bool>> {
+    pub fn lock_for_writing(&self) -> Option<MutexGuard<'_, bool>> {
         Some(self.closed.lock()).filter(|closed| !**closed)
     }
 
@@ -171,7 +171,7 @@ impl Staging {
         last: Option<&Bytes>,
         keep: impl Fn(&Row) -> bool,
     ) -> Result<(), StorageError> {
-        let Some(_still) = self.hold_still() else { return Ok(()) };
+        let Some(_writing) = self.lock_for_writing() else { return Ok(()) };
         let last = last.map(|last| staged(last));
         self.for_each(&staged(from).0, last.as_ref(), &[STAGED], |(key, value), changes| {
             if keep(&(key.slice(1..), value)) {

@@ -31,7 +31,7 @@ pub struct Api {
     pub role: Role,
     pub readiness: Readiness,
     pub metrics: Metrics,
-    /// That of the whole process.
+    /// The memory of the whole process, in bytes.
     pub memory: u64,
     /// It is on loopback and asks for no token, so a web page must not pass for a local program.
     pub checks_host: bool,

@@ -20,10 +20,10 @@ use tower::ServiceExt;
 
 use crate::seats::{Seat, Seats};
 
-/// For a request's whole body, or one message of a stream.
+/// The time in which a request's whole body, or one message of a stream, must arrive.
 pub const BODY_WITHIN: Duration = Duration::from_secs(120);
 
-/// Four times what one takes once its buffer has grown.
+/// One connection is served for each so many bytes of memory: four times what it takes once its buffer has grown.
 const MEMORY_PER_CONNECTION: u64 = 384 << 10;
 const LEAST_CONNECTIONS: u64 = 768;
 /// The descriptors that are left to the stores and the peers.
@@ -31,11 +31,11 @@ const OTHER_FILES: usize = 2048;
 /// Each attribute of a binary CloudEvent is a header, and escaping may triple its 16 KiB.
 const HEADERS: usize = 512;
 const HEADER_BYTES: u32 = 64 * 1024;
-/// For the first bytes, and TLS's handshake.
+/// The time for a connection's first bytes and its TLS handshake.
 const GREETING_WITHIN: Duration = Duration::from_secs(10);
 /// Also ends idle connections, later than the pools of common clients and proxies do.
 const HEADERS_WITHIN: Duration = Duration::from_secs(620);
-/// For a caller to take any of what is sent to it.
+/// A connection is closed if its caller takes none of the bytes sent to it for this long.
 #[cfg(target_os = "linux")]
 const TAKEN_WITHIN_MS: u32 = 60_000;
 const WINDOW_BYTES: u32 = 2 << 20;
@@ -57,7 +57,7 @@ pub enum Origin {
 pub struct Listener {
     pub socket: TcpListener,
     pub tls: Option<Tls>,
-    /// That of the whole process.
+    /// The memory of the whole process, in bytes.
     pub memory: u64,
 }
 
@@ -131,7 +131,7 @@ impl Listener {
 }
 
 impl Arrival {
-    /// This end's, and the caller's.
+    /// The local address, and the caller's.
     pub fn addresses(&self) -> io::Result<[SocketAddr; 2]> {
         Ok([self.stream.local_addr()?, self.stream.peer_addr()?])
     }

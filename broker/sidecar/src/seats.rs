@@ -28,11 +28,11 @@ pub struct Seats {
     all: usize,
     free: Arc<Semaphore>,
     shares: Arc<Shares>,
-    /// Oldest first, among connections that have ended or been claimed since.
+    /// The anonymous connections, oldest first. It also holds some that have since ended or been claimed.
     anonymous: VecDeque<Weak<Seat>>,
 }
 
-/// One connection's room.
+/// The right of one connection to stay open.
 pub struct Seat {
     opened: Instant,
     shares: Arc<Shares>,
@@ -80,7 +80,7 @@ impl Seats {
         seat
     }
 
-    /// Having closed one, it waits for its room to come free.
+    /// Closes the oldest anonymous connection once `INTRODUCTION` has passed for it, and gives it time to free its seat.
     async fn evict_oldest(&mut self) {
         while let Some(oldest) = self.anonymous.front() {
             if let Some(opened) = anonymous(oldest).map(|seat| seat.opened) {

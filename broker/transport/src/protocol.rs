@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Report;
 
-/// The types of the calls between nodes. It is implemented by a type without values of interest.
+/// The types of the calls between nodes. It is implemented by a marker type.
 pub trait Protocol: Copy + Debug + Default + Ord + Send + Sync + 'static {
     type Request: Serialize + DeserializeOwned + Send + Sync + 'static;
     type Response: Serialize + DeserializeOwned + Send + Sync + 'static;

@@ -129,7 +129,7 @@ impl Key {
     }
 }
 
-/// `None` if another key may have signed it.
+/// Why a token is refused, or `None` if another key may have signed it.
 fn explain(fault: &Fault) -> Option<&'static str> {
     match fault {
         Fault::InvalidAudience => Some("is not for the audience millrace"),

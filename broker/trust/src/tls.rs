@@ -50,7 +50,7 @@ pub struct Accepted {
 }
 
 impl Tls {
-    /// Follows PEM files. `own` is a certificate's and its key's.
+    /// Follows PEM files. `own` has the paths of this end's certificate and of its key.
     pub fn from_files(authorities: &Path, own: Option<[&Path; 2]>) -> Result<Self> {
         let paths = [authorities].into_iter().chain(own.into_iter().flatten()).map(Path::to_owned);
         let parse = |files: &[Vec<u8>]| match files {
@@ -72,7 +72,7 @@ impl Tls {
         Self(Source::Given(Mutex::default()).into())
     }
 
-    /// Takes PEM, unless it follows files.
+    /// Replaces the authorities, the certificate and its key, all in PEM. Does nothing if they come from files.
     pub fn give(&self, authorities: &[u8], own: [&[u8]; 2]) -> Result<()> {
         if let Source::Given(configs) = &*self.0 {
             *configs.lock() = Some(Configs::new(roots(authorities)?, Some(own))?.into());
@@ -197,7 +197,7 @@ fn roots(pem: &[u8]) -> Result<RootCertStore> {
     Ok(roots)
 }
 
-/// It has at least one.
+/// The certificates in `pem`. Fails if there is none.
 fn chain(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> {
     let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
     chain

@@ -46,7 +46,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     if let Some(topic) = topic {
         return forget(topic).await;
     }
-    // One topic that fails keeps no other's data.
+    // A failure in one topic must not leave the data in the others.
     let mut failed = 0;
     for topic in topics_with_erasure(&client).await? {
         if let Err(error) = forget(&topic).await.with_context(|| format!("topic/{topic}")) {
@@ -58,7 +58,7 @@ pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Retained ones too, so that the failure to reach their data is told.
+/// Includes retained topics, so that the command reports that it cannot erase their data.
 async fn topics_with_erasure(client: &Client) -> anyhow::Result<Vec<String>> {
     let mut topics = Vec::new();
     for resource in client.list().await?.into_iter().filter_map(|listed| listed.resource) {

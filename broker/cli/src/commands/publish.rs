@@ -186,13 +186,13 @@ async fn stream(
 /// What became of the lines.
 #[derive(Default)]
 struct Tally {
-    /// With the duplicates.
+    /// Includes the duplicates.
     stored: u64,
     duplicates: u64,
     /// Of the stored lines, those behind the first that failed. They were sent before it was known.
     stored_later: u64,
     in_doubt: u64,
-    /// The first, with its line's number.
+    /// The first failure, with its line's number.
     failure: Option<(u64, anyhow::Error)>,
 }
 

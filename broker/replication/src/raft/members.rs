@@ -56,15 +56,15 @@ impl<A: Application> Raft<A> {
         let committed = metrics.borrow_watched().cluster_committed;
         let mut members: Vec<_> = membership.nodes().map(replica).collect();
         members.retain(|member| self.host.peers.report(member.node).is_some());
-        let level = |metrics: &RaftDataMetrics<Types<A>>, member: &Replica| {
+        let in_sync = |metrics: &RaftDataMetrics<Types<A>>, member: &Replica| {
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&member.id.0)?);
             let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(&member.id.0)?);
             member.id == self.id
                 || (matched >= committed && heard.is_some_and(|time| time.elapsed() < HEARD_WITHIN))
         };
-        let all = metrics.wait_until(|metrics| members.iter().all(|member| level(metrics, member)));
+        let all = metrics.wait_until(|metrics| members.iter().all(|member| in_sync(metrics, member)));
         let _ = tokio::time::timeout(CATCH_UP_WITHIN, all).await;
-        members.retain(|member| level(&metrics.borrow_watched(), member));
+        members.retain(|member| in_sync(&metrics.borrow_watched(), member));
         members
     }
 
@@ -74,11 +74,11 @@ impl<A: Application> Raft<A> {
             return Vec::new();
         }
         let reports = self.host.peers.reports();
-        let level = match self.rests_level(&reports) {
+        let in_sync = match self.is_quiesced_in_sync(&reports) {
             true => self.voters().into_iter().filter(|voter| reports.0.contains_key(&voter.node)).collect(),
             false => self.caught_up().await,
         };
-        self.voters().into_iter().filter(|voter| !level.contains(voter)).map(|voter| voter.node).collect()
+        self.voters().into_iter().filter(|voter| !in_sync.contains(voter)).map(|voter| voter.node).collect()
     }
 
     /// On the leader: how many voters are silent or far behind. It does not wake a quiesced group.
@@ -106,10 +106,10 @@ impl<A: Application> Raft<A> {
         let change = if !missing.is_empty() {
             ChangeMembers::AddNodes(missing)
         } else if *current.get_joint_config() != [ids(voters)] {
-            let level = self.caught_up().await;
+            let in_sync = self.caught_up().await;
             let votes = |voter: &Replica| current.voter_ids().any(|id| id == voter.id.0);
-            if !voters.iter().all(|voter| level.contains(voter) || votes(voter))
-                || voters.iter().filter(|voter| level.contains(voter)).count() <= voters.len() / 2
+            if !voters.iter().all(|voter| in_sync.contains(voter) || votes(voter))
+                || voters.iter().filter(|voter| in_sync.contains(voter)).count() <= voters.len() / 2
             {
                 return Err(ErrorKind::Unavailable.because("its new replicas have not caught up"));
             }

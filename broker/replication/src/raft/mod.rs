@@ -69,7 +69,7 @@ struct Shared<A: Application> {
     /// Set while the group is quiesced and has not been written to.
     resting: AtomicBool,
     woken: Notify,
-    level_since: Mutex<quiesce::LevelSince>,
+    in_sync_since: Mutex<quiesce::InSyncSince>,
     /// Notified when the replica that was asked to take over has not done so in time.
     handover_failed: Notify,
     in_doubt: AtomicBool,
@@ -114,7 +114,7 @@ impl<A: Application> Raft<A> {
             // There is no leader to wait for.
             raft.trigger().elect(false).await.map_err(|e| fail(&e))?;
         }
-        let (heard, awake_since, level_since, handover_failed, stopped) = Default::default();
+        let (heard, awake_since, in_sync_since, handover_failed, stopped) = Default::default();
         let shared = Arc::new(Shared {
             tables,
             log,
@@ -125,7 +125,7 @@ impl<A: Application> Raft<A> {
             awake_since,
             resting: (quiesces && !in_doubt).into(),
             woken: Notify::new(),
-            level_since,
+            in_sync_since,
             handover_failed,
             in_doubt: in_doubt.into(),
             retired: false.into(),

@@ -129,19 +129,19 @@ impl<A: Application> Raft<A> {
     }
 
     /// Whether the group is quiesced, with every replica that is in contact up to date.
-    pub(super) fn rests_level(&self, reports: &Reports<A::Details>) -> bool {
-        self.is_resting() && self.level(reports).is_some()
+    pub(super) fn is_quiesced_in_sync(&self, reports: &Reports<A::Details>) -> bool {
+        self.is_resting() && self.in_sync(reports).is_some()
     }
 
     /// Whether the leader may stop its heartbeats.
     fn may_quiesce(&self, reports: &Reports<A::Details>) -> bool {
-        let level = self.level(reports);
-        self.shared.level_since.lock().observe(level, Instant::now())
+        let in_sync = self.in_sync(reports);
+        self.shared.in_sync_since.lock().observe(in_sync, Instant::now())
     }
 
     /// `None` unless a majority of the voters is in contact, and every replica that is has the whole log, which is
     /// committed. A node that is not ready has restarted, and must have heard since then how far the log is committed.
-    fn level(&self, reports: &Reports<A::Details>) -> Option<Level> {
+    fn in_sync(&self, reports: &Reports<A::Details>) -> Option<InSync> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let metrics = self.raft.data_metrics();
         let metrics = metrics.borrow_watched();
@@ -164,30 +164,30 @@ impl<A: Application> Raft<A> {
             voters_present += usize::from(membership.voter_ids().any(|id| id == member.id.0));
         }
         (metrics.cluster_committed == metrics.last_log && voters_present > membership.voter_ids().count() / 2)
-            .then(|| Level { last_index: metrics.last_log.map(|id| id.index), longest_silence })
+            .then(|| InSync { last_index: metrics.last_log.map(|id| id.index), longest_silence })
     }
 }
 
 /// A group whose replicas all have the whole log.
-struct Level {
+struct InSync {
     last_index: Option<u64>,
     /// Every replica has answered a call that was sent at most this long ago.
     longest_silence: Duration,
 }
 
-/// Since when the group has been [`Level`], and at which index.
+/// Since when the group has been [`InSync`], and at which index.
 ///
 /// A replica that has the last entry may not know that it is committed, and would not apply it until the next write.
 /// So the heartbeats go on until each replica has answered one that was sent after the commit.
 #[derive(Default)]
-pub(super) struct LevelSince(Option<(Option<u64>, Instant)>);
+pub(super) struct InSyncSince(Option<(Option<u64>, Instant)>);
 
-impl LevelSince {
+impl InSyncSince {
     /// Returns whether every replica knows of the commit.
-    fn observe(&mut self, level: Option<Level>, now: Instant) -> bool {
-        self.0.take_if(|(index, _)| level.as_ref().is_none_or(|level| level.last_index != *index));
-        level.is_some_and(|level| {
-            level.longest_silence < now - self.0.get_or_insert((level.last_index, now)).1
+    fn observe(&mut self, in_sync: Option<InSync>, now: Instant) -> bool {
+        self.0.take_if(|(index, _)| in_sync.as_ref().is_none_or(|in_sync| in_sync.last_index != *index));
+        in_sync.is_some_and(|in_sync| {
+            in_sync.longest_silence < now - self.0.get_or_insert((in_sync.last_index, now)).1
         })
     }
 }
@@ -198,10 +198,10 @@ mod tests {
 
     #[test]
     fn heartbeats_go_on_until_every_replica_has_answered_one_since_the_last_commit() {
-        let (mut since, start) = (LevelSince::default(), Instant::now());
+        let (mut since, start) = (InSyncSince::default(), Instant::now());
         let mut observe = |second, index, silence| {
-            let level = Level { last_index: Some(index), longest_silence: Duration::from_secs(silence) };
-            since.observe(Some(level), start + Duration::from_secs(second))
+            let in_sync = InSync { last_index: Some(index), longest_silence: Duration::from_secs(silence) };
+            since.observe(Some(in_sync), start + Duration::from_secs(second))
         };
         assert!(!observe(0, 7, 0));
         assert!(!observe(2, 7, 3));

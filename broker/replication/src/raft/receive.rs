@@ -50,7 +50,7 @@ impl<A: Application> Raft<A> {
         let Ok(mut incoming) = self.shared.incoming.try_lock() else { return Ok(()) };
         let silence = incoming.last_part.map_or(Duration::ZERO, |last| last.elapsed());
         if silence > ABANDONED_AFTER
-            && (silence > RESUMABLE_FOR || self.is_level() || !self.stage(Staging::is_resumable).await?)
+            && (silence > RESUMABLE_FOR || self.is_up_to_date() || !self.stage(Staging::is_resumable).await?)
         {
             *incoming = Incoming::default();
             self.stage(Staging::discard).await?;
@@ -59,7 +59,7 @@ impl<A: Application> Raft<A> {
     }
 
     /// Whether this replica has all that it knows to be committed, and so needs no snapshot.
-    fn is_level(&self) -> bool {
+    fn is_up_to_date(&self) -> bool {
         let applied = self.raft.data_metrics().borrow_watched().last_applied.map(|id| id.index);
         self.is_leader() || self.shared.heard.lock().is_some_and(|heard| applied >= heard.last_commit)
     }

@@ -17,13 +17,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::shares::{Share, Shares};
 
-/// The largest request, both compressed and not.
+/// The bytes that all bodies of one kind may hold: enough for the largest request, compressed and decompressed at once.
 const ROOM_BYTES: usize = 2 * limits::REQUEST_BYTES + (1 << 20);
-/// Of the process's memory, for each request of each kind that it admits.
+/// For each so many bytes of the process's memory, one request of each kind may be under way.
 const MEMORY_PER_REQUEST: u64 = 256 << 10;
-/// A publish takes several times its size on its way to the disk.
+/// The least value of [`Bodies::full_at`], in bytes. It is low because a publish takes several times its size on its
+/// way to the disk.
 const LEAST_FULL_AT: usize = 16 << 20;
-/// Less than this is part of what any request costs.
+/// A body or a piece of an answer below this size is not counted, since `MEMORY_PER_REQUEST` allows for it.
 const SMALL_BYTES: usize = 16 << 10;
 
 pub struct Capacity {
@@ -46,10 +47,10 @@ enum Kind {
 /// The memory for one kind of bodies.
 struct Bodies {
     bytes: Arc<Semaphore>,
-    /// Once the others hold this much, a body gets none, unless it is the only one of its namespace. One that has begun
-    /// may grow on.
+    /// Once other bodies hold this many bytes, a new body is refused, unless it is the only one of its namespace. A body
+    /// that holds memory already may go on growing.
     full_at: usize,
-    /// Counts the bodies that hold any.
+    /// Counts, by caller, the bodies that hold memory.
     holders: Arc<Shares>,
 }
 
@@ -60,7 +61,7 @@ pub struct Place {
     unsent: Arc<Shares>,
 }
 
-/// One body's share of the memory for bodies. A clone has none yet.
+/// One body's share of the memory for bodies. A clone starts without a share.
 pub struct Room {
     all: Arc<Bodies>,
     caller: Caller,

@@ -17,7 +17,7 @@ const SMALL_REQUEST_BYTES: usize = 4096;
 /// The calls whose caller may be silent between messages, and gives up the room of each with the next.
 const STREAMS: [&str; 3] = ["/PublishStream", "/Consume", "/ServerReflectionInfo"];
 
-/// Gives the room too, which is free once both it and the request's body are dropped.
+/// Also gives the memory that the messages have reserved. That is freed once both it and the request's body are dropped.
 pub fn bound(request: Request, room: &Room) -> (Request, Option<Arc<Mutex<Room>>>) {
     let is_stream = STREAMS.iter().any(|call| request.uri().path().ends_with(call));
     let room = Arc::new(Mutex::new(room.clone()));
@@ -49,7 +49,7 @@ pub fn bound(request: Request, room: &Room) -> (Request, Option<Arc<Mutex<Room>>
     (request.map(bounded), kept)
 }
 
-/// For the calls that anyone may make.
+/// Limits the body of a call that needs no token, such as a health check.
 pub fn bound_small(request: Request) -> Request {
     request.map(|body| Body::new(http_body_util::Limited::new(body, SMALL_REQUEST_BYTES)))
 }
@@ -58,7 +58,7 @@ pub fn bound_small(request: Request) -> Request {
 #[derive(Default)]
 struct Framing {
     prefix: [u8; PREFIX_BYTES],
-    /// Of the message that has begun, its prefix included.
+    /// The bytes that have arrived of the current message, its prefix included.
     seen: usize,
 }
 

@@ -24,7 +24,7 @@ pub fn router(sessions: Sessions) -> Router {
     Router::new().nest("/v1", routes.clone()).nest("/v1/namespaces/{namespace}", routes).with_state(sessions)
 }
 
-/// Each one's method, and its path below `/v1`.
+/// Each route's method, and its path below `/v1`.
 pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {
     table().into_iter().map(|(method, path, _)| (method, path))
 }

@@ -26,7 +26,7 @@ const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6
 const KNOCK_EVERY: Duration = Duration::from_millis(100);
 /// The app and the sidecar hear that their pod is stopping at about the same time, in either order.
 const WAIT_FOR_STOP: Duration = Duration::from_secs(1);
-/// Once the app has closed its port too. On a busy node, the hook that tells the sidecar comes late.
+/// How much longer to wait for the stop if the app has closed its port too. On a busy node the preStop hook comes late.
 const WAIT_FOR_LATE_STOP: Duration = Duration::from_secs(10);
 const UNTRIED: Verdict = Verdict::Release { delay: Duration::ZERO };
 

@@ -11,7 +11,7 @@ const REPORT_WITHIN: Duration = Duration::from_secs(1);
 pub struct Trouble<'a> {
     client: &'a Client,
     group: &'a str,
-    /// When it began, and when it is next reported.
+    /// When the present trouble began, and when it is next reported.
     lasting: Option<(Instant, Instant)>,
 }
 

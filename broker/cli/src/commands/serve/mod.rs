@@ -27,7 +27,7 @@ use crate::{global::Global, output, process, telemetry::Export};
 
 const LEAST_MEMORY: u64 = 64 << 20;
 
-/// For clients, and a Service in front of the brokers, to turn elsewhere before the port closes.
+/// How long a stopping broker keeps its port open, so that clients and a Service can turn elsewhere.
 const LINGER: Duration = Duration::from_secs(1);
 const SAY_WHY_EVERY: Duration = Duration::from_secs(5);
 const APPLY_AGAIN_AFTER: Duration = Duration::from_millis(200);

@@ -435,7 +435,7 @@ async fn row(client: &Client, listed: Listed, in_detail: bool, qualified: bool) 
     }))
 }
 
-/// Or the state that says why there are none. A partition without a leader must not hide the other rows.
+/// The answer to `call`, or the state to show in its place. A partition without a leader must not hide the other rows.
 async fn figures<T>(call: impl Future<Output = Result<T>>) -> Result<Result<T, &'static str>> {
     match tokio::time::timeout(ANSWER_WITHIN, call).await {
         Err(_) => Ok(Err("unavailable")),
@@ -445,7 +445,7 @@ async fn figures<T>(call: impl Future<Output = Result<T>>) -> Result<Result<T, &
     }
 }
 
-/// The `named` of so many in `all`.
+/// Joins the names that are shown, and says how many of `all` are left out.
 fn some_of(named: impl Iterator<Item = String>, all: usize) -> String {
     named
         .chain((all > NAMES_SHOWN).then(|| format!("and {} more", all - NAMES_SHOWN)))

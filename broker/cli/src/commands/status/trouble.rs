@@ -1,4 +1,4 @@
-//! Who waits the most, and which keys do not get on.
+//! The tenants with the largest backlogs, and the keys that a failing message holds up.
 
 use std::cmp::Reverse;
 
@@ -21,7 +21,7 @@ pub struct StuckKey {
     reason: String,
 }
 
-/// Those with the most attempts.
+/// The stuck keys with the most attempts.
 pub async fn stuck_keys(subscription: &Subscription) -> Result<Vec<StuckKey>> {
     let (topic, mut options) = (subscription.topic_config().await?, ListOptions::default());
     options.limit = LOOKED_AT;
