@@ -56,12 +56,13 @@ struct Listed {
 /// Makes a backup. If a broker loses its part of the cut, as by a restart, this takes a new cut and reuses what it has
 /// uploaded.
 pub async fn create(client: &Client, backup: &Backup, progress: &Progress) -> Result<Manifest> {
-    if backup.keys.place().is_some_and(|keys| keys.url() == backup.to.url()) {
+    if backup.keys.place().is_some_and(|keys| keys.lies_in(&backup.to)) {
         return Err(Error::Refused(
-            "erasure keys need a place of their own: give --keys-to another URL than --to".into(),
+            "erasure keys need a place of their own: give --keys-to a URL outside that of --to".into(),
         ));
     }
     let first = describe(client, backup).await?;
+    [&backup.to].into_iter().chain(backup.keys.place()).try_for_each(Place::create_private_folder)?;
     if let Some(newest) = History::manifests(&backup.to, &first.cluster).await?.last() {
         // A prune must be able to read all of a cluster's backups, so they share one key.
         unless_damaged(Manifest::read(&backup.to, &newest.path).await).map_err(|error| match error {

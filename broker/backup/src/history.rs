@@ -67,6 +67,19 @@ impl History {
         Ok(objects)
     }
 
+    /// The other places to which the backups before `newest` have saved erasure keys. `newest` has taken no forgotten
+    /// key out of those.
+    pub fn other_places_of_keys(&self, newest: &Manifest) -> BTreeSet<&str> {
+        let is_related = |backup: &&Manifest| {
+            backup.cluster == newest.cluster
+                || newest.predecessors.iter().any(|one| one.cluster == backup.cluster)
+        };
+        let has_keys = |backup: &&Manifest| backup.topics.iter().any(|topic| topic.key_folder.is_some());
+        let places =
+            self.backups.iter().filter(is_related).filter(has_keys).filter_map(|backup| backup.keys.as_ref());
+        places.filter(|place| Some(*place) != newest.keys.as_ref()).map(|place| &*place.url).collect()
+    }
+
     pub fn get(&self, id: &str) -> Result<&Manifest> {
         self.backups.iter().find(|backup| backup.id == id).ok_or_else(|| {
             self.unread.iter().find(|unread| unread.id == id).map_or_else(

@@ -1,6 +1,6 @@
 //! A folder in an object store or on a disk.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, fs::DirBuilder, ops::Range, os::unix::fs::DirBuilderExt, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -88,6 +88,20 @@ impl Place {
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Whether it is `other`, or a folder below that.
+    pub(crate) fn lies_in(&self, other: &Self) -> bool {
+        self.url.strip_prefix(&*other.url).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// Creates the folder of a `file://` place so that only its owner can read it. One that exists is left as it is.
+    pub(crate) fn create_private_folder(&self) -> Result<()> {
+        let created = self
+            .local_root
+            .iter()
+            .try_for_each(|root| DirBuilder::new().recursive(true).mode(0o700).create(root));
+        created.map_err(|error| Error::Store { object: self.url().into(), cause: error.to_string() })
     }
 
     pub(crate) fn url_of(&self, path: &str) -> String {

@@ -152,7 +152,16 @@ impl Run<'_> {
     ) -> Result<TopicToRestore> {
         let name = &topic.name;
         match (self.keys_of(topic), &self.restore.keys, &self.backup.keys) {
-            (Some((place, folder)), ..) => drop(keys::load(place, folder, 0).await?),
+            (Some((place, folder)), _, saved) => match (keys::load(place, folder, 0).await, saved) {
+                (Err(Error::Missing { .. }), Some(saved)) if saved.url != place.url() => {
+                    return Err(Error::Refused(format!(
+                        "{} does not have the erasure keys of topic {name}, which went to {}",
+                        place.url(),
+                        saved.url
+                    )));
+                }
+                (loaded, _) => drop(loaded?),
+            },
             (None, KeyPlace::Unnamed, Some(saved)) if topic.key_folder.is_some() => {
                 return Err(Error::Refused(format!(
                     "topic {name} has erasure, and its keys went to {}: give that with --keys-from, or restore its \

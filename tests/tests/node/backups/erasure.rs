@@ -1,5 +1,7 @@
 //! Erasure keys and encryption.
 
+use std::os::unix::fs::MetadataExt;
+
 use millrace_tests::{Api, BackupFolder, Broker, Reply, manifest::pair};
 use serde_json::{Value, json};
 
@@ -106,7 +108,7 @@ async fn keys_are_left_out_only_on_purpose() {
     run("restore --from @/backups --topic default/t --as u").await.fails_with("--keys-from");
     run("restore --from @/backups --keys-from @/wrong --topic default/t --as u")
         .await
-        .fails_with("is missing");
+        .fails_with("which went to file://");
     assert!(
         run("restore --from @/backups --without-keys --topic default/t --as u")
             .await
@@ -120,6 +122,32 @@ async fn keys_are_left_out_only_on_purpose() {
     folder.create(&broker, "").await;
     folder.restore(&broker, "--topic default/t").await.ok();
     assert_eq!(data(&broker, "t").await, json!(["a1"]));
+}
+
+#[tokio::test]
+async fn a_backup_warns_of_earlier_keys_that_it_does_not_reach() {
+    let (broker, folder) = (Broker::start(&pair(ERASURE, "")).await, BackupFolder::default());
+    let warns = async |keys: &str| {
+        let output = broker.cli(&folder.expand(&format!("backup create --to @/backups {keys}")), "").await;
+        assert!(output.success, "{}", output.stderr);
+        output.stderr.contains(&folder.expand("earlier backups have erasure keys in @/keys,"))
+    };
+    broker.publish_keyed("t", "a1").await;
+    assert!(!warns("--keys-to @/keys").await);
+    assert!(warns("--without-keys").await);
+    assert!(warns("--keys-to @/kyes").await);
+    assert!(!warns("--keys-to @/keys").await);
+}
+
+#[tokio::test]
+async fn keys_lie_apart_from_the_backups_and_new_folders_are_private() {
+    let (broker, folder) = (Broker::start(&pair(ERASURE, "")).await, BackupFolder::default());
+    let nested = folder.expand("backup create --to @/backups --keys-to @/backups/keys");
+    broker.cli(&nested, "").await.fails_with("a place of their own");
+    folder.create(&broker, "").await;
+    for name in ["backups", "keys"] {
+        assert_eq!(folder.path().join(name).metadata().unwrap().mode() & 0o777, 0o700, "{name}");
+    }
 }
 
 #[tokio::test]

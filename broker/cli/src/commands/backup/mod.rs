@@ -134,6 +134,15 @@ async fn create(args: &CreateArgs, global: &Global) -> anyhow::Result<serde_json
             ))
         }
     }?;
+    let history = History::read(&backup.to).await;
+    let history =
+        history.with_context(|| format!("the backup {id} is complete, but listing the others failed"))?;
+    for url in history.other_places_of_keys(&manifest) {
+        output::note(format!(
+            "warning: earlier backups have erasure keys in {url}, which only a backup with that --keys-to clears of \
+             forgotten ones"
+        ));
+    }
     if let Some(keep) = args.keep {
         // By the brokers' clock, as the backups' times are.
         let cutoff = Time(manifest.time.as_millisecond().try_into()?) - keep;
