@@ -160,6 +160,12 @@ impl ErrorKind {
 }
 
 impl Error {
+    /// The error of a gRPC call that the server has never heard of, unlike one that it refuses with a reason.
+    #[doc(hidden)]
+    pub fn unknown_call() -> Self {
+        ErrorKind::Unsupported.because("the server does not offer this call")
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         ErrorKind::Invalid.because(message)
     }
@@ -259,11 +265,19 @@ impl From<Status> for Error {
         }
         let cause = causes(&status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
         if Self::is_failure_to_connect(&status) {
-            return ErrorKind::Unavailable.because(format!("cannot connect: {cause}")).caused_by(status);
+            // rustls's name for a certificate that no trusted CA has signed.
+            let cure = if cause.contains("UnknownIssuer") {
+                "; name the brokers' CA, as with --ca-file"
+            } else {
+                ""
+            };
+            return ErrorKind::Unavailable
+                .because(format!("cannot connect: {cause}{cure}"))
+                .caused_by(status);
         }
         match status.code() {
             Code::OutOfRange => ErrorKind::TooLarge.because(cause),
-            Code::Unimplemented => ErrorKind::Unsupported.because("the server does not offer this call"),
+            Code::Unimplemented => Self::unknown_call(),
             _ => {
                 ErrorKind::UnknownOutcome.because(format!("the connection broke: {cause}")).caused_by(status)
             }

@@ -144,7 +144,7 @@ impl FromStr for FailureId {
         };
         parse().ok_or_else(|| {
             Error::invalid(format!(
-                "{:?} is not an id that the broker has listed, such as d0-17",
+                "{:?} is not an id from a list of dead letters or failing messages, such as d0-17 or f0-17",
                 excerpt(text)
             ))
         })

@@ -9,5 +9,5 @@ pub fn too_old(what: &str) -> Error {
 
 /// Says what it means that a broker does not know a call.
 pub fn unknown_call(error: Error) -> Error {
-    if error.kind == ErrorKind::Unsupported { too_old("this call") } else { error }
+    if error == Error::unknown_call() { too_old("this call") } else { error }
 }

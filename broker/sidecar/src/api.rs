@@ -121,7 +121,7 @@ async fn pass_on(client: Client, request: Request, is_only_way: bool) -> Respons
 }
 
 async fn refuse_admin() -> Response {
-    let cause = "this is a sidecar, which changes no resources: use kubectl, or point --server at a broker";
+    let cause = "this is a sidecar, which administers nothing: use kubectl, or point --server at a broker";
     tonic::Status::from(ErrorKind::Unsupported.because(cause)).into_http()
 }
 

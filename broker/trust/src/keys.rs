@@ -45,12 +45,19 @@ impl Keys {
     /// Reads a JSON Web Key Set, and passes over what is no public signing key. Without an `issuer`, the
     /// keys must sign for no other.
     pub fn parse(set: &[u8], issuer: Option<&str>) -> Result<Self> {
-        let set: Set = serde_json::from_slice(set)
-            .map_err(|_| Error::invalid("this is not a JSON Web Key Set, such as {\"keys\": [...]}"))?;
+        let set: Set = serde_json::from_slice(set).map_err(|error| {
+            // The parser's own message may quote the file, which could be a private key given by mistake.
+            let (line, column) = (error.line(), error.column());
+            Error::invalid(format!(
+                "line {line}, column {column}: this is not a JSON Web Key Set, such as {{\"keys\": [...]}}"
+            ))
+        })?;
         let keys: Vec<_> = set.keys.iter().filter_map(|jwk| Key::new(jwk, issuer)).collect();
         if !(1..=KEYS).contains(&keys.len()) {
             return Err(Error::invalid(format!(
-                "the set must have from 1 to {KEYS} RSA, EC or Ed25519 keys"
+                "the set must have from 1 to {KEYS} RSA, EC or Ed25519 keys for signatures, each with its kty: {} of its {} are",
+                keys.len(),
+                set.keys.len()
             )));
         }
         Ok(Self { keys, verified: RwLock::default() })

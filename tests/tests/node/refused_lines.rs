@@ -1,7 +1,10 @@
 //! What is stored, and what is reported, when a publisher that does not wait meets a refusal.
 
 use millrace_client::{AttributesBuilder, ErrorKind, Message};
-use millrace_tests::{Broker, manifest::topic};
+use millrace_tests::{
+    Broker,
+    manifest::{pair, topic},
+};
 
 const QUEUE: &str = "type: Queue, partitions: 4, maxMessageBytes: 4Mi, retention: {maxBytes: 1Mi}";
 
@@ -57,4 +60,13 @@ async fn the_client_takes_a_key_again_once_its_failure_has_been_seen() {
     }
     topic.publish(message("again".into())).await.unwrap();
     assert_eq!(broker.cli("read t --key k", "").await.ok(), "again\n");
+}
+
+#[tokio::test]
+async fn a_line_that_is_not_json_among_lines_that_are_gets_one_warning() {
+    let broker = Broker::start(&pair("", "")).await;
+    let warnings = async |lines| broker.cli("publish t --lines -", lines).await.stderr;
+    assert_eq!(warnings("{}\n[1]\n").await, "");
+    let warned = warnings("{}\n{},\n{},\n").await;
+    assert!(warned.contains("stdin:2 is not JSON") && warned.lines().count() == 1, "{warned}");
 }

@@ -1,6 +1,13 @@
 //! `millrace publish`.
 
-use std::{ffi::OsString, io::IsTerminal, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
+use std::{
+    cell::{Cell, OnceCell},
+    ffi::OsString,
+    io::IsTerminal,
+    os::unix::ffi::OsStringExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow, ensure};
 use millrace_api::{
@@ -112,10 +119,11 @@ fn report(id: &str, at: Published, format: Format) -> anyhow::Result<()> {
 
 /// All the lines, for one request.
 async fn gather(mut lines: Lines, args: &Args, config: &TopicConfig) -> anyhow::Result<Vec<Message>> {
-    let (mut messages, mut bytes) = (Vec::new(), 0);
+    let (mut messages, mut bytes, types) = (Vec::new(), 0, ContentTypes::default());
     while let Some(data) = lines.next().await.transpose() {
         let message = data.and_then(|data| Ok(args.of_line(config, lines.number, data)?));
         let message = message.with_context(|| format!("{}:{}", lines.name, lines.number))?;
+        types.note(&lines.name, lines.number, &message);
         bytes += message.size();
         messages.push(message);
         ensure!(
@@ -138,8 +146,10 @@ async fn stream(
     let (name, failed) = (lines.name.clone(), &CancellationToken::new());
     let (queue, mut queued) =
         mpsc::channel::<(u64, anyhow::Result<(String, Confirmations)>)>(LINES_IN_FLIGHT);
+    let types = ContentTypes::default();
     let send_line = async |number, data| {
         let message = args.of_line(config, number, data)?;
+        types.note(&name, number, &message);
         Ok((message.id().to_owned(), topic.send(topic.timed(vec![message], timing).await?).await?))
     };
     let send = async move {
@@ -181,6 +191,25 @@ async fn stream(
     };
     let ((), tally) = tokio::join!(send_until_failure, confirm);
     tally.report(&name, format)
+}
+
+/// Warns once if some lines are JSON and others are not, which a typo or a pretty-printed document brings about.
+#[derive(Default)]
+struct ContentTypes {
+    first_is_json: OnceCell<bool>,
+    has_warned: Cell<bool>,
+}
+
+impl ContentTypes {
+    fn note(&self, file: &str, number: u64, message: &Message) {
+        let is_json = message.attributes().get("datacontenttype") == Some("application/json");
+        if is_json != *self.first_is_json.get_or_init(|| is_json) && !self.has_warned.replace(true) {
+            let this = if is_json { "JSON" } else { "not JSON" };
+            output::note(format!(
+                "warning: {file}:{number} is {this}, unlike the lines before it. Each line is one message"
+            ));
+        }
+    }
 }
 
 /// What became of the lines.

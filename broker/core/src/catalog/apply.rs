@@ -90,7 +90,10 @@ impl Catalog {
             )));
         }
         if old.has_erasure() && old.subject_attribute != config.subject_attribute {
-            return Err(ErrorKind::Conflict.because("erasure is fixed once it is on: set it back"));
+            return Err(ErrorKind::Conflict.because(format!(
+                "erasure is fixed once it is on: declare it with subjectAttribute {:?}",
+                old.subject_attribute
+            )));
         }
         if config.pins_keys() && !config.client_partitioner && Layout::wanted(config) != Layout::wanted(old) {
             let field = if config.partitions == old.partitions { "tiers" } else { "partitions" };

@@ -159,7 +159,7 @@ impl Catalog {
                 "topic {name} is being restored. If that has stopped, run `millrace restore` again, or `millrace restore --cancel`"
             )
         } else if self.restores.is_awaited {
-            format!("topic {name} waits for a restore: run one, or start the brokers without the chart's restore.hold")
+            format!("topic {name} waits for a restore: run one, or start the brokers without --restore-hold, the chart's restore.hold")
         } else {
             return Ok(());
         }))

@@ -22,6 +22,11 @@ pub async fn lead(
     let _guard = replica.begin_leading(leadership);
     // A proposal that fails ends the leadership, and the next one tries again.
     let _ = replica.await_restore(awaits_restore).await;
+    if replica.current().restores.is_awaited {
+        tracing::warn!(
+            "held for a restore: nothing is published or delivered until `millrace restore` has run"
+        );
+    }
     tokio::join!(
         steps::roll_out(replica),
         nodes::look_after(replica),

@@ -87,10 +87,9 @@ fn warnings(
     let start = known.is_none_or(|known| known.start == config.start).then_some(("start", &config.start));
     let replay = known.map(|_| ("replay.from", &config.replay_from));
     let future = [start, replay].into_iter().flatten().filter_map(|(field, text)| match text.parse() {
-        Ok(Start::At(time)) if time > replica.clock.time() => Some(format!(
-            "{field} lies in the future: all that is published until {} is passed over",
-            time.rfc3339()
-        )),
+        Ok(Start::At(time)) if time > replica.clock.time() => {
+            Some(Start::future_warning(field, &time.rfc3339()))
+        }
         _ => None,
     });
     let has_prefix = config.filter_types.iter().any(|listed| listed.ends_with('*'));
