@@ -16,7 +16,7 @@ impl Partition {
                 .filter(|to| matches!(to, Position::LatestAsOf(_)))
                 .for_each(|to| *to = Position::Latest);
         }
-        // Format 1 would give what has been waiting to only one of a Queue's first subscriptions.
+        // Under format 1, only one of a Queue's first subscriptions would get the messages that are already stored.
         let is_first = self.config().is_none_or(|known| known.subscriptions.is_empty());
         if config.format < Format::V2 && config.topic.is_queue() && is_first {
             let starts = config.subscriptions.values_mut().map(|settings| &mut settings.config.start);

@@ -10,7 +10,7 @@ use crate::tables::StorageError;
 
 /// Large enough that per-row costs vanish, small enough that reading one message stays cheap.
 const CHUNK_BYTES: usize = 64 * 1024;
-/// Where reading one message is the rule.
+/// The chunk size for entity streams, where most reads want a single message.
 const ENTITY_CHUNK_BYTES: usize = 16 * 1024;
 /// A chunk with fewer messages is quick to scan, and does not name its tenant.
 const DESCRIBED_FROM: u32 = 16;
@@ -55,7 +55,7 @@ impl Partition {
         Ok(outcome)
     }
 
-    /// Stores the batch, or turns it away.
+    /// Stores the batch, unless its epoch or its encryption does not fit the partition's configuration.
     pub(super) fn store_if_fit(
         &mut self,
         append: &Append,
@@ -121,7 +121,7 @@ impl Partition {
         self.config.as_ref().is_some_and(|config| !config.retained && config.routes.epoch == epoch.0)
     }
 
-    /// Gives the first message's offset.
+    /// Appends the batch as new chunks, and returns the first message's offset.
     pub(super) fn store(&mut self, batch: &Batch, work: &mut Work<'_>) -> Offset {
         let by_key = self.config.as_ref().is_some_and(|config| config.topic.entity_streams);
         let described =

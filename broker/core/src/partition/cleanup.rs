@@ -1,5 +1,5 @@
-//! What is to be done later, first in and first out. It goes by the time that commands carry, and is
-//! read from a known place, never across the tombstones of what has been done.
+//! The cleanup queue: deferred removals, first in and first out. Rows fall due by the time that commands
+//! carry. Reading starts at a stored row number, and so never crosses the tombstones of finished rows.
 
 use std::time::Duration;
 
@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::{Log, Outcome, Partition, Work, keys};
 use crate::tables::{Changes, StorageError, Tables};
 
-/// A worker that is less far behind than this gets every message of a compacted topic.
+/// How long compaction leaves a superseded message. A worker that lags by less gets every message.
 pub const SUPERSEDED_STAY_FOR: Duration = Duration::from_secs(20);
-/// For readers to learn of a deletion.
+/// How long compaction leaves a message that deletes its key, so that readers learn of the deletion.
 pub const DELETIONS_STAY_FOR: Duration = Duration::from_secs(24 * 3600);
 
 const ITEMS_PER_ROW: usize = 512;
-/// A command ends with the row that takes it past this.
+/// A command takes no further row of one kind once it has this many items.
 const ITEMS_PER_COMMAND: usize = 2048;
-/// The same for compaction from format 2 on, since each of its items may have a chunk rewritten.
+/// Replaces `ITEMS_PER_COMMAND` for compaction from format 2 on, since each item may have a chunk rewritten.
 const MESSAGES_PER_COMMAND: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum CleanupKind {
     Superseded,
     /// Removing messages without data, which deleted their key.
     Deletions,
-    /// Forgetting the identities of messages.
+    /// Removing entries of the deduplication index whose window has passed.
     Identities,
 }
 
@@ -36,7 +36,7 @@ pub enum Item {
     Identity(Digest),
 }
 
-/// For each kind of cleanup, the number of its first row and of its next.
+/// For each kind of cleanup, the number of its oldest row and the number that its next row gets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CleanupQueue([(u64, u64); 3]);
 
@@ -47,7 +47,7 @@ pub struct Cutoffs([Time; 3]);
 impl Cutoffs {
     pub(super) const NONE: Self = Self([Time(u64::MAX); 3]);
 
-    /// `cutoff` gives the latest time that is sure to be so long ago.
+    /// `cutoff` maps an age to the latest time that is sure to be that long ago.
     pub fn new(topic: &TopicConfig, cutoff: impl Fn(Duration) -> Time) -> Self {
         Self(CleanupKind::ALL.map(|kind| cutoff(kind.delay(topic))))
     }

@@ -33,7 +33,7 @@ millrace_api::number! {
 }
 
 millrace_api::number! {
-    /// Counts the times that a subscription's schedule has had to begin again.
+    /// Counts the restarts of a subscription's schedule. Commands that were decided before a restart do nothing.
     Revision(u64)
 }
 
@@ -71,7 +71,7 @@ pub enum Command {
     Remove {
         before: Offset,
     },
-    /// A person makes dead letters of failing messages.
+    /// Makes dead letters of failing messages, at a person's request.
     GiveUp {
         subscription: SubscriptionId,
         offsets: Vec<Offset>,
@@ -84,7 +84,7 @@ pub enum Command {
     Redrive(Redrive),
     /// Does some of what is due in the cleanup queue.
     CleanUp,
-    /// Only for the key store.
+    /// Changes a topic's erasure keys. Only the key store's partition gets this command.
     Keys(millrace_api::TopicId, super::KeyChange),
     #[serde(with = "format2::variant")]
     Pass(Pass),
@@ -93,10 +93,10 @@ pub enum Command {
     /// Goes on deleting settled messages where an earlier command had to stop.
     #[serde(with = "format2::variant")]
     Sweep(()),
-    /// Corrects the stamps that lie in the future.
+    /// Corrects stored times that a wrong clock has put in the future.
     #[serde(with = "format2::variant")]
     Rewind(()),
-    /// As `CleanUp`, but leaves what is not sure to be old enough.
+    /// Like `CleanUp`, but leaves the rows that were added after the cutoffs, whose age is in doubt.
     #[serde(with = "format2::variant")]
     CleanUpUntil(Cutoffs),
     #[serde(with = "format2::variant")]
@@ -113,7 +113,7 @@ pub enum Command {
     GroupOffset(Box<(Committer, OffsetChange)>),
 }
 
-/// A person has messages of the backlog settled undelivered. One that is out is settled once its lease has ended.
+/// Settles messages without delivering them, for `tenants skip`. A leased message is settled when its lease ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Discard {
     pub subscription: SubscriptionId,
@@ -138,7 +138,7 @@ pub struct Pass {
 }
 
 impl Command {
-    /// Whether it is one of the everyday commands, and so small that applying it takes about a millisecond at most.
+    /// Whether this is an everyday command, and so small that applying it takes about a millisecond at most.
     pub fn is_brief(&self) -> bool {
         const BYTES: usize = 256 << 10;
         const MESSAGES: usize = 1024;
@@ -188,7 +188,7 @@ pub struct Config {
     /// Where the log begins.
     pub first_offset: Offset,
     pub home: Home,
-    /// How many partitions share its tenants, itself included.
+    /// How many partitions share this partition's tenants, this one included.
     pub siblings: u32,
     pub history: History,
     pub step: Step,
@@ -196,10 +196,10 @@ pub struct Config {
     pub topic: TopicConfig,
     #[serde(with = "protobuf")]
     pub routes: Routes,
-    /// It takes and delivers nothing: the topic is deleted, or waits for a restore.
+    /// Whether the partition neither takes nor delivers messages: the topic is deleted, or waits for a restore.
     pub retained: bool,
     pub subscriptions: BTreeMap<SubscriptionId, SubscriptionSettings>,
-    /// The cluster's. What commands do differently in a later format, they do from this step on.
+    /// The cluster's format. Commands that behave differently in this format do so from this step on.
     #[serde(with = "format2::field")]
     pub format: Format,
     /// The step at which the topic's schemas last changed, or 0. The schemas themselves are only in the catalog.
@@ -208,19 +208,20 @@ pub struct Config {
     /// The topic is hidden while a backup is imported. The partition ignores such a configuration.
     #[serde(with = "format2::field")]
     pub restoring: bool,
-    /// From the backup to the restore, for each time that the topic was restored. Oldest first.
+    /// For each restore of the topic, the time from the backup to the restore. Oldest first.
     #[serde(with = "format2::field")]
     pub dormant: Vec<Range<Time>>,
 }
 
 impl Config {
-    /// Whether the routes in force lead a message here. Those that its producer went by do not matter.
+    /// Whether the current routes lead a message of `owner` here, whichever routes its producer used.
     pub fn takes(&self, owner: Owner<'_>) -> bool {
         self.routes.allows(owner, self.partition)
     }
 
-    /// The epoch in which a batch may be stored, given whether the partition [takes](Self::takes) all of it.
-    /// `None`: it is to be turned away. A producer whose routes are ahead of the partition's has to wait.
+    /// The epoch in which a batch may be stored, or `None` if the batch is to be turned away. `belongs` says
+    /// whether the partition [takes](Self::takes) every message. If not, and the producer's routes are newer
+    /// than the partition's, this fails so that the producer waits.
     pub fn verdict(&self, belongs: bool, producers: Epoch) -> Result<Option<Epoch>, Error> {
         if !belongs && producers.0 > self.routes.epoch {
             return Err(ErrorKind::Unavailable.because("the partition has not heard of these routes yet"));
@@ -252,12 +253,12 @@ impl Config {
 pub struct SubscriptionSettings {
     #[serde(with = "protobuf")]
     pub config: SubscriptionConfig,
-    /// It is deleted, or has lost its grant. It keeps its position.
+    /// The subscription is deleted or has lost its grant. It gets no messages, but keeps its position.
     pub retained: bool,
     /// A seek waits for the leases to end.
     pub seeking: bool,
     pub generation: Generation,
-    /// Where the seek that began this generation went.
+    /// The target of the seek that began this generation.
     pub position: Option<Position>,
     /// The tiers that have a group of their own.
     pub claimed: BTreeSet<String>,
@@ -288,7 +289,7 @@ pub struct Append {
 }
 
 impl Append {
-    /// Without an epoch, it only has the partition remember that it turned the batch away.
+    /// Without an epoch the batch is left out, and the command only records that it was turned away.
     pub fn checked(producer: ProducerId, sequence: u64, epoch: Option<Epoch>, batch: Batch) -> Self {
         Self {
             producer,
@@ -303,7 +304,7 @@ impl Append {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub offset: Offset,
-    /// How many times the message had gone out, this one included.
+    /// How many times the message has been leased, this lease included.
     pub handout: u32,
 }
 
@@ -333,7 +334,7 @@ pub enum Outcome {
     Done,
     /// The offset of the batch's first message.
     Stored(Offset),
-    /// Likewise, in a topic that has an index, with what became of each message.
+    /// In a topic with an index: the first stored offset, and what became of each message.
     Noted(Offset, Vec<super::Note>),
     /// The batch does not belong here, and a retry of it will hear the same.
     TurnedAway,
@@ -342,7 +343,7 @@ pub enum Outcome {
     AppendedAndLeased(Box<Outcome>, Vec<Vec<Grant>>, Time),
     /// The indexes of the leases that were stale.
     Settled(Vec<u32>),
-    /// How many messages it acted on.
+    /// How many things the command acted on, usually messages.
     Counted(u64),
     Refused(Refusal),
 }
@@ -356,7 +357,7 @@ pub struct Grant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     NotConfigured,
-    /// The producer has sent a later batch, so it has given up on this one.
+    /// The producer has sent a later batch, and so has given up on this one.
     Superseded,
     TooManyProducers,
     NoSubscription,

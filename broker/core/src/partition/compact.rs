@@ -13,8 +13,8 @@ use super::{
 use crate::tables::StorageError;
 
 impl Partition {
-    /// What cannot go yet is put back in the cleanup queue: a message that is out, and a deletion that a
-    /// subscription has not heard of.
+    /// Removes the messages that are due for compaction. Two kinds go back in the cleanup queue: a leased
+    /// message, and a deletion that some subscription has yet to settle.
     pub(super) fn compact(
         &mut self,
         superseded: &[Item],
@@ -63,7 +63,7 @@ impl Partition {
         Ok(())
     }
 
-    /// Drops the keys whose newest message is among the chunk's that are `leaving`.
+    /// Drops the compaction index's entry for each key whose newest message is in `chunk` and is `leaving`.
     pub(super) fn unindex(
         &self,
         chunk: &Chunk,

@@ -7,7 +7,8 @@ use millrace_api::{Epoch, Format, Offset};
 use super::{Config, Outcome, Partition, Work, keys};
 use crate::tables::{Change, StorageError, Table};
 
-/// A former filter tells what an edit took out of the backlog, for as long as a scan may take to get there.
+/// The least time that a former filter is remembered. A scan needs the filter to tell which messages an edit
+/// took out of the backlog, and may take this long to reach them.
 const FORMER_FILTERS_STAY_FOR: Duration = Duration::from_secs(24 * 3600);
 
 impl Partition {
@@ -46,7 +47,7 @@ impl Partition {
                 continue;
             }
             let edited = edited.filter(|_| config.format >= Format::V2).map(|earlier| earlier.config.clone());
-            // Format 1 takes only the first of several for the first.
+            // Of several subscriptions that arrive in one step, format 1 treats only the first as the topic's first.
             let is_first = if keeps { had_none } else { self.subscriptions.is_empty() };
             let mut progress = match self.subscriptions.remove(&id) {
                 Some(progress) => progress,

@@ -13,7 +13,7 @@ use crate::{
     tables::{Change, Key, StorageError, Table},
 };
 
-/// Past this much for one subscription in one partition, messages keep retrying instead.
+/// The most bytes of dead letters for one subscription in one partition. Past that, messages keep retrying.
 const BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,8 +89,8 @@ impl Partition {
 }
 
 impl Log<'_> {
-    /// Up to `limit` dead letters from the number `from` on, and fewer if their attributes are long. Also returns where
-    /// to go on, if there are more.
+    /// Up to `limit` dead letters from the number `from` on, and fewer if their attributes are long. Also
+    /// returns the number of the next dead letter, if there are more.
     pub fn dead_letters(
         &self,
         id: SubscriptionId,

@@ -10,11 +10,11 @@ use crate::{codec::format2, tables::StorageError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Original {
     pub partition: PartitionId,
-    /// If it was delayed: its number among the delayed messages.
+    /// The message's offset or, if it was delayed, its number among the delayed messages.
     pub offset: Offset,
     pub version: Option<u64>,
     pub(super) time: Time,
-    /// Set if it was delayed.
+    /// The due time, if the message was delayed.
     #[serde(with = "format2::field")]
     pub deliver_at: Option<Time>,
 }
@@ -52,7 +52,8 @@ impl Log<'_> {
     }
 }
 
-/// One that was stored again after its window has an item further on.
+/// Deletes the identities whose window has passed. An identity that was stored again since stays: a later
+/// item of the cleanup queue covers it.
 pub fn expire(items: &[Item], topic: &TopicConfig, work: &mut Work<'_>) -> Result<(), StorageError> {
     for item in items {
         if let Item::Identity(identity) = *item

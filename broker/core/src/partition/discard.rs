@@ -3,7 +3,8 @@
 use super::{Cause, DeliveryState, Discard, Outcome, Partition, Work};
 
 impl Partition {
-    /// Counts the messages that it has settled. Does nothing, and answers `Done`, under another revision.
+    /// Answers with the number of messages that were settled. Under another revision it does nothing, and
+    /// answers `Done`.
     pub(super) fn discard(
         &mut self,
         Discard { subscription, revision, ranges }: Discard,
@@ -16,7 +17,7 @@ impl Partition {
         let before = progress.removed();
         for range in ranges {
             for offset in progress.tried_within(range.clone()).collect::<Vec<_>>() {
-                // Its key must not go on while a worker has it.
+                // A leased message stays until its lease ends, or the key's next message would go out beside it.
                 if matches!(progress.delivery_state(offset), DeliveryState::Leased { .. }) {
                     progress.tries_mut(offset).discarded = true;
                 }

@@ -11,12 +11,12 @@ use crate::{
 };
 
 impl Log<'_> {
-    /// 0 for a key that has no message.
+    /// The key's last version, or 0 for a key that has no message.
     pub fn version(&self, owner: Owner<'_>) -> Result<u64, StorageError> {
         Ok(self.0.load(&keys::version(owner))?.unwrap_or(0))
     }
 
-    /// Up to `limit` of the key's offsets from `from` on, but for those before `from_version`.
+    /// Up to `limit` of the key's offsets from `from` on, leaving out the versions below `from_version`.
     pub fn offsets_of(
         &self,
         owner: Owner<'_>,

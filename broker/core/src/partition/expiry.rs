@@ -1,8 +1,9 @@
 //! Settling expired messages.
 //!
-//! Only a subscription's scan knows which messages its filter matches, so that is what finds them. It goes by a stored
-//! *horizon* and not by the leader's time. A message that one leader has taken for expired is then expired for every
-//! later leader too, so its key may go on before the command that settles it is committed.
+//! Only a subscription's scan knows which messages the filter matches, so the scan finds the expired ones. It
+//! compares with a stored *horizon* and not with the leader's time. A message that one leader has taken for
+//! expired is then expired for every later leader too, so the key's next message may go out before the
+//! command that settles the expired one is committed.
 
 use std::ops::Range;
 
@@ -23,7 +24,7 @@ pub enum Expiry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Horizon {
     time: Time,
-    /// The end of the log at that time. A clock that was ahead thus expires nothing that is stored later.
+    /// The end of the log at `time`. A clock that was ahead thus expires nothing that is stored later.
     end: Offset,
 }
 
@@ -38,7 +39,8 @@ impl Partition {
         match expiry {
             Expiry::Advance(id) => {
                 if let Some(progress) = self.subscriptions.get_mut(&id) {
-                    // It stays ahead of a leader whose clock is a little behind, and gives way if it was far wrong.
+                    // The horizon does not fall for a leader whose clock is a little behind, but does if it
+                    // was far ahead.
                     let earlier = Some(progress.tally.horizon.time).filter(|time| *time <= work.time + SLACK);
                     progress.tally.horizon =
                         Horizon { time: work.time.max(earlier.unwrap_or_default()), end: self.head.end };

@@ -1,8 +1,8 @@
 //! Taking messages out of the log: in a Queue, each that all of its subscriptions have settled; in
 //! any topic, settled copies and what retention removes.
 //!
-//! It deletes any chunk that is wholly forgotten, not just a prefix of the log, so one stuck message
-//! pins only its own chunk.
+//! Any chunk whose messages are all gone is deleted, not just a prefix of the log, so one stuck message pins
+//! only its own chunk.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -15,8 +15,8 @@ const REMEMBERED_EXTENTS: usize = 512;
 /// From format 2 on, a command looks at this many settled messages of a Queue, and leaves the rest to a sweep.
 const MESSAGES_PER_COMMAND: u64 = 16_384;
 
-/// Where the chunks that were last looked at begin, by where they end. That never changes, and scattered
-/// acks ask for it again and again.
+/// A cache of chunks' first offsets, by their end offsets. A chunk's range never changes, and scattered acks
+/// look it up again and again.
 #[derive(Debug, Default)]
 pub struct Extents(BTreeMap<Offset, Offset>);
 
@@ -38,8 +38,8 @@ impl Extents {
 }
 
 impl Partition {
-    /// Settles what is unsettled before `before`, and counts it. A message that is out stays until its
-    /// lease has ended, or the next of its key would go out beside it.
+    /// Applies retention: settles the messages before `before`, and counts them as removed. A leased message
+    /// stays until its lease has ended, or the key's next message would go out beside it.
     pub(super) fn remove(&mut self, before: Offset, work: &mut Work<'_>) -> Outcome {
         let removed = self.head.floor..before.min(self.head.end);
         if !removed.is_empty() {
@@ -55,7 +55,8 @@ impl Partition {
         Outcome::Done
     }
 
-    /// The filter of `judge` has just refused what the command has settled.
+    /// Takes the offsets of `work.settled` out of the log where nothing needs them, and deletes the emptied
+    /// chunks. `judge` is the subscription whose filter has just refused these messages, if any.
     pub(super) fn forget_settled(
         &mut self,
         judge: Option<SubscriptionId>,
@@ -81,7 +82,8 @@ impl Partition {
                             Some(self.head.unswept.map_or(run.start, |first| first.min(run.start)));
                         break 'candidates;
                     }
-                    // Retention bounds its own commands, and goes by the bytes that they have freed.
+                    // Offsets below the floor cost no budget: retention bounds its own commands, and needs to
+                    // see the bytes freed.
                     let unremoved = run.start.max(self.head.floor).min(run.end);
                     run.end = run.end.min(Offset(unremoved.0.saturating_add(budget)));
                     budget -= run.end.0 - unremoved.0;
@@ -131,7 +133,7 @@ impl Partition {
     }
 }
 
-/// In order, and with no offset twice.
+/// Sorts the runs, and joins those that touch or overlap.
 fn merged(mut runs: Vec<Range<Offset>>) -> Vec<Range<Offset>> {
     runs.sort_unstable_by_key(|run| run.start);
     runs.dedup_by(|next, kept| {

@@ -15,7 +15,7 @@ use crate::{
     tables::{Change, Changes, Key, StorageError, Table, Tables},
 };
 
-/// Some consecutive segments. It stores nothing unless just those before them are imported.
+/// The rows of some consecutive segments. They are stored only if the partition has exactly `before` segments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Import {
     before: u64,
@@ -48,7 +48,7 @@ impl Import {
 }
 
 impl Partition {
-    /// `None` unless it is being restored.
+    /// How far the restore has come. `None` unless the partition is being restored.
     pub fn imported(&self) -> Option<Imported> {
         self.imported
     }
@@ -59,7 +59,7 @@ impl Partition {
         config.map(drop).ok_or_else(|| StorageError::Damaged("it has no configuration".into()))
     }
 
-    /// Counts the segments that the partition has.
+    /// Answers with the number of segments that the partition has afterwards.
     pub(super) fn import(
         &mut self,
         Import { before, after, rows }: Import,
@@ -79,7 +79,7 @@ impl Partition {
         Outcome::Counted(after.count)
     }
 
-    /// Ends the leases that the backup had, at the cost of no attempt. Their workers belong to the past.
+    /// Releases the leases that were out at the time of the backup. Their workers are gone, so no attempt is charged.
     pub(super) fn end_import(&mut self, work: &mut Work<'_>) -> Result<(), StorageError> {
         work.changes.forget(keys::imported());
         let leases = self.subscriptions.iter().map(|(id, progress)| {

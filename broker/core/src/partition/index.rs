@@ -24,29 +24,29 @@ use crate::{
 /// What became of one message of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Note {
-    /// It has the batch's next offset, and perhaps a version.
+    /// The message was stored at the next free offset, with this version in an entity stream.
     Stored(Option<u64>),
     Duplicate(Original),
-    /// Its key is at this version, and not at the one that was expected.
+    /// The message's key is at this version, and not at the expected one.
     Conflict(u64),
-    /// It is held until this time.
+    /// The message is held until this time.
     #[serde(with = "format2::variant")]
     Delayed(Time),
 }
 
-/// What a batch asks for, and what its leader has found out about it. Both name messages by their index.
+/// What a batch asks for, and what the leader has found out about it. Messages are named by their index in the batch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conditions {
-    /// In order. The messages of each have one key.
+    /// Sorted by index. Each expectation covers messages of one key.
     pub expectations: Vec<Expectation>,
-    /// In order: those that an earlier partition of their key has stored.
+    /// The messages that a former partition of their key has stored already, sorted by index.
     pub elsewhere: Vec<(u32, Original)>,
-    /// Its data is encrypted. If not, it is turned away once the topic has erasure.
+    /// Whether the batch's data is encrypted. The batch is turned away unless this agrees with the topic's `erasure`.
     pub sealed: bool,
-    /// In order: those that name a time at which they are due.
+    /// The messages that name a due time, sorted by index.
     #[serde(with = "format2::field")]
     pub due: Vec<Due>,
-    /// Set for a part of a Kafka producer's batch: which of its records these are.
+    /// If the batch is part of a Kafka producer's batch: which of that batch's records it holds.
     #[serde(with = "format2::field")]
     pub records: Option<RecordSet>,
 }
@@ -55,7 +55,7 @@ pub struct Conditions {
 pub struct Due {
     pub index: u32,
     pub time: Time,
-    /// The time is yet to come, or a former partition of its key still has a message that it must not overtake.
+    /// The due time is yet to come, or a former partition of the key still has a message that must go first.
     pub must_wait: bool,
 }
 
@@ -71,11 +71,11 @@ struct Intake<'a, 'w> {
     work: &'a mut Work<'w>,
     next: Offset,
     owners: Vec<Owner<'a>>,
-    /// By message. Empty unless the topic deduplicates.
+    /// Each message's identity. Empty unless the topic deduplicates.
     identities: Vec<Digest>,
-    /// By message: the one that it repeats, from before this batch.
+    /// For each message, the original from before this batch, if it is a duplicate.
     earlier: Vec<Option<Original>>,
-    /// This batch's own.
+    /// The identities that this batch adds to the index.
     originals: HashMap<Digest, Original>,
     /// In entity streams, each key's last version.
     versions: PerKey,
@@ -89,14 +89,14 @@ struct Intake<'a, 'w> {
 /// The rows of an index that has one number for each key.
 #[derive(Default)]
 struct PerKey {
-    /// By message: its place in `rows`.
+    /// For each message, the index of its key in `rows`.
     places: Vec<usize>,
     rows: Vec<(Key, Option<u64>)>,
     changed: Vec<bool>,
 }
 
 impl Partition {
-    /// Without `conditions`, the batch is not deduplicated either.
+    /// Stores the batch and updates the indexes. Without `conditions` nothing is deduplicated or delayed.
     pub(super) fn store_indexed(
         &mut self,
         batch: &Batch,
@@ -114,7 +114,7 @@ impl Partition {
             let first = notes.len();
             let expected = expectations.next_if(|expected| expected.first as usize <= first);
             let end = rows.len().min(first + expected.map_or(1, |expected| expected.count.max(1) as usize));
-            // A retry of what was stored hears that, although the version has moved on.
+            // A retry of stored messages is answered as a duplicate, although the key's version has moved on.
             if let Some(expected) =
                 expected.filter(|_| (first..end).any(|index| intake.original(index).is_none()))
                 && let current = intake.versions.get(first).unwrap_or(0)
@@ -160,8 +160,8 @@ impl Partition {
     }
 }
 
-/// By message: the time until which it is held. One whose time has passed is held too while this partition has yet to
-/// release a message of its tenant that is due no later.
+/// For each message, the time until which it is held, if any. A message whose time has passed is held too
+/// while this partition has yet to release a message of the same tenant that is due no later.
 fn delays(
     rows: &[Row<'_>],
     conditions: &Conditions,
@@ -235,12 +235,12 @@ impl<'a, 'w> Intake<'a, 'w> {
         })
     }
 
-    /// The message that the one at `index` repeats.
+    /// The original of the message at `index`, if that message is a duplicate.
     fn original(&self, index: usize) -> Option<Original> {
         self.originals.get(self.identities.get(index)?).copied().or(self.earlier[index])
     }
 
-    /// Gives its version, if it has one.
+    /// Gives the message at `index` the next offset, and indexes it. Returns its version in an entity stream.
     fn keep(&mut self, index: usize, row: &Row<'_>) -> Option<u64> {
         let (topic, offset) = (&self.config.topic, self.next);
         self.next = offset.plus(1);
@@ -262,7 +262,7 @@ impl<'a, 'w> Intake<'a, 'w> {
         version
     }
 
-    /// Has later messages count as duplicates of the one at `index`.
+    /// Records the identity of the message at `index`, so that later messages with that identity are duplicates.
     fn remember(&mut self, index: usize, offset: Offset, version: Option<u64>, deliver_at: Option<Time>) {
         if let Some(&identity) = self.identities.get(index) {
             let original = Original {
@@ -277,7 +277,7 @@ impl<'a, 'w> Intake<'a, 'w> {
         }
     }
 
-    /// Gives what is to be cleaned up later.
+    /// Writes the changed index rows, and returns the new items for the cleanup queue, by `CleanupKind`.
     fn write_back(self) -> [Vec<Item>; 3] {
         let Self { work, originals, versions, newest, mut stream_rows, cleanups, .. } = self;
         for item in &cleanups[CleanupKind::Identities as usize] {
@@ -307,7 +307,7 @@ impl PerKey {
         Ok(Self { places, changed: vec![false; keys.len()], rows: keys.into_iter().zip(numbers).collect() })
     }
 
-    /// The number of the key of the message at `index`.
+    /// The version or offset that the index has for the key of the message at `index`.
     fn get(&self, index: usize) -> Option<u64> {
         self.rows[*self.places.get(index)?].1
     }

@@ -1,9 +1,9 @@
-//! What a Queue keeps although every subscription has settled it. It exists from format 2 on.
+//! The messages that a Queue keeps although every subscription has settled them. Only from format 2 on.
 //!
 //! A message is kept while it is *unmatched*, because every subscription has [passed](super::passed) it, or
 //! *withheld* from a subscription whose former filter would have given it. A new or edited filter is *owed* a
-//! review of those. The leader appends a copy of each that it matches, like a redrive, so the schedule never
-//! meets a message that is older than one of its key which has been out.
+//! review of the kept messages. The leader appends a copy of each match, like a redrive, so the schedule
+//! never meets a message that is older than one of the same key which has already gone out.
 
 use std::ops::Range;
 
@@ -18,25 +18,25 @@ use crate::{
 };
 
 pub(super) const ALL: Range<Offset> = Offset(0)..Offset(u64::MAX);
-/// A command ends with the arrival that takes it past this many runs.
+/// An `Expire` command takes no further arrival once it has handled this many runs of offsets.
 const RUNS_PER_EXPIRY: usize = 4096;
-/// The search for something to give up ends after passing this many runs that are still in a backlog.
+/// The search for a message to shed stops after skipping this many runs that are still in some backlog.
 const RUNS_PER_SEARCH: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KeptChange {
     /// The outcome of a review: `copied` have been appended again, for this subscription alone.
     Reviewed { subscription: SubscriptionId, revision: Revision, refused: Vec<Offset>, copied: Vec<Offset> },
-    /// Gives up what has been kept since this time or longer.
+    /// Gives up the messages that have been kept since this time or earlier.
     Expire(Time),
-    /// Gives up what is kept before this offset, to make room.
+    /// Gives up the kept messages before this offset, to make room.
     Shed(Offset),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Kept {
     unmatched: Bitmap,
-    /// Held messages that can never be unmatched again: they were taken or dropped.
+    /// Messages still in the log that must not count as unmatched again: they were taken or given up.
     spent: Bitmap,
     counts: Counts,
     saved_counts: Counts,
@@ -44,7 +44,7 @@ pub(super) struct Kept {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Counts {
-    /// The numbers of the first [`Arrival`] and of the next.
+    /// The number of the oldest [`Arrival`], and the number that the next one gets.
     first: u64,
     next: u64,
     dropped: u64,
@@ -64,7 +64,7 @@ impl Arrival {
     }
 }
 
-/// What the leader has to do for kept messages, as of one moment.
+/// Where to find the age of the oldest kept messages. A copy, so that rows can be read without the partition.
 #[derive(Clone, Copy, Debug)]
 pub struct KeptAge {
     first_arrival: Option<u64>,
@@ -115,13 +115,13 @@ impl Partition {
         self.kept.counts.dropped
     }
 
-    /// In format 1 only its leader knows.
+    /// Whether shedding could free anything. Always true in format 1, where only the leader knows what is held back.
     pub fn may_have_kept(&self) -> bool {
         !self.keeps_messages() || self.next_to_shed(Offset(0)).is_some()
     }
 
-    /// The first kept message from `from` on that [`KeptChange::Shed`] would give up. Giving up one that is in
-    /// another subscription's backlog would free nothing.
+    /// The first kept message from `from` on that [`KeptChange::Shed`] would give up. Messages that are still
+    /// in some subscription's backlog are skipped, since giving them up would free nothing.
     pub fn next_to_shed(&self, mut from: Offset) -> Option<Offset> {
         let end = self.first_owed().min(self.head.end);
         for _ in 0..RUNS_PER_SEARCH {
@@ -136,7 +136,8 @@ impl Partition {
         None
     }
 
-    /// `None` while nothing is kept, or a review is under way: what that takes must not count as given up.
+    /// `None` while nothing is kept, or while a review is owed: a message that the review takes must not
+    /// count as given up.
     pub fn kept_age(&self) -> Option<KeptAge> {
         let withholding = self.subscriptions.values().filter(|progress| progress.withheld() > 0);
         let oldest_edit = withholding.map(|progress| progress.passed.edited_at()).min();
@@ -224,24 +225,24 @@ impl Partition {
         }
     }
 
-    /// Stops keeping anything of `range`, and counts it.
+    /// Stops keeping the messages of `range`, and counts them as dropped or removed.
     pub(super) fn give_up_kept(&mut self, range: Range<Offset>, work: &mut Work<'_>) {
         self.kept.drop_unmatched(range.clone(), work);
         self.subscriptions.values_mut().for_each(|progress| progress.give_up_withheld(range.clone(), work));
     }
 
-    /// Has a subscription, which is new or has a new filter, review what is kept.
+    /// Has a new subscription, or one with a new filter, review the kept messages.
     pub(super) fn owe_review(&self, progress: &mut Progress) {
         let withheld: Vec<_> = progress.passed.withheld.runs(ALL).collect();
         self.kept.unmatched.runs(ALL).chain(withheld).for_each(|run| progress.passed.owe(run));
     }
 
-    /// From `first` on a new subscription has messages in its backlog, which are thus no longer unmatched.
+    /// Stops counting the messages from `first` on as unmatched, since a new subscription has them in its backlog.
     pub(super) fn unkeep_from(&mut self, first: Offset) {
         self.kept.unmatched.remove(first..ALL.end);
     }
 
-    /// What a subscription that goes has had must not come to look unmatched.
+    /// Marks the messages that a departing subscription received, so that they do not look unmatched without it.
     pub(super) fn note_departure(&mut self, progress: &Progress) {
         for held in self.gone.gaps(Offset(0)..self.head.end) {
             let mut from = held.start;
@@ -255,8 +256,8 @@ impl Partition {
         }
     }
 
-    /// Of `run`, which every subscription has settled, the parts that the log need not keep. Those that are
-    /// newly unmatched are added to `found`.
+    /// Returns the parts of `run`, which every subscription has settled, that the log need not keep. Adds the
+    /// newly unmatched parts to `found`.
     pub(super) fn not_kept(
         &mut self,
         run: Range<Offset>,
@@ -290,7 +291,7 @@ impl Partition {
         free
     }
 
-    /// Begins to keep `runs`. The filter of `judge` has just refused them, and needs no review.
+    /// Begins to keep `runs` as unmatched. `judge` owes them no review, since its filter has just refused them.
     pub(super) fn keep_unmatched(
         &mut self,
         runs: Vec<Range<Offset>>,
@@ -318,7 +319,8 @@ impl Partition {
         work: &mut Work<'_>,
     ) {
         let Some(progress) = self.subscriptions.get_mut(&id) else { return };
-        // A copy stands whatever the filter is now, but a later filter must review the others for itself.
+        // Copies stand whatever the filter is now. Refusals count only if the filter is still the one that
+        // was reviewed.
         let refused = if progress.revision() == revision { refused } else { &[] };
         for one in refused.iter().map(|offset| *offset..offset.plus(1)) {
             progress.passed.owed.remove(one.clone());
@@ -327,7 +329,7 @@ impl Partition {
         self.note_copied(id, copied, work);
     }
 
-    /// The subscription has been given copies of these kept messages.
+    /// Records that the subscription has been given copies of these kept messages.
     pub(super) fn note_copied(&mut self, id: SubscriptionId, copied: &[Offset], work: &mut Work<'_>) {
         let Some(progress) = self.subscriptions.get_mut(&id) else { return };
         for one in copied.iter().map(|offset| *offset..offset.plus(1)) {

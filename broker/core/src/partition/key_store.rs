@@ -12,29 +12,30 @@ use crate::{
     tables::{Change, Key, StorageError, Table, Tables},
 };
 
-/// A dropped key's fingerprint is kept for at least so many stretches, which backups need after its topic is purged.
+/// A dropped key's fingerprint is kept for at least this many periods of `STRETCH_MS`. Backups need it after
+/// the key's topic is purged.
 const NOTED_FOR_STRETCHES: u64 = 3;
 const STRETCH_MS: u64 = 30 * 86_400_000;
 
-/// One subject's, until it is forgotten.
+/// The key that encrypts one subject's data, until the subject is forgotten.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataKey {
-    /// Tells it from the subject's earlier and later ones.
+    /// Tells this key from the subject's earlier and later keys.
     pub id: u32,
     pub secret: [u8; 32],
-    /// Stands for the subject's tenant. A key that was issued in format 1 has none.
+    /// The digest of the subject's tenant. A key that was issued in format 1 has none.
     #[serde(with = "format2::field")]
     pub tenant: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum KeyChange {
-    /// A subject that has a key keeps it. None is named twice.
+    /// Stores each key, unless its subject has one already. No subject may be named twice.
     Issue(Vec<(Digest, DataKey)>),
     Forget(Digest),
-    /// The topic is gone.
+    /// Drops every key of the topic, which is gone.
     ForgetAll,
-    /// None is named twice.
+    /// Drops the keys of these subjects. No subject may be named twice.
     #[serde(with = "format2::variant")]
     ForgetEach(Vec<Digest>),
 }
@@ -71,7 +72,8 @@ impl KeyStore<'_> {
         Ok(found)
     }
 
-    /// Up to `limit` notes of dropped keys, from the row `from` on: each one's row, its topic and the key's fingerprint.
+    /// Up to `limit` records of dropped keys, from the row `from` on. Each is its row, its topic and the
+    /// key's fingerprint.
     pub fn dropped(
         &self,
         from: &[u8],
@@ -87,12 +89,12 @@ impl KeyStore<'_> {
         Ok(found)
     }
 
-    /// How often keys have been dropped.
+    /// How many commands have dropped keys.
     pub fn erasures(&self) -> Result<u64, StorageError> {
         Ok(self.0.load(&keys::erasures())?.unwrap_or(0))
     }
 
-    /// Those that have any key.
+    /// The topics that have any key.
     pub fn topics(&self) -> Result<Vec<TopicId>, StorageError> {
         let (all, mut topics) = (keys::data_keys(), Vec::<TopicId>::new());
         loop {

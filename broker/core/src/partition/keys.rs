@@ -1,4 +1,4 @@
-//! Where a partition keeps what. These keys are part of the stored format.
+//! The keys of a partition's rows. They are part of the stored format.
 
 use millrace_api::{Digest, Offset, Owner, PartitionId, ProducerId, SubscriptionId, TopicId};
 
@@ -29,7 +29,7 @@ impl Kind {
     }
 }
 
-/// No row of a partition comes before this. Those that do are Raft's.
+/// The lowest key of a partition's rows. Lower keys belong to Raft.
 pub fn first() -> Key {
     Key::new(b'a')
 }
@@ -62,13 +62,13 @@ pub fn chunks() -> Key {
     Key::new(b'x')
 }
 
-/// A chunk goes by its last offset, so that a forward seek from any of its offsets lands on it.
-/// It has a row in every table.
+/// A chunk is keyed by its last offset, so that a forward seek from any of its offsets lands on it. It has a
+/// row in every table.
 pub fn chunk(last: Offset) -> Key {
     chunks().number(last.0)
 }
 
-/// Everything of a subscription, in every table.
+/// The prefix of all of a subscription's rows, in every table.
 pub fn subscription(id: SubscriptionId) -> Key {
     Key::new(b's').number(id.0)
 }
@@ -105,7 +105,7 @@ pub fn redriven(id: SubscriptionId, source: PartitionId) -> Key {
     subscription(id).bytes(b"r").number(source.0.into())
 }
 
-/// Each run of such copies, under its first offset.
+/// The prefix of the runs of redriven copies. Each run is keyed by its first offset.
 pub fn copies() -> Key {
     Key::new(b'r')
 }
@@ -123,7 +123,7 @@ pub fn cleanup_row(kind: CleanupKind, number: u64) -> Key {
     Key::new(b'b').bytes(&[kind as u8]).number(number)
 }
 
-/// For deduplication.
+/// The deduplication index's entry for one message.
 pub fn identity(identity: Digest) -> Key {
     Key::new(b'd').bytes(&identity.0)
 }
@@ -143,12 +143,13 @@ pub fn newest(owner: Owner<'_>) -> Key {
     of_owner(b'w', owner)
 }
 
-/// The key store's notes of dropped keys: by the stretch of time in which each was dropped, and its fingerprint.
+/// In the key store, the prefix of the records of dropped keys. They are keyed by the period of the drop, and
+/// then by the key's fingerprint.
 pub fn dropped_keys() -> Key {
     Key::new(b'j')
 }
 
-/// The key store's.
+/// In the key store, the prefix of the erasure keys.
 pub fn data_keys() -> Key {
     Key::new(b'k')
 }
@@ -161,12 +162,12 @@ pub fn erasures() -> Key {
     Key::new(b'f')
 }
 
-/// From format 2 on: what a subscription has passed over.
+/// From format 2 on: the offsets that a subscription has settled without getting them.
 pub fn passed(id: SubscriptionId, letter: u8) -> Key {
     subscription(id).bytes(&[b'p', letter])
 }
 
-/// From format 2 on: what a Queue keeps of that.
+/// From format 2 on: the unmatched messages that a Queue keeps.
 pub fn kept(letter: u8) -> Key {
     Key::new(b'u').bytes(&[letter])
 }
@@ -175,7 +176,7 @@ pub fn arrival(number: u64) -> Key {
     kept(b'a').number(number)
 }
 
-/// From format 2 on: the corrections of stamps.
+/// From format 2 on: the corrections of stored times that lay in the future.
 pub fn ceilings() -> Key {
     Key::new(b't')
 }

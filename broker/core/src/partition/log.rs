@@ -17,16 +17,16 @@ use crate::{
 
 pub const PRIORITY: &str = "priority";
 
-/// Describes a chunk. Its version stands for the other two rows as well.
+/// Describes a chunk. The format of this row also applies to the rows of attributes and data, which name none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
     pub first: Offset,
     pub count: u32,
     pub bytes: u64,
     pub stored_at: Time,
-    /// How often compaction has written it again.
+    /// How often compaction has rewritten the chunk.
     pub thinned: u8,
-    /// The tenant of all its messages, if it has many and none has a priority or expires.
+    /// The tenant of all the chunk's messages. Set only if there are many, and none has a priority or an expiry.
     #[serde(with = "format2::field")]
     pub tenant: Option<TenantHash>,
 }
@@ -40,7 +40,7 @@ impl Chunk {
         keys::chunk(self.first.plus(u64::from(self.count) - 1)).bytes(&[self.thinned])
     }
 
-    /// The rows in its `attributes`, each with its offset.
+    /// The rows of the chunk's `attributes`, each with its offset.
     pub fn rows<'a>(
         &self,
         attributes: &'a [u8],
@@ -76,13 +76,13 @@ impl Log<'_> {
         Ok(found)
     }
 
-    /// For the state machine, to which a chunk that the log holds is never missing.
+    /// The chunk that holds `offset`. Only for the state machine, where a missing chunk means damage.
     pub(super) fn chunk_at(&self, offset: Offset) -> Result<Chunk, StorageError> {
         let chunk = self.chunk_from(offset)?.filter(|chunk| chunk.first <= offset);
         chunk.ok_or_else(|| StorageError::Damaged(format!("no chunk holds offset {offset}")))
     }
 
-    /// For [`Batch::rows`].
+    /// The chunk's encoded attributes, to be read with [`Batch::rows`].
     pub fn attributes(&self, chunk: &Chunk) -> Result<Option<Bytes>, StorageError> {
         self.0.get(Table::Attributes, &chunk.key())
     }
@@ -112,7 +112,7 @@ impl Log<'_> {
     /// Reads the chunk that holds `offset`.
     pub fn open(&self, offset: Offset) -> Result<Option<OpenChunk>, StorageError> {
         let mut missed = None;
-        // It may be thinned between two reads.
+        // Compaction may rewrite the chunk between two reads. It is then looked up again.
         while let Some(chunk) =
             self.chunk_from(offset)?.filter(|chunk| chunk.first <= offset && Some(*chunk) != missed)
         {
@@ -124,7 +124,7 @@ impl Log<'_> {
         Ok(None)
     }
 
-    /// An offset before which every held message was stored before `time`, and from which none was.
+    /// The offset that divides the held messages which were stored before `time` from those stored at or after it.
     pub fn first_stored_at(&self, time: Time, end: Offset) -> Result<Offset, StorageError> {
         let (mut low, mut high, ceilings) = (0, end.0, self.ceilings()?);
         while low < high {

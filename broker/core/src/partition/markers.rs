@@ -6,28 +6,28 @@ use serde::{Deserialize, Serialize};
 use super::{Causes, Partition, keys};
 use crate::{codec::format2, tables::Changes};
 
-/// Both the epochs and the offsets rise. An epoch in which nothing was stored has no marker of its own.
+/// Each epoch with its first offset; both rise. An epoch in which nothing was stored has no marker of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Markers(Vec<(Epoch, Offset)>);
 
-/// What is left in a partition.
+/// What a partition still holds, by which the catalog's leader decides what it can forget or remove.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionSummary {
-    /// The epoch of its oldest message, delayed ones included, or else of its next.
+    /// The epoch of the oldest message, delayed ones included, or else of the next message.
     pub oldest: Epoch,
-    /// It has no messages, delayed messages or dead letters.
+    /// Whether the partition has no messages, delayed messages or dead letters.
     pub empty: bool,
     pub end: Offset,
-    /// These two name only the subscriptions that have any.
+    /// The counts of removed messages. Like `causes`, it omits the subscriptions whose count is 0.
     pub removed: Vec<(SubscriptionId, u64)>,
     #[serde(with = "format2::field")]
     pub causes: Vec<(SubscriptionId, Causes)>,
     #[serde(with = "format2::field")]
     pub unmatched_dropped: u64,
-    /// The partitions from which it has yet to hear whether they took its due messages.
+    /// The targets of the open parcels of delayed messages.
     #[serde(with = "format2::field")]
     pub awaited: Vec<PartitionId>,
-    /// When it last stored a Kafka producer's batch, whose retry may ask for it.
+    /// When the partition last stored a Kafka producer's batch. A retry of the batch may still ask the partition.
     #[serde(with = "format2::field")]
     pub sequenced_at: Option<Time>,
 }
@@ -41,8 +41,8 @@ impl Markers {
             .unwrap_or_default()
     }
 
-    /// The offset before which all was stored before `epoch`, and from which none was. `None` until the
-    /// partition has heard of it.
+    /// The offset that divides the messages of earlier epochs from those of `epoch` or later. `None` until
+    /// the partition has heard of the epoch.
     pub fn beginning(&self, epoch: Epoch) -> Option<Offset> {
         self.0.get(self.0.partition_point(|(marked, _)| *marked < epoch)).map(|(_, first)| *first)
     }

@@ -83,7 +83,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct Partition {
-    /// `None` until the catalog's leader has sent the first.
+    /// `None` until the catalog's leader has sent the first configuration.
     config: Option<Arc<Config>>,
     head: Head,
     /// The offsets that are no longer in the log. A chunk is deleted once all of its offsets are.
@@ -97,7 +97,7 @@ pub struct Partition {
     producers: Producers,
     /// Boxed, since a map keeps room for eleven values however few it has.
     subscriptions: BTreeMap<SubscriptionId, Box<Progress>>,
-    /// While this is set, all else is as in a new partition.
+    /// The progress of a restore. While this is set, every other field is as in a new partition.
     imported: Option<Imported>,
 }
 
@@ -105,13 +105,14 @@ pub struct Partition {
 struct Head {
     /// The next message's offset.
     end: Offset,
-    /// Retention has removed all before this, but for messages that are still out.
+    /// Retention has removed every message before this offset, except those that are still leased.
     floor: Offset,
-    /// The size of the stored chunks.
+    /// The bytes of the stored chunks.
     bytes: u64,
-    /// Falls only by a [rewind], whatever the leaders' clocks do, so that the log can be searched by time.
+    /// The time of the newest chunk, or later. It falls only by a [rewind], whatever the leaders' clocks do,
+    /// so that the log can be searched by time.
     last_stored_at: Time,
-    /// From here on there may be settled messages that a command has left for [`Command::Sweep`].
+    /// The offset from which there may be settled messages that a command has left for [`Command::Sweep`].
     #[serde(with = "format2::field")]
     unswept: Option<Offset>,
 }
@@ -119,11 +120,11 @@ struct Head {
 /// What a command did.
 #[derive(Debug)]
 pub struct Applied {
-    /// For whoever proposed it.
+    /// The answer to the command's proposer.
     pub outcome: Outcome,
-    /// For storage.
+    /// The writes to the store.
     pub changes: Changes,
-    /// For the leader's schedule.
+    /// What the leader's schedule must look at again.
     pub touched: Touched,
 }
 
@@ -134,7 +135,7 @@ pub enum Touched {
     Messages(SubscriptionId, Vec<Offset>),
     /// A batch was leased to these subscriptions as it was appended.
     Appended(Vec<SubscriptionId>, Vec<Offset>),
-    /// A Kafka group has settled all before this offset, and so many of them just now.
+    /// A Kafka group has committed this offset. The number counts the messages that the commit newly settled.
     Committed(SubscriptionId, Offset, u64),
 }
 
@@ -147,7 +148,7 @@ struct Work<'a> {
     touched: Vec<Offset>,
     /// Offsets that every subscription may have settled now.
     settled: Vec<Range<Offset>>,
-    /// For [`Touched::Committed`].
+    /// A Kafka commit's offset and count of newly settled messages, for [`Touched::Committed`].
     committed: Option<(Offset, u64)>,
 }
 
@@ -302,12 +303,12 @@ impl Partition {
         self.head.unswept.is_some()
     }
 
-    /// Before this, every message that should be kept is known to be.
+    /// The offset before which every settled message has been either kept or taken out of the log.
     pub fn swept_until(&self) -> Offset {
         self.head.unswept.unwrap_or(self.head.end)
     }
 
-    /// Whether it is a Queue that [keeps](kept) what no subscription matches.
+    /// Whether the topic is a Queue that [keeps](kept) the messages which no subscription matches.
     fn keeps_messages(&self) -> bool {
         self.format() >= Format::V2 && self.config.as_ref().is_some_and(|config| config.topic.is_queue())
     }
@@ -317,29 +318,29 @@ impl Partition {
         self.head.end
     }
 
-    /// Whether it has never taken a message, not even a delayed one.
+    /// Whether the partition has never taken a message, not even a delayed one.
     pub fn is_unwritten(&self) -> bool {
         self.config.as_ref().is_some_and(|config| self.head.end == config.first_offset)
             && self.delayed.next_number() == 0
     }
 
-    /// Retention has removed what lies before this.
+    /// The offset before which retention has removed the messages.
     pub fn floor(&self) -> Offset {
         self.head.floor
     }
 
-    /// Without the copies that redrives have made.
+    /// How many messages the log holds, without the copies that redrives have made.
     pub fn messages(&self) -> u64 {
         let copies = self.copies.within(Offset(0)..self.head.end).flat_map(|(run, _)| self.held(run));
         self.head.end.0 - self.gone.len() - copies.map(|run| run.end.0 - run.start.0).sum::<u64>()
     }
 
-    /// Whether a redrive put it there, for one subscription only.
+    /// Whether the message at `offset` is a redriven copy, which only one subscription sees.
     pub fn is_copy(&self, offset: Offset) -> bool {
         self.copies.within(offset..offset.plus(1)).next().is_some()
     }
 
-    /// Whether the batch has met its fate here already, so that it takes no room.
+    /// Whether this batch or a later one of the producer has been applied, so that proposing it stores nothing.
     pub fn has_seen(&self, producer: ProducerId, sequence: u64) -> bool {
         !matches!(self.producers.fate(producer, sequence), Ok(None))
     }
@@ -348,7 +349,7 @@ impl Partition {
         self.head.bytes
     }
 
-    /// With the dead letters and the delayed messages.
+    /// The bytes of the log, the dead letters and the delayed messages together.
     pub fn stored_bytes(&self) -> u64 {
         self.head.bytes
             + self.delayed.bytes()

@@ -8,25 +8,25 @@ use serde::{Deserialize, Serialize};
 use super::{Generation, Log, Outcome, Partition, Refusal, Work, keys};
 use crate::tables::{Key, StorageError};
 
-/// For how long an undeclared group is remembered without a sign of it.
+/// How long an undeclared group is remembered after it was last in use.
 pub const GROUPS_STAY_FOR: Duration = Duration::from_secs(7 * 86_400);
 const UNDECLARED_GROUPS: usize = 10_000;
 
-/// Whose offset is meant.
+/// The Kafka group whose offset is read or changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Committer {
-    /// As namespace/id.
+    /// The group's name, as `namespace/id`.
     pub group: String,
     /// The subscription that stands for the group, and how many seeks the caller knows it to have had.
     pub subscription: Option<(SubscriptionId, Generation)>,
-    /// An undeclared group that has given no sign since this time is forgotten.
+    /// An undeclared group that has not been in use since this time counts as forgotten.
     pub idle_before: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum OffsetChange {
     Commit(Committed),
-    /// The group is in use.
+    /// Records that the group is in use, so that its offset is not forgotten.
     Touch,
     Forget,
 }
@@ -64,7 +64,8 @@ impl Committer {
 }
 
 impl Partition {
-    /// Where the group goes on, given its [last commit](Committer::last_commit). `None` while a seek is under way.
+    /// The offset at which the group resumes, given its [last commit](Committer::last_commit). The outer
+    /// `None` means that a seek is under way, and the inner one that an undeclared group has no offset.
     pub fn committed(&self, committer: &Committer, last: Option<Committed>) -> Option<Option<Committed>> {
         let Some((id, _)) = committer.subscription else { return Some(last) };
         let progress = self.progress(id).filter(|_| self.is_current(committer))?;
@@ -73,7 +74,8 @@ impl Partition {
         Some(Some(Committed { offset: last.offset.max(position), ..last }))
     }
 
-    /// Counts 1 if the partition knows the group. Turns the change away if a seek has come between.
+    /// Answers with 1 if the partition knows the group, and otherwise with 0. Turns the change away if a seek
+    /// has come between.
     pub(super) fn change_offset(
         &mut self,
         committer: &Committer,
@@ -142,7 +144,7 @@ impl Partition {
     }
 }
 
-/// Forgets the undeclared groups that are idle, and says whether another fits.
+/// Forgets the idle undeclared groups, and returns whether another group fits.
 fn make_room(idle_before: Time, work: &mut Work<'_>) -> Result<bool, StorageError> {
     let mut kept = 0;
     for (group, row) in work.log.0.load_all::<Row>(&keys::group(""))? {

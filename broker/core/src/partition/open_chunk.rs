@@ -8,7 +8,7 @@ use millrace_api::{Batch, Message, Offset, Time};
 use super::Chunk;
 use crate::tables::StorageError;
 
-/// How much of other messages one answer may keep in memory. Beyond that, it copies its own.
+/// How many bytes of chunks one answer may pin by sharing their buffers. Beyond that, its messages are copied.
 pub const KEPT_BYTES: usize = 4 << 20;
 
 /// A message of the log, and its chunk's time.
@@ -28,7 +28,7 @@ impl Stored {
 pub struct OpenChunk {
     chunk: Chunk,
     batch: Batch,
-    /// Where each message's attributes lie, and its data.
+    /// For each message, its byte ranges in the batch's attributes and data.
     rows: Vec<[Range<u32>; 2]>,
 }
 
@@ -51,12 +51,12 @@ impl OpenChunk {
         self.rows.len()
     }
 
-    /// The bytes that it takes.
+    /// The bytes of memory that the open chunk takes.
     pub fn memory(&self) -> usize {
         size_of::<Self>() + self.batch.size() + size_of_val(&self.rows[..])
     }
 
-    /// Those of `wanted` that it holds. They are sorted, and the first is its own.
+    /// The leading offsets of `wanted` that lie in this chunk. `wanted` is sorted, and begins in this chunk.
     pub fn share_of<'a>(&self, wanted: &'a [Offset]) -> &'a [Offset] {
         &wanted[..wanted.partition_point(|offset| *offset < self.offsets().end)]
     }
@@ -71,8 +71,8 @@ impl OpenChunk {
     }
 }
 
-/// The messages at `offsets`, which are sorted. Given those that are left, `open` gives the chunk of the first.
-/// They keep at most `allowance` bytes of other messages in memory.
+/// The messages at `offsets`, which are sorted. `open` gets the remaining offsets, and returns the chunk of
+/// the first. The result pins at most `allowance` bytes of chunks from which it has only a few messages.
 pub fn gather(
     offsets: &[Offset],
     allowance: usize,
@@ -87,7 +87,7 @@ pub fn gather(
         let wanted = chunk.share_of(rest);
         let is_sparse = 2 * wanted.len() < chunk.count();
         kept += if is_sparse { chunk.memory() } else { 0 };
-        // One message is mostly asked for by a caller that collects many.
+        // A caller that asks for one message usually collects many, each of which would pin a chunk.
         let copies = is_sparse && (kept > allowance || offsets.len() == 1);
         let take = |offset: &Offset| {
             chunk.message(*offset).map(|stored| if copies { stored.detached() } else { stored })

@@ -1,4 +1,4 @@
-//! What a subscription has settled without getting it, and may get after all. It exists from format 2 on.
+//! The messages that a subscription has settled without getting them, and may get after all. Only from format 2 on.
 
 use std::ops::Range;
 
@@ -11,19 +11,19 @@ use crate::{
     tables::{Changes, StorageError, Tables},
 };
 
-/// After further edits within `retention.unmatchedFor`, the oldest former filter is forgotten.
+/// The most former filters that a subscription remembers. A further edit drops the oldest.
 const FORMER_FILTERS: usize = 8;
 
 /// Why a subscription does not get a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Miss {
-    /// The filter does not match it, and no former filter has a claim on it.
+    /// Neither the filter nor a former filter that still applies matches the message.
     Unmatched,
-    /// It came soon after an edit, and the former filter would have matched it.
+    /// The message was stored soon after an edit, and the former filter would have matched it.
     Former,
-    /// It was in the backlog until the filter was edited.
+    /// The message was in the backlog until the filter was edited.
     TakenOut,
-    /// It matches, and was stored before a `start` or a seek that lay in the future.
+    /// The message matches, but was stored before the time of a `start` or a seek that lay in the future.
     Early,
 }
 
@@ -31,7 +31,7 @@ pub enum Miss {
 pub struct FormerFilter {
     pub types: Vec<String>,
     pub expression: String,
-    /// The end of the log when it was replaced.
+    /// The end of the log when the filter was replaced.
     pub end: Offset,
     pub replaced_at: Time,
 }
@@ -39,11 +39,11 @@ pub struct FormerFilter {
 /// The sets are only ever filled in a Queue, and only with offsets that its log holds.
 #[derive(Debug, Default)]
 pub(super) struct Passed {
-    /// What the filter refused, and what was there before the subscription began.
+    /// The messages that the filter refused, and those from before the subscription began.
     pub all: Bitmap,
-    /// Those that a former filter would have given.
+    /// The passed messages that a former filter would have given.
     pub withheld: Bitmap,
-    /// Those of the withheld that count as removed once they are given up.
+    /// The withheld messages that an edit took out of the backlog. They count as removed once they are given up.
     pub taken_out: Bitmap,
     /// Kept messages that the present filter has yet to review.
     pub owed: Bitmap,
@@ -53,9 +53,9 @@ pub(super) struct Passed {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Bounds {
-    /// Nothing before this is taken late: a written `start`, or a seek, has passed it on purpose.
+    /// No message before this offset is taken late: a written `start`, or a seek, has passed it on purpose.
     pub first: Offset,
-    /// What was passed before this may not have met the present filter.
+    /// Passed messages before this offset may not have been checked against the present filter.
     pub review_before: Offset,
     /// Oldest first.
     pub formers: Vec<FormerFilter>,
@@ -66,7 +66,7 @@ impl Passed {
         self.bounds.formers.last().map(|former| former.replaced_at).unwrap_or_default()
     }
 
-    /// Notes that the filter of `earlier` has been replaced. Those replaced before `stale` are forgotten.
+    /// Records that the filter of `earlier` has been replaced. Forgets the filters that were replaced before `stale`.
     pub fn note_edit(&mut self, earlier: &SubscriptionConfig, end: Offset, time: Time, stale: Time) {
         let (types, expression) = (earlier.filter_types.clone(), earlier.filter_expression.clone());
         let formers = &mut self.bounds.formers;
@@ -76,14 +76,14 @@ impl Passed {
         self.bounds.review_before = end;
     }
 
-    /// Has the present filter review those of `run` that the subscription has passed and may still take.
+    /// Has the present filter review the messages of `run` that the subscription has passed and may still take.
     pub fn owe(&mut self, run: Range<Offset>) {
         let open = run.start.max(self.bounds.first)..run.end.min(self.bounds.review_before);
         self.all.runs(open).for_each(|run| self.owed.insert(run));
     }
 
-    /// Stops keeping `range`, and gives how many of its messages an edit had taken out of the backlog. Those
-    /// count as removed, so the subscription must not take them after all.
+    /// Stops keeping `range`, and returns how many of its messages an edit had taken out of the backlog.
+    /// Those count as removed, so the subscription must not take them after all.
     pub fn give_up(&mut self, range: Range<Offset>) -> u64 {
         self.taken_out.runs(range.clone()).for_each(|run| _ = self.all.remove(run));
         self.withheld.remove(range.clone());

@@ -13,11 +13,11 @@ pub enum Position {
     Earliest,
     Latest,
     At(Time),
-    /// A cursor's. The partitions that it does not know are newer than it.
+    /// The offsets of a cursor. A partition that is not named is newer than the cursor, and starts at its beginning.
     Each(BTreeMap<PartitionId, Offset>),
-    /// The other partitions stay as they are.
+    /// An offset in one partition. The other partitions stay as they are.
     One(PartitionId, Offset),
-    /// The end of the log as it was at this time. What is published while a seek waits is not passed over.
+    /// The end of the log as it was at this time. Messages that are published while a seek waits are not passed over.
     LatestAsOf(Time),
 }
 
@@ -32,8 +32,8 @@ impl From<Start> for Position {
 }
 
 impl Position {
-    /// In the partition `own`, whose log ends at `end`: the first offset, and the time before which messages are passed
-    /// over. `None`: it stays where it is.
+    /// The first offset to deliver in the partition `own`, whose log ends at `end`, and the time before which
+    /// messages are passed over. `None` if the position leaves this partition as it is.
     pub fn resolve(
         &self,
         own: PartitionId,
@@ -54,7 +54,7 @@ impl Position {
 }
 
 impl Partition {
-    /// The progress of a new subscription. It `is_first` if the topic had none.
+    /// The progress of a new subscription. `is_first` says whether the topic had no subscription before.
     pub(super) fn begin(
         &mut self,
         id: SubscriptionId,
@@ -65,7 +65,7 @@ impl Partition {
         let queue = config.topic.is_queue();
         let written = config.subscriptions[&id].config.start.parse().ok();
         let start = match written.unwrap_or(if queue { Start::Latest } else { Start::Earliest }) {
-            // Passing over what has been waiting for a first subscription would delete it.
+            // A Queue would delete the messages that its first subscription passed over.
             Start::Latest if queue && is_first => Start::Earliest,
             start => start,
         };
@@ -84,7 +84,7 @@ impl Partition {
         Ok(progress)
     }
 
-    /// No lease is out: the catalog has waited for that.
+    /// Moves the subscription to `to`. No lease is out, since the catalog has waited for them to end.
     pub(super) fn seek(
         &self,
         progress: &mut Progress,
@@ -127,7 +127,7 @@ impl Partition {
         Some(preview)
     }
 
-    /// All that a subscription which begins at `first` is not to get.
+    /// The offsets that count as settled for a subscription which begins at `first`.
     pub(super) fn settled_from(&self, id: SubscriptionId, first: Offset) -> OffsetSet {
         let mut settled = self.gone.copy();
         settled.insert(Offset(0)..first.max(self.head.floor));

@@ -18,7 +18,8 @@ use crate::{
 /// Far longer than a client goes on retrying one batch.
 pub const PRODUCERS_STAY_FOR: Duration = Duration::from_secs(600);
 const PRODUCERS: usize = 100_000;
-/// From format 2 on the latest stay at any age, or a time that steps ahead would have their retries stored again.
+/// From format 2 on, this many of the latest producers are remembered at any age. Otherwise a time that steps
+/// ahead would have their retries stored again.
 const ALWAYS_KEPT: usize = 256;
 const EXPIRIES_PER_APPEND: usize = 16;
 
@@ -26,15 +27,15 @@ const EXPIRIES_PER_APPEND: usize = 16;
 pub enum Fate {
     Stored(Offset),
     TurnedAway,
-    /// It has a row of notes too.
+    /// Like `Stored`, and the producer has a row of notes too.
     Noted(Offset),
-    /// It is a Kafka producer's, and has a row of [sequences](super::sequences) too.
+    /// The producer is a Kafka client, and has a row of [sequences](super::sequences) too.
     #[serde(with = "format2::variant")]
     Sequenced(()),
 }
 
 impl Fate {
-    /// The row that goes with it.
+    /// The key of the further row that the producer has with this fate.
     fn row(self, producer: ProducerId) -> Option<Key> {
         match self {
             Self::Noted(_) => Some(keys::notes(producer)),
@@ -76,7 +77,7 @@ impl Producers {
         }
     }
 
-    /// Drops some records that have expired, and says whether one for `producer` fits.
+    /// Drops some expired records, and returns whether a record for `producer` fits.
     pub fn make_room(
         &mut self,
         producer: ProducerId,

@@ -17,7 +17,7 @@ use crate::{
     tables::{Changes, StorageError, Tables},
 };
 
-/// The offsets whose tries share a row, so that leasing a run of messages writes few rows.
+/// How many consecutive offsets share a row of tries, so that leasing a run of messages writes few rows.
 const PIECE: u64 = 64;
 const REMEMBERED_HANDOUTS: usize = 4096;
 const END: Offset = Offset(u64::MAX);
@@ -34,10 +34,10 @@ pub struct Progress {
     pub(super) tally: Tally,
     saved_tally: Option<Tally>,
     dirty: BTreeSet<u64>,
-    /// The last handout of some settled messages that went out more than once. It only tells a stale
-    /// receipt from a repeated ack in answers, so it is not stored.
+    /// The last handout of some settled messages that went out more than once. Only answers use it, to tell a
+    /// stale receipt from a repeated ack, so it is not stored.
     last_handouts: BTreeMap<Offset, u32>,
-    /// Messages that fail alike share their reason.
+    /// The reason of the last failure. Messages that fail alike share this allocation.
     last_reason: Arc<str>,
 }
 
@@ -49,7 +49,7 @@ pub enum DeliveryState {
         handout: u32,
         recalled: bool,
     },
-    /// It may go out from this time on.
+    /// The message may go out from this time on.
     Due(Time),
 }
 
@@ -59,15 +59,15 @@ pub(super) struct Tries {
     /// The attempts that have been charged.
     pub failures: u32,
     pub leased: bool,
-    /// A message before it in the log's order has failed, so this lease costs no attempt.
+    /// An earlier message in the log's order has failed, so this lease costs no attempt.
     pub recalled: bool,
     pub due: Time,
-    /// A person has given it up while it was out.
+    /// A person gave the message up while it was leased. It becomes a dead letter unless the lease ends in an ack.
     pub given_up: bool,
     pub reason: Arc<str>,
     #[serde(with = "format2::field")]
     pub failed_at: Option<Time>,
-    /// A person has skipped it while it was out.
+    /// A person skipped the message while it was leased. It is not tried again.
     #[serde(with = "format2::field")]
     pub discarded: bool,
 }
@@ -75,10 +75,10 @@ pub(super) struct Tries {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Tally {
     pub revision: Revision,
-    /// Messages stored earlier are passed over: `start` may lie in the future.
+    /// Messages stored before this time are passed over, since `start` or a seek may lie in the future.
     pub not_before: Time,
-    /// The highest handout of any message, and what that was at the last seek. Handouts go on from the
-    /// second, which makes every receipt from before the seek stale.
+    /// The highest handout of any message. `stale_handout` is its value at the last seek, and new handouts
+    /// begin above that, which makes every receipt from before the seek stale.
     pub last_handout: u32,
     pub stale_handout: u32,
     pub next_dead_letter: u64,
@@ -116,14 +116,14 @@ impl Progress {
         self.tried_within(Offset(0)..END)
     }
 
-    /// The first offset of `range` that is settled or has been tried, or its end.
+    /// The first offset of `range` that is settled or has been tried, or else the range's end.
     pub fn first_touched(&self, range: Range<Offset>) -> Offset {
         let leased = self.first_leases.within(range.clone()).next();
         let tried = self.tries.range(range.clone()).next().map(|(offset, _)| *offset);
         leased.into_iter().chain(tried).fold(self.settled.first_present(range), Offset::min)
     }
 
-    /// What the message would go out with next.
+    /// The handout and the attempt that the message's next lease would have.
     pub fn next_grant(&self, offset: Offset) -> Grant {
         let (handouts, failures) = match self.tries.get(&offset) {
             Some(tries) => (tries.handouts, tries.failures),
@@ -236,7 +236,7 @@ impl Progress {
         self.tally.revision.0 += 1;
     }
 
-    /// Hands out a message that is due.
+    /// Leases a message that is due.
     pub(super) fn lease(&mut self, offset: Offset) -> Grant {
         let grant = self.next_grant(offset);
         self.tally.last_handout = self.tally.last_handout.max(grant.lease.handout);
@@ -256,7 +256,7 @@ impl Progress {
         self.tries.entry(offset).or_insert_with(|| Tries { handouts, leased, ..Tries::default() })
     }
 
-    /// In no order.
+    /// The unsettled messages of `range` that have been tried, in no order.
     pub(super) fn tried_within(&self, range: Range<Offset>) -> impl Iterator<Item = Offset> {
         self.first_leases.within(range.clone()).chain(self.tries.range(range).map(|(offset, _)| *offset))
     }
@@ -277,7 +277,7 @@ impl Progress {
         (self.tally.not_before, self.tally.stale_handout) = (not_before, self.tally.last_handout);
     }
 
-    /// Settles all of `range` that is not out, and counts it as removed.
+    /// Settles the messages of `range` that are not leased, and counts them as removed.
     pub(super) fn remove(&mut self, mut range: Range<Offset>, cause: Cause, format: Format) {
         let before = self.settled.len();
         let is_out = |offset: &Offset| matches!(self.delivery_state(*offset), DeliveryState::Leased { .. });
@@ -296,14 +296,14 @@ impl Progress {
         }
     }
 
-    /// Recalls the leases behind `offset`, and gives their offsets.
+    /// Recalls the leases after `offset`, and returns their offsets.
     pub(super) fn recall_after(&mut self, offset: Offset) -> impl Iterator<Item = Offset> {
         for first in self.first_leases.within(offset.plus(1)..END).collect::<Vec<_>>() {
             self.tries_mut(first);
         }
         let dirty = &mut self.dirty;
         let leased = self.tries.range_mut(offset.plus(1)..).filter(|(_, tries)| tries.leased);
-        // Whatever lies behind a recalled lease was recalled with it.
+        // The leases after a recalled lease were recalled together with it.
         leased.take_while(|(_, tries)| !tries.recalled).map(move |(&offset, tries)| {
             tries.recalled = true;
             dirty.insert(offset.0 / PIECE);

@@ -21,7 +21,7 @@ impl Copies {
         rows.map(|(key, run)| Ok((Offset(Key::last_number(&key)?), run))).collect::<Result<_, _>>().map(Self)
     }
 
-    /// The parts of `range` that are copies, with whose they are.
+    /// The parts of `range` that are copies, each with the subscription that it is for.
     pub fn within(&self, range: Range<Offset>) -> impl Iterator<Item = (Range<Offset>, SubscriptionId)> {
         let first = self.0.range(..=range.start).next_back().map_or(range.start, |(first, _)| *first);
         let runs = self.0.range(first..range.end.max(first));
@@ -30,7 +30,7 @@ impl Copies {
         clipped.filter(|(run, _)| !run.is_empty())
     }
 
-    /// Drops the run that holds `offset`, if all of it is gone.
+    /// Drops the run that holds `offset`, if all of its messages have left the log.
     pub fn release(&mut self, offset: Offset, gone: &OffsetSet, changes: &mut Changes) {
         if let Some((&first, &(end, _))) = self.0.range(..=offset).next_back()
             && gone.first_absent(first..end) == end
@@ -49,7 +49,7 @@ impl Redrive {
 }
 
 impl Partition {
-    /// A dead letter that has been copied here before is passed over, so a redrive can be repeated.
+    /// Appends the copies. A dead letter that has been copied here before is skipped, so a redrive can be repeated.
     pub(super) fn redrive(
         &mut self,
         redrive: &Redrive,
@@ -62,7 +62,7 @@ impl Partition {
 
         let record = || keys::redriven(id, redrive.source);
         let (mut copied, mut messages) = (OffsetSet::load(record(), work.log.0)?, Vec::new());
-        // As with a batch, a retry hears what the first try did, whatever the routes are now.
+        // As with a batch, a retry gets the first try's answer, whatever the routes are now.
         if !self.accepts(redrive.epoch)
             && !redrive.numbers.iter().all(|number| copied.contains(Offset(*number)))
         {
@@ -86,7 +86,7 @@ impl Partition {
                 progress.save(&mut work.changes);
             }
         }
-        // In the same entry, or a new leader could count as given up what has been copied.
+        // Recorded in the same entry, or a new leader could count the copied messages as given up.
         if self.config.as_ref().is_some_and(|config| redrive.source == Redrive::kept_source(config.partition))
         {
             self.note_copied(id, &Vec::from_iter(redrive.numbers.iter().copied().map(Offset)), work);

@@ -25,7 +25,8 @@ impl Causes {
         self.0[cause as usize] += count;
     }
 
-    /// What `total` has beyond these is from format 1, and goes to the likeliest cause in the topic.
+    /// The counts by cause. Any part of `total` that has no cause was counted in format 1, and is put down to
+    /// the topic's likeliest cause.
     pub fn describe(mut self, total: u64, topic: &TopicConfig) -> RemovedBy {
         let likeliest = match topic.max_age_ms.or(topic.max_bytes) {
             _ if topic.compaction => Cause::Compaction,

@@ -1,7 +1,8 @@
-//! Correcting stamps that a wrong clock has put in the future.
+//! Correcting stored times that a wrong clock has put in the future.
 //!
-//! Stamps never fall, so that the log can be searched by time, and one that is a year ahead would hold all later
-//! ones there. No chunk is rewritten. A *ceiling* instead says that all before some offset was stored by some time.
+//! Chunks' times never fall, so that the log can be searched by time. A time that is a year ahead would
+//! therefore hold all later ones there. No chunk is rewritten to mend that. A *ceiling* instead says that
+//! every message before some offset was stored by some time.
 
 use millrace_api::{Format, Offset, Time};
 use serde::{Deserialize, Serialize};
@@ -9,19 +10,19 @@ use serde::{Deserialize, Serialize};
 use super::{Chunk, Log, Outcome, Partition, Work, keys};
 use crate::{clock::SLACK, tables::StorageError};
 
-/// Beyond this, the oldest is dropped, which only makes its messages look younger.
+/// The most ceilings that are kept. Dropping the oldest only makes its messages look younger.
 const CEILINGS: usize = 16;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ceilings {
-    /// In the order of their offsets.
+    /// Each ceiling's end offset and time, sorted by offset.
     all: Vec<(Offset, Time)>,
-    /// The furthest stamp that they correct.
+    /// The latest wrong time that any ceiling has corrected.
     pub highest: Time,
 }
 
 impl Ceilings {
-    /// Notes that all before `end` was stored by `time`. Those that end at or before `floor` are dropped.
+    /// Records that every message before `end` was stored by `time`. Drops the ceilings that end at or before `floor`.
     pub fn add(&mut self, end: Offset, time: Time, floor: Offset) {
         self.all.retain(|(end, _)| *end > floor);
         self.all.push((end, time));
@@ -43,19 +44,20 @@ impl Log<'_> {
         Ok(self.0.load(&keys::ceilings())?.unwrap_or_default())
     }
 
-    /// The time of an index's row. One that lies in the future counts from the last correction.
+    /// Corrects the time in a row other than a chunk. A time in the future is replaced by that of the last ceiling.
     pub(super) fn corrected(&self, time: Time, now: Time) -> Result<Time, StorageError> {
         Ok(if time > now + SLACK { self.ceilings()?.last_time().unwrap_or(time) } else { time })
     }
 }
 
 impl Partition {
-    /// The least that the next message is stamped with.
+    /// The earliest time that the next message can be stored with.
     pub fn last_stored_at(&self) -> Time {
         self.head.last_stored_at
     }
 
-    /// Any command may store its time, as a retry does. Noting that here has a rewind correct it too.
+    /// Raises `last_stored_at` to the command's time if that is far ahead. Any command may store its time, as
+    /// a nack does for its retry, and a rewind happens only if `last_stored_at` is in the future.
     pub(super) fn note_time(&mut self, work: &Work<'_>) {
         if work.format >= Format::V2 && work.time > self.head.last_stored_at + SLACK {
             self.head.last_stored_at = work.time;

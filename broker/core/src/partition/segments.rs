@@ -20,17 +20,17 @@ use crate::{
     tables::{Key, StorageError, Table, Tables},
 };
 
-/// The mean size. Each backup copies the last segment of a growing log again.
+/// The mean size of a segment. Each backup copies the last segment of a growing log again.
 const SEGMENT_BYTES: u64 = 256 << 10;
-/// A segment ends with the row that takes it past this.
+/// A segment ends with the row that takes it to this many bytes.
 const LARGEST_BYTES: u64 = 2 << 20;
 /// Added to each row's size, so that the number of rows in a segment is bounded too.
 const ROW_BYTES: u64 = 32;
-/// A page of the list ends with the segment that takes it past one of these.
+/// A page of the list takes no further segment once it has this many rows, or `SEGMENTS_PER_PAGE` segments.
 const ROWS_PER_PAGE: usize = 32_768;
 const SEGMENTS_PER_PAGE: usize = 1024;
 
-/// Reads the segments of rows that do not change meanwhile.
+/// Reads a partition's segments. The rows must not change meanwhile, as in a snapshot.
 #[derive(Clone, Copy)]
 pub struct Segments<'a>(pub &'a dyn Tables);
 
@@ -90,7 +90,8 @@ impl Segments<'_> {
         Ok(Rows { rows })
     }
 
-    /// Passes over the records of producers, whose retries never reach a restored topic.
+    /// Visits the state rows from `from` on. Omits the records of producers, whose retries never reach a
+    /// restored topic.
     fn visit(
         self,
         from: &[u8],

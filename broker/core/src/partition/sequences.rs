@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Append, Log, Outcome, Partition, Refusal, Work, keys, producers::Fate};
 use crate::tables::StorageError;
 
-/// As many as a producer may have out at once.
+/// How many batches are remembered for each producer: as many as a Kafka producer may have in flight.
 const BATCHES: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ struct Stored {
 }
 
 impl Log<'_> {
-    /// The records that the partition has of the batch that begins with `sequence`, and the first one's offset.
+    /// Which records of the batch that begins with `sequence` the partition has stored, and the first one's offset.
     pub fn stored_records(
         &self,
         producer: ProducerId,
@@ -34,14 +34,15 @@ impl Log<'_> {
         Ok(found.map(|batch| (batch.records, batch.first)).unwrap_or_default())
     }
 
-    /// Oldest first.
+    /// The producer's remembered batches, oldest first.
     fn last_batches(&self, producer: ProducerId) -> Result<Vec<Stored>, StorageError> {
         Ok(self.0.load(&keys::sequences(producer))?.unwrap_or_default())
     }
 }
 
 impl Partition {
-    /// Turns away a part of which it has only some records. The listener then asks which those are.
+    /// Stores a part of a Kafka producer's batch, once. If only some of the part's records are stored
+    /// already, the part is turned away, and the listener then asks which those are.
     pub(super) fn append_records(
         &mut self,
         append: &Append,

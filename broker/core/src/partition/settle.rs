@@ -55,7 +55,7 @@ impl Partition {
             } else if *verdict != Verdict::Ack {
                 subscriber.end_lease(offset, verdict, work)?;
             } else if offset >= acked.end && subscriber.progress.was_tried(offset) {
-                // Acks come in runs, and a run costs little more than one.
+                // Acks come in runs, and settling a run costs little more than settling one message.
                 if offset > acked.end {
                     subscriber.mark_run_settled(std::mem::replace(&mut acked, offset..offset), work);
                 }
@@ -143,7 +143,7 @@ impl Partition {
             if subscriber.progress.failure(offset).is_some() && dead_letters::has_room(subscriber.progress) {
                 count += 1;
                 match subscriber.progress.delivery_state(offset) {
-                    // Its key must not go on while a worker has it.
+                    // A leased message stays until its lease ends, or the key's next message would go out beside it.
                     DeliveryState::Leased { .. } => subscriber.progress.tries_mut(offset).given_up = true,
                     _ => subscriber.dead_letter(offset, work)?,
                 }
@@ -179,7 +179,8 @@ struct Subscriber<'a> {
     progress: &'a mut Progress,
 }
 
-/// What a failure asks for. `KeepRetrying`, or a full store of dead letters, turns `No` into a backoff.
+/// Whether a failed message is to be tried again. `KeepRetrying`, or a full store of dead letters, turns `No`
+/// into a backoff.
 #[derive(Clone, Copy, PartialEq)]
 enum Retry {
     No,
@@ -187,7 +188,7 @@ enum Retry {
 }
 
 impl Subscriber<'_> {
-    /// A lease that has expired still counts for an ack or a reject, until its message goes out again.
+    /// Applies a verdict. An expired lease still counts for an ack or a reject, until its message goes out again.
     fn end_lease(
         &mut self,
         offset: Offset,
@@ -256,7 +257,7 @@ impl Subscriber<'_> {
         self.recall_behind(offset, work);
         let tries = self.progress.tries_mut(offset);
         tries.leased = false;
-        // Without a delay it is due whatever the next leader's clock says.
+        // Without a delay the message is due whatever the next leader's clock says.
         tries.due = if delay.is_zero() { Default::default() } else { work.time + delay };
         if tries.given_up {
             return self.dead_letter(offset, work);
@@ -270,7 +271,7 @@ impl Subscriber<'_> {
         Ok(())
     }
 
-    /// While the dead letters are full, an expired message is only counted: it could not be tried again.
+    /// Settles an expired message. While the dead letters are full it is only counted, since it cannot be retried.
     fn expire(&mut self, offset: Offset, dead_letter: bool, work: &mut Work<'_>) -> Result<(), StorageError> {
         if dead_letter && dead_letters::has_room(self.progress) {
             self.progress.set_reason(offset, "the message expired");
@@ -311,7 +312,8 @@ impl Subscriber<'_> {
     }
 }
 
-/// Doubles with each failure, give or take a fifth. The jitter is a hash, so replicas agree on it.
+/// The delay before a retry. It doubles with each failure, give or take a fifth. The jitter is a hash, so
+/// replicas agree on it.
 fn backoff(config: &SubscriptionConfig, offset: Offset, failures: u32) -> Duration {
     let doubled = config.backoff_ms.saturating_mul(1 << (failures - 1).min(40)).min(config.max_backoff_ms);
     let percent = 80 + xxh3_64_with_seed(&offset.0.to_le_bytes(), failures.into()) % 41;

@@ -9,7 +9,7 @@ use crate::{
     tables::StorageError,
 };
 
-/// How many of the latest calls keep their count. Far more than arrive while a client retries one.
+/// How many of the latest cancel calls keep their count. Far more than arrive while a client retries one.
 const REMEMBERED: u64 = 1 << 18;
 
 impl Delayed {

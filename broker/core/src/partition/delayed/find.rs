@@ -10,25 +10,26 @@ use crate::{
     tables::{Key, StorageError, Table},
 };
 
-/// The messages that have all which is given.
+/// Selects the delayed messages that match every field which is set.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub tenant: Option<String>,
     pub key: Option<String>,
-    /// If there are any, one of these.
+    /// The events' own ids. Empty selects any id.
     pub ids: BTreeSet<String>,
 }
 
 #[derive(Debug, Default)]
 pub struct Found {
     pub messages: Vec<(Slot, Held)>,
-    /// Where to go on, if there may be more.
+    /// The row at which the next page begins, if there may be more.
     pub next: Option<Key>,
 }
 
 impl Selection {
-    /// Up to `limit` messages from the place `from` on, which is empty at first. Each tenant's are in the order in which
-    /// they fall due. The page also ends once `size` of its messages adds up to that of an answer.
+    /// Up to `limit` messages from the row `from` on, which is empty for the first page. Each tenant's
+    /// messages come in the order in which they fall due. The page also ends once their `size` adds up to
+    /// `limits::ANSWER_BYTES`.
     pub fn find(
         &self,
         (from, limit): (Key, usize),
@@ -60,7 +61,7 @@ impl Selection {
         Ok(found)
     }
 
-    /// The rows that lead to the messages, in order.
+    /// The prefixes of the rows to scan: an index by id or by key if one applies, or else the messages themselves.
     fn prefixes(&self) -> BTreeSet<Key> {
         let indexes = match &self.key {
             _ if !self.ids.is_empty() => self.ids.iter().map(|id| rows::by_id(id)).collect(),

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use super::{Outcome, Partition, Work};
 use crate::tables::{StorageError, Tables};
 
-/// Names a delayed message. A lane is in this order, in which `number` keeps the order of publishing.
+/// Identifies a delayed message. A tenant's lane is sorted by slot, and `number` keeps the order of publishing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slot {
     pub tenant: TenantHash,
@@ -36,12 +36,12 @@ pub struct Slot {
     pub number: u64,
 }
 
-/// A delayed message, but for its data.
+/// A delayed message without its data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Held {
-    /// That in which it was accepted.
+    /// The epoch in which the message was accepted.
     pub epoch: Epoch,
-    /// With its data.
+    /// The size of the attributes and the data together.
     pub bytes: u64,
     pub attributes: Bytes,
 }
@@ -50,11 +50,11 @@ pub struct Held {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delayed {
     next_number: u64,
-    /// How many were accepted in each epoch.
+    /// How many of the waiting messages were accepted in each epoch.
     counts: BTreeMap<Epoch, u64>,
     bytes: u64,
     first_due: Option<Time>,
-    /// By the partition that each is for.
+    /// The open parcels, by target partition.
     parcels: BTreeMap<PartitionId, Parcel>,
     last_parcel: u64,
     /// How many calls have cancelled something.
@@ -66,13 +66,14 @@ pub enum DelayedChange {
     Release(Release),
     /// Appends another partition's due messages.
     Receive(Handover),
-    /// Ends the parcel for `target`. Unless that has `taken` them, its messages are back in their lanes.
+    /// Ends the parcel for `target`. If the target has `taken` the messages they are deleted here, and
+    /// otherwise they are back in their lanes.
     Close {
         target: PartitionId,
         number: u64,
         taken: bool,
     },
-    /// `id` names the call, all of whose entries add to one count.
+    /// Deletes delayed messages. `id` names the API call, all of whose entries add to one count.
     Cancel {
         id: u64,
         slots: Vec<Slot>,
@@ -138,7 +139,7 @@ impl Delayed {
         Ok(())
     }
 
-    /// Deletes messages, and moves each lane that has lost its first one on to the next.
+    /// Deletes messages, and points each lane that has lost its first message at its next.
     fn remove(
         &mut self,
         messages: &BTreeMap<Slot, Held>,
@@ -164,7 +165,7 @@ impl Delayed {
             }
         }
         if let Some(due) = self.first_due.filter(|_| !moved.is_empty()) {
-            // The rows are as they were before this command.
+            // Reads still see the rows from before this command, so the lanes that have moved are skipped.
             let mut unmoved = None;
             if !self.counts.is_empty() {
                 work.log.visit_lanes(Place { due, tenant: TenantHash(0) }, |place| {

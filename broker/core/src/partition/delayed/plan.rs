@@ -22,7 +22,7 @@ use crate::{
 
 const LANES: usize = 128;
 const MESSAGES: usize = 1024;
-/// A round takes no further lane once it has this much, and a lane no further message once it has its share.
+/// A round takes no further lane once it has this many bytes. Each lane gets an equal share of them.
 const BYTES: u64 = 1 << 20;
 
 /// A lane's place in the order in which lanes fall due.
@@ -32,7 +32,7 @@ pub struct Place {
     pub tenant: TenantHash,
 }
 
-/// The due time and the epoch of a lane's first message. The lesser goes first.
+/// The due time and the epoch of a lane's first message. The lesser turn is released first.
 pub type Turn = (Time, Epoch);
 
 /// The tenants whose turns must be asked for in each other partition.
@@ -47,7 +47,7 @@ pub struct Round {
     own: PartitionId,
     lanes: Vec<Vec<Candidate>>,
     pub bytes: u64,
-    /// Where the next round begins. `None`: with the first lane.
+    /// The lane at which the next round begins. `None` means the first lane.
     pub next: Option<Place>,
 }
 
@@ -56,7 +56,7 @@ struct Candidate {
     slot: Slot,
     epoch: Epoch,
     target: PartitionId,
-    /// The partitions that had its key before it was accepted.
+    /// The other partitions that had the message's key before the message was accepted.
     formers: Vec<PartitionId>,
 }
 
@@ -105,7 +105,7 @@ impl Delayed {
         Ok(round)
     }
 
-    /// `None` while the message has nowhere to go.
+    /// `None` while no partition takes the message's key, or an earlier parcel for that partition is still open.
     fn candidate(&self, slot: Slot, held: &Held, config: &Config, lineage: &Lineage) -> Option<Candidate> {
         let owner = config.topic.routed_as(held.attributes());
         let target = config.routes.route_again(owner, config.partition, slot.number)?;
@@ -128,7 +128,7 @@ impl Round {
         questions
     }
 
-    /// What may go, if anything.
+    /// The command that releases each lane's messages, up to the first that must wait for a former partition.
     pub fn release(&self, heads: &Heads) -> Option<Release> {
         let may_go = |Candidate { slot, epoch, formers, .. }: &&Candidate| {
             is_first(slot.tenant, (slot.due, *epoch), formers, heads)
@@ -160,7 +160,8 @@ pub fn formers(owner: Owner<'_>, epoch: Epoch, lineage: &Lineage) -> Vec<Partiti
     formers
 }
 
-/// Whether none of `formers` has a message of the tenant that goes before `turn`. One that has not answered may have.
+/// Whether none of `formers` has a message of the tenant that goes before `turn`. A partition that has not
+/// answered counts as having one.
 pub fn is_first(tenant: TenantHash, turn: Turn, formers: &[PartitionId], heads: &Heads) -> bool {
     // Equal turns are of different keys. Two partitions can be each other's formers, and must not both wait.
     let is_later = |turns: &BTreeMap<_, Turn>| turns.get(&tenant).is_none_or(|theirs| *theirs >= turn);
@@ -172,7 +173,8 @@ pub fn is_first(tenant: TenantHash, turn: Turn, formers: &[PartitionId], heads: 
 }
 
 impl Log<'_> {
-    /// The turn of each of `tenants` that has delayed messages. If a lane moves on meanwhile, its turn errs on the early side.
+    /// The turn of each of `tenants` that has delayed messages. If a lane changes during the read, its turn
+    /// errs on the early side.
     pub fn turns(&self, tenants: &BTreeSet<TenantHash>) -> Result<BTreeMap<TenantHash, Turn>, StorageError> {
         let mut turns = BTreeMap::new();
         for &tenant in tenants {

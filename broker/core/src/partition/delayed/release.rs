@@ -1,7 +1,8 @@
 //! Appending due messages: to this log, or to that of the partition to which their key has moved.
 //!
-//! Those for another partition are first put in a *parcel*, which no cancel touches. The leader offers the parcel until
-//! it hears whether the target took it. The target remembers that, so it answers every offer alike and appends once.
+//! Messages for another partition are first put in a *parcel*, which no cancel touches. The leader offers the
+//! parcel until it hears whether the target took it. The target stores its answer, so it answers every offer
+//! alike and appends once.
 
 use millrace_api::{Batch, Epoch, Format, PartitionId, TenantHash, proto::admin::TopicConfig};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::{
     tables::StorageError,
 };
 
-/// Due messages, divided by the routes of `epoch`. It does nothing in any other epoch.
+/// Due messages, divided by the routes of `epoch`. The command does nothing in any other epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     pub epoch: Epoch,
@@ -39,7 +40,8 @@ pub struct Handover {
 }
 
 impl Parcel {
-    /// `source` is the partition that `log` reads. `None` if the parcel has been closed meanwhile.
+    /// Reads the parcel's messages from `log`, which is that of `source`. `None` if the parcel has been
+    /// closed meanwhile.
     pub fn open(&self, source: PartitionId, log: Log<'_>) -> Result<Option<Handover>, StorageError> {
         let messages = log.held(&self.slots)?;
         let batch = log.batch_of(&messages)?.filter(|_| messages.len() == self.slots.len());
@@ -58,7 +60,7 @@ impl Partition {
         if !self.accepts(epoch) {
             return Ok(Outcome::TurnedAway);
         }
-        // The leader's time may have stepped back since it chose them.
+        // The leader's time may have stepped back since it chose the messages.
         let is_free = |delayed: &Delayed, slot: &Slot, now| slot.due <= now && !delayed.is_in_parcel(*slot);
         here.retain(|slot| is_free(&self.delayed, slot, work.time));
         let messages = work.log.held(&here)?;
@@ -75,7 +77,7 @@ impl Partition {
             let (bytes, slots) =
                 (held.values().map(|held| held.bytes).sum(), Vec::from_iter(held.into_keys()));
             if !slots.is_empty() && !delayed.parcels.contains_key(&target) {
-                // By the time too, so that the numbers go on rising after a recovery has emptied this partition.
+                // At least the time, so that the numbers go on rising after a recovery has emptied this partition.
                 delayed.last_parcel = (delayed.last_parcel + 1).max(work.time.0);
                 delayed.parcels.insert(target, Parcel { number: delayed.last_parcel, bytes, epoch, slots });
             }
@@ -125,7 +127,7 @@ impl Delayed {
         self.parcels.values().any(|parcel| parcel.slots.binary_search(&slot).is_ok())
     }
 
-    /// Whether a message of the tenant is in a parcel. Its lane then waits, since the parcel may come back.
+    /// Whether a message of the tenant is in a parcel. The tenant's lane then waits, since the parcel may come back.
     pub(super) fn is_waiting(&self, tenant: TenantHash) -> bool {
         self.parcels
             .values()

@@ -116,7 +116,7 @@ impl Held {
 }
 
 impl Log<'_> {
-    /// Those of `slots` that are still held.
+    /// The messages at `slots` that have been neither released nor cancelled.
     pub fn held(&self, slots: &[Slot]) -> Result<BTreeMap<Slot, Held>, StorageError> {
         let found = self.0.load_each(&Vec::from_iter(slots.iter().map(|slot| slot.under(messages()))))?;
         Ok(slots.iter().zip(found).filter_map(|(slot, held)| Some((*slot, held?))).collect())
