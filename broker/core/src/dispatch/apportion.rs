@@ -2,8 +2,8 @@
 
 use super::Offer;
 
-/// Shares `slots` in proportion to the offers' weights, as far as each has messages. What does not
-/// divide goes by `chance`, which gives random numbers, so that the shares are right on average.
+/// Shares `slots` in proportion to the offers' weights, up to each offer's ready messages. Remainders are
+/// drawn with the random numbers of `chance`, so that the shares are right on average.
 pub fn apportion(mut slots: usize, offers: &[Offer], mut chance: impl FnMut() -> u64) -> Vec<usize> {
     let mut shares = vec![0; offers.len()];
     loop {

@@ -1,8 +1,8 @@
 //! The messages whose turn has not come.
 //!
-//! Each waits in its lane: one for each tenant and priority, or one for all where delivery follows the
-//! log. At the lane's front it either comes *up*, or finds that one of its key is up already and moves
-//! to that key's list, so that the lane goes on. Only keys that are up take memory of their own.
+//! Each message waits in its lane: one for each tenant and priority, or one for all where delivery follows
+//! the log. At the lane's front the message comes *up*, unless another of its key is up already. Then it
+//! moves to that key's list, so that the lane goes on. Only keys that are up take memory of their own.
 
 use std::{cmp::Reverse, collections::BTreeSet, ops::Range};
 
@@ -16,11 +16,11 @@ use super::{
 };
 use crate::hash::HashMap;
 
-/// In the order in which a tenant's lanes are served.
+/// A tenant and a priority. A tenant's lanes sort in the order in which they are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId(pub TenantId, pub Reverse<u8>);
 
-/// Two keys of a tenant with one hash are ordered as one, which is still in order.
+/// Two keys of a tenant whose hashes collide are ordered as one key, which keeps each of them in order.
 pub type KeyHash = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ pub struct Backlog {
     pub tenants: Tenants,
     pub account: Account,
     pub refill: Refill,
-    /// The lanes that wanted a further message up while too many were.
+    /// The lanes that could not bring a further message up, because too many were up.
     pub held_back: BTreeSet<LaneId>,
     one_lane: bool,
     lanes: HashMap<LaneId, Queue>,
@@ -88,13 +88,13 @@ impl Backlog {
         self.lanes.get(&lane).is_some_and(|lane| is_long(&lane.line))
     }
 
-    /// Whether a new message would come up at once: nothing waits in its lane, and its key has no other.
+    /// Whether a new message would come up at once: nothing waits in its lane, and its key has no other message.
     pub fn is_clear_for(&self, lane: LaneId, key: Option<KeyHash>) -> bool {
         self.lanes.get(&lane).is_none_or(|lane| lane.line.is_idle() && self.account.allows_up(lane.up))
             && key.is_none_or(|key| !self.keys.contains_key(&(lane, key)))
     }
 
-    /// Has a message come up ahead of its lane. It must be the oldest of its key.
+    /// Counts a message as up, ahead of any that wait in its lane. It must be the oldest of its key.
     pub fn raise(&mut self, item: Item) {
         self.account.raise();
         self.lanes.entry(item.lane).or_default().up += 1;
@@ -103,8 +103,8 @@ impl Backlog {
         }
     }
 
-    /// Moves the lane's front to their keys' lists, up to the first message that could come up. That
-    /// one does if it is `wanted`.
+    /// Moves the lane's first messages to their keys' lists, until one has a free key. That message comes up
+    /// if it is `wanted`.
     pub fn next_of_lane(&mut self, id: LaneId, wanted: bool) -> Option<Item> {
         let lane = self.lanes.get_mut(&id)?;
         let is_held_back = wanted && !lane.line.is_idle() && !self.account.allows_up(lane.up);
@@ -128,7 +128,7 @@ impl Backlog {
         next
     }
 
-    /// The next message of a key, unless one is up.
+    /// Brings up the key's next message, unless one is up already.
     pub fn next_of_key(&mut self, lane: LaneId, key: KeyHash) -> Option<Item> {
         let list = self.keys.get_mut(&(lane, key))?;
         let entry = list.line.pop_if(|_| list.up == 0, &mut self.account);
@@ -138,7 +138,7 @@ impl Backlog {
         next
     }
 
-    /// Forgets a message that was up and is settled. Its key and its lane may then have a next one.
+    /// Forgets a settled message that was up. Its key and its lane may then bring up their next.
     pub fn finish(&mut self, item: Item) {
         self.tenants.subtract(item.tenant, 1, &mut self.account);
         self.account.finish();
@@ -159,7 +159,7 @@ impl Backlog {
         self.keys.iter().filter(move |(_, list)| list.line.reaches_before(offset)).map(|(id, _)| *id)
     }
 
-    /// Moves the refill on. Says whether it was still at `from`.
+    /// Moves the refill from `from` to `end`. Returns false, and does nothing, if the refill is no longer at `from`.
     pub fn advance_refill(&mut self, from: Offset, end: Offset) -> bool {
         let Some(joining) = self.refill.advance(from, end) else { return false };
         for id in joining {
@@ -170,7 +170,7 @@ impl Backlog {
         true
     }
 
-    /// Gives a message that the refill has read to the line that spilled it, if that wants it now.
+    /// Gives a message that the refill has read to the line that spilled it, if that line is being refilled.
     pub fn restore(&mut self, item: Item) {
         let in_lane = (self.lane_entry(item), self.lanes.get_mut(&item.lane));
         let in_list =
@@ -185,7 +185,7 @@ impl Backlog {
         }
     }
 
-    /// Drops what waits before `floor`, and gives every line, since any may have a new front.
+    /// Drops the waiting messages before `floor`. Returns every line, since any may have a new front.
     pub fn trim(&mut self, floor: Offset) -> Vec<LineId> {
         let lanes = self.lanes.keys().map(|lane| LineId::Lane(*lane));
         let ids: Vec<_> = self.keys.keys().map(|&(lane, key)| LineId::Key(lane, key)).chain(lanes).collect();

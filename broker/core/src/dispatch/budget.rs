@@ -8,26 +8,26 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// What any one line may hold, however short memory is.
+/// The bytes that any one line may hold, however short memory is.
 const LEAST_LINE_BYTES: usize = 48;
-/// About what a tenant with a backlog costs, with its lane and its first message.
+/// About how many bytes a tenant with a backlog costs, with its lane and its first message.
 const TENANT_BYTES: usize = 400;
-/// The tenants that a schedule tells apart, however many the others have.
+/// How many tenants each schedule may tell apart, however many other schedules have.
 const LEAST_TENANTS: usize = 16;
-/// About what a message costs that is ready, out or backing off.
+/// About how many bytes a message costs that is ready, out or backing off.
 const UP_BYTES: usize = 400;
-/// However small the budget, so many messages may be up before any lane has to wait.
+/// However small the budget, this many messages may be up before any lane has to wait.
 const LEAST_UP: usize = 50_000;
 const UP_PER_LANE: u32 = 250_000;
 
-/// A cheap handle.
+/// A handle on the node's budget. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Totals>);
 
 #[derive(Debug, Default)]
 struct Totals {
     limit: AtomicUsize,
-    /// By [`Kind`].
+    /// The amounts in use, indexed by [`Kind`].
     used: [AtomicUsize; 4],
 }
 
@@ -44,7 +44,7 @@ impl Budget {
         Self(Arc::new(Totals { limit: bytes.into(), ..Totals::default() }))
     }
 
-    /// What has been taken beyond a lower limit stays until it is given back.
+    /// Changes the limit. Memory that is in use beyond a lower limit stays until it is given back.
     pub fn resize(&self, bytes: usize) {
         self.0.limit.store(bytes, Relaxed);
     }
@@ -63,11 +63,11 @@ impl Budget {
     }
 }
 
-/// What one schedule has taken of the budget. Dropping it gives that back.
+/// One schedule's part of the budget, which is given back when the account is dropped.
 #[derive(Debug)]
 pub struct Account {
     budget: Budget,
-    /// By [`Kind`].
+    /// The amounts in use, indexed by [`Kind`].
     used: [usize; 4],
 }
 
@@ -78,8 +78,8 @@ impl Account {
         account
     }
 
-    /// A line may have an eighth of what is free. One long line thus leaves most to the others, and
-    /// many lines can use nearly all.
+    /// Whether a line may grow to `bytes`: up to an eighth of the free budget. One long line thus leaves most
+    /// to the others, and many lines can use nearly all.
     pub fn allows_line(&self, bytes: usize) -> bool {
         bytes <= LEAST_LINE_BYTES || bytes <= self.budget.limit().saturating_sub(self.budget.used()) / 8
     }
@@ -90,8 +90,8 @@ impl Account {
         self.budget.total(Kind::Tenants) < most || self.used[Kind::Tenants as usize] < most.min(LEAST_TENANTS)
     }
 
-    /// Whether a lane with so many messages `up` may have another. Once the node has too many, each schedule and each
-    /// lane still gets an equal share, so that none waits for another's failures.
+    /// Whether a lane that has `up` messages up may have another. Once the node has too many, each schedule
+    /// and each lane still gets an equal share, so that none waits for another's failures.
     pub fn allows_up(&self, up: u32) -> bool {
         let most = (self.budget.limit() / UP_BYTES).max(LEAST_UP);
         let share = |kind| (most / self.budget.total(kind).max(1)).max(1);
@@ -110,12 +110,12 @@ impl Account {
         if limit >= 1024 * bytes_each { 1024 } else { limit / bytes_each }
     }
 
-    /// A lane of so many bytes has enough for its workers until a refill has brought more.
+    /// The bytes at which a lane has enough messages for its workers until a refill has brought more.
     pub fn long_line(&self) -> usize {
         4 * self.lookahead()
     }
 
-    /// So many messages take long enough to scan one by one that other tenants would notice.
+    /// The number of messages that takes so long to scan one by one that other tenants would notice.
     pub fn long_scan(&self) -> u64 {
         100 * self.lookahead() as u64
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TenantUsage;
 
-/// More than any limit, with room left to add to it.
+/// Stands for an unknown count of leases: more than any limit, yet small enough to add to.
 const UNKNOWN: u32 = u32::MAX / 2;
 
 /// What one partition tells the others about the messages that it has picked.
@@ -23,9 +23,9 @@ pub struct Notice {
 /// One node's answer to a [`Notice`] that asks.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Census {
-    /// How many messages its partitions have leased, for each tenant of the notice.
+    /// How many messages the node's partitions have leased, for each tenant of the notice.
     pub held: Vec<u32>,
-    /// The partitions that were counted. The node has made sure since that it leads them.
+    /// The partitions that were counted. The node confirmed after counting that it still leads them.
     pub covers: Vec<PartitionId>,
 }
 

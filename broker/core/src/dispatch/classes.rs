@@ -15,7 +15,7 @@ pub struct Class(pub u8);
 
 impl Class {
     pub const UNCLAIMED: Self = Self(0);
-    /// No worker serves these.
+    /// The paused tenants, whom no worker serves.
     pub const PAUSED: Self = Self(u8::MAX);
 }
 
@@ -25,10 +25,10 @@ pub struct Share {
     pub weight: u32,
 }
 
-/// A topic's tiers. All of a partition's subscriptions share one.
+/// A topic's tiers. All of a partition's subscriptions share one roster.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Roster {
-    /// Each one's name and weight.
+    /// Each tier's name and weight.
     tiers: Vec<(String, u32)>,
     tenants: HashMap<TenantHash, u8>,
 }
@@ -49,7 +49,7 @@ impl Roster {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Classes {
     roster: Arc<Roster>,
-    /// By tier.
+    /// For each tier of the roster, whether it has a group of its own.
     claimed: Vec<bool>,
     paused: BTreeSet<TenantHash>,
 }
@@ -63,7 +63,7 @@ impl Classes {
         }
     }
 
-    /// Empty for a tenant that is in none.
+    /// The name of the tenant's tier. Empty for a tenant in no tier.
     pub fn tier_of(&self, tenant: Option<TenantHash>) -> &str {
         let tier = tenant.and_then(|tenant| self.roster.tenants.get(&tenant));
         tier.map_or("", |tier| &self.roster.tiers[usize::from(*tier)].0)
@@ -103,7 +103,8 @@ impl Classes {
         }
     }
 
-    /// Whom a group with this tier serves, which is empty if it has none. `None`: nobody.
+    /// The class that a group of `tier` serves, or `None` if it serves no tenant. `tier` is empty for a group
+    /// without one.
     pub fn served_by(&self, tier: &str) -> Option<Class> {
         match self.roster.tiers.iter().position(|(name, _)| name == tier) {
             Some(index) => self.claimed[index].then(|| self.class(index)),

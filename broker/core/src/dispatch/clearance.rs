@@ -8,13 +8,13 @@ use super::{Clearance, Dispatcher, Now, backlog::Item, dispatcher::Whereabouts, 
 use crate::{history::Close, partition::Progress};
 
 impl Dispatcher {
-    /// What is settled before `marker`. The schedule only ever errs on the side of the unsettled, so this is
-    /// true even if its leader has been deposed.
+    /// Which messages before `marker` are settled. The schedule only ever errs toward unsettled, so the
+    /// answer is safe even if this leader has been deposed.
     pub(super) fn clearance(&self, marker: Offset, progress: &Progress) -> Clearance {
         if progress.unsettled(Offset(0)..marker).next().is_none() {
             return Clearance::Everything;
         }
-        // What the filter refuses is in no line, and a new filter would bring it back.
+        // Messages that the filter refuses are in no line, but a new filter would bring them back.
         if self.follows_log() || self.scanned < marker || self.misses.reach_before(marker, progress) {
             return Clearance::Nothing;
         }
@@ -45,7 +45,7 @@ impl Dispatcher {
         self.reconsider(waiting, progress, now);
     }
 
-    /// Moves on those of the messages at gates that no longer wait for the same reason.
+    /// Places again each message of `offsets` that waits at a gate, if its reason to wait has changed.
     pub(super) fn reconsider(&mut self, offsets: Vec<Offset>, progress: &Progress, now: Now) {
         for offset in offsets {
             if let Some((item, Whereabouts::AtGate(hold))) = self.followed.get(&offset)

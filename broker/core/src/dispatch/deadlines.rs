@@ -12,15 +12,16 @@ use crate::partition::Lease;
 
 #[derive(Debug, Default)]
 pub struct Deadlines {
-    /// Every lease that is out. It has no deadline once its expiry has been proposed.
+    /// The handout and the deadline of every lease that is out. The deadline is `None` once the lease's
+    /// expiry has been proposed.
     leases: HashMap<Offset, (u32, Option<Instant>)>,
     by_time: BTreeMap<Instant, Cohort>,
 }
 
-/// The leases that were granted or extended together. It goes with the last of them.
+/// The leases that share a deadline. The cohort is dropped when the last of them ends or is extended.
 #[derive(Debug, Default)]
 struct Cohort {
-    /// With those that have left it.
+    /// The offsets that joined the cohort, including some that have since left. `running` counts the others.
     offsets: Vec<Offset>,
     running: usize,
 }
@@ -34,14 +35,14 @@ impl Deadlines {
         self.leases.keys().filter(|offset| **offset >= from).count()
     }
 
-    /// Does nothing for a lease that is known already.
+    /// Starts a lease's deadline, unless the lease is known already.
     pub fn begin(&mut self, lease: Lease, deadline: Instant) {
         if self.leases.get(&lease.offset).is_none_or(|(handout, _)| *handout != lease.handout) {
             self.set(lease, deadline);
         }
     }
 
-    /// Says whether the lease was still running.
+    /// Moves a lease's deadline. Returns whether the lease was still running.
     pub fn extend(&mut self, lease: Lease, deadline: Instant) -> bool {
         let running =
             matches!(self.leases.get(&lease.offset), Some(&(handout, Some(_))) if handout == lease.handout);

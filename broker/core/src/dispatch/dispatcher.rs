@@ -39,7 +39,7 @@ use crate::{
     partition::{Command, Config, DeliveryState, Lease, Progress, Verdict},
 };
 
-/// How often lanes that are held back try again. Other schedules free the room, and wake nobody.
+/// How often lanes that are held back try again. They poll, since a schedule that frees memory wakes no other.
 const HELD_BACK_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -47,15 +47,15 @@ pub struct Dispatcher {
     pub(super) rules: Arc<Rules>,
     pub(super) delivers: bool,
     ack_deadline: Duration,
-    /// Every unsettled message below this is in the schedule, spilled from it, or about to be skipped.
+    /// Every unsettled message below this offset is in the schedule, spilled from it, or about to be settled unseen.
     pub(super) scanned: Offset,
-    /// What lies before this was there when the scan began.
+    /// The end of the log when the scan began.
     pub(super) inherited: Offset,
     /// The tenant and priority of the last message that was scanned, if its lane is long.
     pub(super) flooded: Option<(TenantHash, u8)>,
     pub(super) reserved: Option<Reserved>,
     pub(super) meters: BTreeMap<Class, Meter>,
-    /// The messages that came up and were settled.
+    /// The rate at which scheduled messages are settled.
     pub(super) settled: Rate,
     /// The subscription's count of removed messages, when the schedule last dropped them.
     removed: u64,
@@ -63,21 +63,21 @@ pub struct Dispatcher {
     pub(super) turns: Turns,
     pub(super) classes: Classes,
     pub(super) gates: Gates,
-    /// How many partitions share its tenants.
+    /// How many partitions share this partition's tenants, this one included.
     pub(super) siblings: u32,
     pub(super) throttle: Throttle,
-    /// Only where delivery follows the log.
+    /// What blocks the partition's head. `None` unless delivery follows the log.
     pub(super) head: Option<Head>,
-    /// The messages that a command may touch.
+    /// The messages that a command may touch: all that have come up, except ready ones that were never tried.
     pub(super) followed: HashMap<Offset, (Item, Whereabouts)>,
-    /// Who had which message since when, before the scan began again. The scan has yet to find these.
+    /// The pod and the start of each lease from before the scan restarted, until the new scan reaches the message.
     holdings: HashMap<Offset, (MemberId, Instant)>,
     backing_off: BTreeSet<(Time, Offset)>,
     pub(super) deadlines: Deadlines,
     pub(super) faults: Faults,
     pub(super) misses: Misses,
     pub(super) expiries: Expiries,
-    /// Retries whose time a clock that was ahead has set. They are due at once.
+    /// The retries that a wrong clock has timed, each with its stored due time. They are due at once.
     misdated: HashMap<Offset, Time>,
     to_fail: Vec<(Offset, String)>,
     held_back_until: Option<Instant>,
@@ -86,18 +86,18 @@ pub struct Dispatcher {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Whereabouts {
     Ready,
-    /// With which pod, and since when, unless an earlier leader handed it out.
+    /// Leased or picked. Holds the worker's pod and the lease's start, unless an earlier leader handed it out.
     Out(Option<(MemberId, Instant)>),
-    /// It is out, but its ack has come and waits for a commit.
+    /// Still leased, but the ack has come and waits for a commit.
     Acked,
     BackingOff(Time),
     AtGate(Hold),
-    /// It is unfit for the workers, and the command that says so is being committed.
+    /// Unfit for the workers. The command that settles the message is waiting or being committed.
     Judged,
 }
 
 impl Dispatcher {
-    /// Gives a lease one more deadline from `now`. Says whether it was still running.
+    /// Moves a lease's deadline to one `ackDeadline` from `now`. Returns whether the lease was still running.
     pub fn extend(&mut self, lease: Lease, now: Instant) -> bool {
         self.deadlines.extend(lease, now + self.ack_deadline)
     }
@@ -106,7 +106,8 @@ impl Dispatcher {
         self.head.is_some()
     }
 
-    /// All but the age and the tenants. Messages that the scan has not reached count as matching.
+    /// The subscription's status, without the age and the tenants. Messages that the scan has not reached
+    /// count as matching.
     pub fn status(&self, progress: &Progress, end: Offset) -> SubscriptionStatus {
         let unscanned: u64 = progress.unsettled(self.scanned..end).map(|run| run.end.0 - run.start.0).sum();
         let backlog = (self.backlog.tenants.total() + unscanned).min(progress.unsettled_count(end));
@@ -118,18 +119,18 @@ impl Dispatcher {
         status
     }
 
-    /// The backlog of each tenant that has one, and a record of its own.
+    /// The backlog of each tenant that has a record of its own.
     pub fn tenant_backlogs(&self) -> impl Iterator<Item = (TenantHash, u64)> {
         let tenants = &self.backlog.tenants;
         tenants.backlogs().filter_map(move |(id, backlog)| Some((tenants.hash(id)?, backlog)))
     }
 
-    /// `None` unless it is one of those.
+    /// `None` unless the tenant has a backlog and a record of its own.
     pub fn tenant_name(&self, tenant: TenantHash) -> Option<&str> {
         self.backlog.tenants.find(tenant).map(|id| &*self.backlog.tenants[id].name)
     }
 
-    /// Carries on with `earlier`, unless the filter or the position has changed: then the scan starts again.
+    /// Applies a configuration to `earlier`. The scan starts again if the subscription's revision has changed.
     pub(super) fn configure(
         earlier: Option<Self>,
         id: SubscriptionId,
@@ -176,7 +177,7 @@ impl Dispatcher {
         dispatcher.throttle.configure(settings);
         dispatcher.expiries.dead_letters = settings.dead_letter_expired;
         dispatcher.misses.format = config.format;
-        // Keys that have moved would wait at their gates for what is held back.
+        // Misses are not held back once routes change, since moved keys would wait for them at their gates.
         dispatcher
             .misses
             .held_back_until
@@ -238,7 +239,7 @@ impl Dispatcher {
         };
         self.obstruct(offset, obstacle);
         let Entry::Occupied(entry) = self.followed.entry(offset) else { return };
-        // The commit of its lease changes nothing.
+        // The commit of a picked message's lease changes nothing here.
         if obstacle.is_some() && matches!(entry.get(), (_, Whereabouts::Out(_) | Whereabouts::Acked)) {
             return;
         }
@@ -260,8 +261,8 @@ impl Dispatcher {
         self.prime(item.lane, progress, now);
     }
 
-    /// A clock has shown `ahead`, which is still in the future. The retries that lie nearer to that than to
-    /// now were set by it.
+    /// Makes the retries due at once that a wrong clock has timed. The clock showed `ahead`, which is still
+    /// in the future, so these are the retries whose time is nearer to `ahead` than to now.
     pub(super) fn mend_retries(&mut self, ahead: Time, progress: &Progress, now: Now) {
         let doubtful_from = now.wall + (ahead.since(now.wall) / 2).max(SLACK / 2);
         let misdated = |offset| match progress.delivery_state(offset) {
@@ -273,7 +274,7 @@ impl Dispatcher {
         offsets.into_iter().for_each(|offset| self.follow(offset, progress, now));
     }
 
-    /// At least the size of a message that has been tried. `None` until the scan has reached it.
+    /// An upper bound on the bytes of a message that has been tried. `None` until the scan has reached the message.
     pub fn size_of(&self, offset: Offset) -> Option<usize> {
         self.followed.get(&offset).map(|(item, _)| 1 << item.size)
     }
@@ -285,8 +286,8 @@ impl Dispatcher {
         }
     }
 
-    /// A Kafka group has settled all before `offset`, and `count` of them just now. It never asks for messages, so its
-    /// commits show that it is there.
+    /// Follows a Kafka group's commit of `offset`, which newly settled `count` messages. A classic group
+    /// never asks for messages, so its commits are what shows that it has workers.
     pub(super) fn handle_commit(&mut self, offset: Offset, count: u64, progress: &Progress, now: Now) {
         self.settled.add(count, now.wall);
         let meter = self.meters.entry(Class::default()).or_default();
@@ -309,7 +310,7 @@ impl Dispatcher {
         self.backlog.tenants.clear_before(unsettled, &mut self.backlog.account);
     }
 
-    /// Has the lane's next messages come up: one at least, and more while few are ready.
+    /// Brings the lane's next messages up: at least one, and more while few are ready.
     pub(super) fn prime(&mut self, lane: LaneId, progress: &Progress, now: Now) {
         loop {
             let wanted = !self.has_plenty() || !(self.turns.has(lane) || self.gates.fills(lane));
@@ -318,7 +319,7 @@ impl Dispatcher {
         }
     }
 
-    /// Whether so many messages are up that each lane has only its first.
+    /// Whether so many messages are ready that each lane may bring up only one.
     pub(super) fn has_plenty(&self) -> bool {
         self.turns.len() + self.gates.filling() >= self.backlog.account.lookahead()
     }
@@ -329,7 +330,7 @@ impl Dispatcher {
         }
     }
 
-    /// Puts a message that is up where its delivery state says. If it is settled, its key's next comes up.
+    /// Puts a message that is up where its delivery state says. If it is settled, the key's next message comes up.
     pub(super) fn place(&mut self, mut item: Item, progress: &Progress, now: Now) {
         let due = loop {
             match progress.delivery_state(item.offset) {

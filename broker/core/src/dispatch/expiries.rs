@@ -1,4 +1,4 @@
-//! Noticing that messages of a backlog have expired, and settling those that the scan has found so.
+//! Noticing that messages of a backlog have expired, and settling the ones that the scan finds expired.
 //!
 //! Nothing can be taken out of the middle of a line. So the scan notes only the earliest expiry in each stretch of the
 //! log. Once that has passed while the stretch is unsettled, the subscription's horizon is advanced and its backlog is
@@ -15,29 +15,30 @@ use millrace_api::{Offset, Time};
 use super::{Now, rules::Rules};
 use crate::partition::{Expiry, Progress};
 
-/// Beyond this many, stretches are made twice as long.
+/// The most stretches that are tracked. Beyond that, each is made twice as long.
 const STRETCHES: usize = 256;
 /// The pause between two scans of a backlog, for each of its messages. It keeps them to a small share of the time.
 const PAUSE_PER_MESSAGE: Duration = Duration::from_micros(10);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// Further runs of expired messages are left to the next scan.
+/// The most runs of expired messages that wait to be settled. Further ones are left to the next scan.
 const WAITING_RUNS: usize = 16_384;
 const RUNS_PER_COMMAND: usize = 2048;
-/// What one command may copy to the dead letters, with a charge for each message, since copying it reads its chunk.
+/// The bytes that one command may copy to the dead letters. Each message costs `BYTES_PER_COPY` on top of its
+/// size, since copying it reads its chunk.
 const BYTES_PER_COMMAND: u64 = 4 << 20;
 const BYTES_PER_COPY: u64 = 32 << 10;
 
 #[derive(Debug, Default)]
 pub struct Expiries {
     pub dead_letters: bool,
-    /// The earliest expiry in each stretch, by the offsets' bits above `shift`.
+    /// The earliest expiry in each stretch of the log, keyed by `offset >> shift`.
     stretches: BTreeMap<u64, Time>,
     shift: u32,
     earliest: Option<Time>,
-    /// No new scan is asked for before this. `None` until the first poll.
+    /// No new scan is asked for before this instant. `None` until the first poll.
     paused_until: Option<Instant>,
-    /// Expired messages, each run with the exponent of two that bounds their sizes.
+    /// Runs of expired messages to settle, each with a `size` such that no message has more than `1 << size` bytes.
     waiting: VecDeque<(Range<Offset>, u8)>,
     /// The last offset of the one command that is under way.
     proposed: Option<Offset>,
@@ -60,7 +61,7 @@ impl Expiries {
         }
     }
 
-    /// Has a message settled that lies behind the horizon, and has at most two to the power of `size` bytes.
+    /// Queues an expired message to be settled. It has at most `1 << size` bytes.
     pub fn push(&mut self, offset: Offset, size: u8) {
         let is_full = self.waiting.len() == WAITING_RUNS;
         match self.waiting.back_mut() {
@@ -72,7 +73,8 @@ impl Expiries {
         }
     }
 
-    /// `scanned` is where the scan is, once it has seen what it inherited.
+    /// The next command about expiry, if one is due. `scanned` is the scan's position, or `None` until the
+    /// scan has seen the inherited backlog.
     pub fn poll(
         &mut self,
         rules: &Rules,
@@ -107,7 +109,7 @@ impl Expiries {
         is_due.then_some(Expiry::Advance(rules.subscription))
     }
 
-    /// How long until there is a command. The commit of one that is under way leads to a poll by itself.
+    /// How long until the next command. `None` while one is under way, since its commit leads to a poll anyway.
     pub fn poll_timeout(&self, now: Now) -> Option<Duration> {
         if self.proposed.is_some() || !self.waiting.is_empty() {
             return self.proposed.is_none().then_some(Duration::ZERO);

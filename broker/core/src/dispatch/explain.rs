@@ -14,7 +14,7 @@ pub struct Sighted<'a> {
     pub offset: Offset,
     pub stored_at: Time,
     pub attributes: Attributes<'a>,
-    /// A redrive has put it there, so no filter applies to it.
+    /// Whether the message is a redriven copy, to which no filter applies.
     pub is_copy: bool,
 }
 
@@ -22,23 +22,24 @@ pub struct Sighted<'a> {
 pub struct Finding {
     pub state: MessageState,
     pub detail: String,
-    /// The partition that had its key before, if it waits for that.
+    /// The key's former partition, if the message waits for older messages there.
     pub former: Option<PartitionId>,
 }
 
 impl Dispatcher {
-    /// The tier of the workers that serve the tenant. Empty for those of no tier.
+    /// The tier of the workers that serve the tenant. Empty for workers without a tier.
     pub fn served_by(&self, tenant: TenantHash) -> &str {
         let class = self.classes.share(Some(tenant)).class;
         self.classes.served().find(|(served, _)| *served == class).map_or("", |(_, tier)| tier)
     }
 
-    /// The oldest unsettled message of the key with this hash, if that has come up.
+    /// The oldest unsettled message of the key with this hash, if that message has come up.
     pub fn head_of_key(&self, key: u64) -> Option<Offset> {
         self.items_up().filter(|item| item.key == Some(key)).map(|item| item.offset).min()
     }
 
-    /// `is_behind`: an older message that must go first is unsettled in this partition.
+    /// The message's state, with a sentence for people. `is_behind` says whether an older message that must
+    /// go first is unsettled in this partition.
     pub fn explain(
         &self,
         message: Sighted<'_>,
@@ -106,7 +107,7 @@ impl Dispatcher {
         Finding { state, detail, former: former.filter(|_| state == MessageState::BehindKey && !is_behind) }
     }
 
-    /// The gate that holds the message, whether or not that has come up to it.
+    /// The gate that holds the message, even if the message is still in its lane.
     fn gate_before(&self, offset: Offset, owner: Owner<'_>) -> Option<Hold> {
         let key = owner.key_hash().filter(|_| self.rules.delivery == Delivery::Keyed);
         let tenant =

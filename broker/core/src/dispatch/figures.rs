@@ -52,7 +52,8 @@ impl Dispatcher {
         all.into_iter().map(|(_, workers, _)| workers).collect()
     }
 
-    /// The figures of each of `tenants` but for its age and dead letters, and its oldest message if any has come up.
+    /// For each of `tenants`: its status without the age and the dead letters, and the oldest of its messages
+    /// that have come up.
     pub fn describe_tenants(
         &self,
         tenants: &[TenantHash],
@@ -82,7 +83,7 @@ impl Dispatcher {
         all
     }
 
-    /// Each message that has come up, once.
+    /// The messages that have come up, each once.
     pub(super) fn items_up(&self) -> impl Iterator<Item = &Item> {
         let not_ready =
             self.followed.values().filter(|(_, whereabouts)| !matches!(whereabouts, Whereabouts::Ready));

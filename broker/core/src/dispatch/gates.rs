@@ -1,8 +1,8 @@
-//! Messages whose key came from another partition, where older ones of it may be unsettled.
+//! Holding back messages whose key came from another partition, where older messages of the key may be unsettled.
 //!
-//! Each earlier [`Close`] that took a message's key away is a gate that it must pass. This partition asks
-//! the other what it still has from before that Close, and one [`Clearance`] answers for all keys. A key
-//! that has been cleared stays so until the subscription seeks.
+//! Each earlier [`Close`] that took a message's key away is a gate that the message must pass. This partition
+//! asks the other which messages it still has from before that Close, and one [`Clearance`] answers for all
+//! keys. A key that has been cleared stays so until the subscription seeks.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -24,7 +24,7 @@ use crate::{
 };
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
-/// A long answer is asked for less often, so that asking takes the same small share of the time.
+/// The pause before the next question, for each entry of an answer, so that asking takes a small share of the time.
 const PAUSE_PER_ENTRY: Duration = Duration::from_micros(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,12 +34,13 @@ pub struct Question {
     pub close: Close,
 }
 
-/// What is settled of the messages from before a Close.
+/// Which of a partition's messages from before a Close are settled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Clearance {
     #[default]
     Nothing,
-    /// Both are sorted. A tenant is named for as long as its lane has not got as far as the Close.
+    /// All are settled but those of these tenants and keys, both sorted. A tenant is named whole for as long
+    /// as its lane has messages from before the Close.
     AllBut {
         tenants: Vec<TenantHash>,
         keys: Vec<KeyHash>,
@@ -47,11 +48,11 @@ pub enum Clearance {
     Everything,
 }
 
-/// Why a message waits.
+/// The gate at which a message waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {
     close: Close,
-    /// What follows in its lane is likely to be held too, so it counts as the lane's ready message.
+    /// The gate is shut to the whole tenant. The message then counts as its lane's ready one, so no more come up.
     fills_lane: bool,
 }
 
@@ -67,7 +68,7 @@ pub struct Gates {
     lineage: Arc<Lineage>,
     markers: Arc<Markers>,
     gates: BTreeMap<Close, Gate>,
-    /// How many messages fill each lane, and all of them.
+    /// For each lane, how many held messages have `fills_lane`. `filling` is their sum.
     filled: HashMap<LaneId, usize>,
     filling: usize,
 }
@@ -81,7 +82,7 @@ struct Gate {
 }
 
 impl Gates {
-    /// Gives the messages to look at again.
+    /// Takes a new history of routes. Returns the held messages, if the history has changed, to be checked again.
     pub fn configure(&mut self, lineage: &Arc<Lineage>, markers: &Arc<Markers>) -> Vec<Offset> {
         self.markers = markers.clone();
         if Arc::ptr_eq(&std::mem::replace(&mut self.lineage, lineage.clone()), lineage) {
@@ -104,10 +105,10 @@ impl Gates {
         self.filling > 0 && self.filled.contains_key(&lane)
     }
 
-    /// The first gate that is shut to the message. One that has been `tried` came up ahead of its lane, and
-    /// must not keep the older ones there from following.
+    /// The first gate that is shut to the message. A message that has been `tried` came up ahead of its lane,
+    /// and must not keep the lane's older messages from coming up.
     ///
-    /// Without a `tenant`, it is in the record that tenants share, which has none that `classes` name.
+    /// `tenant` is `None` for the record that tenants share, which holds no tenant that `classes` name.
     pub fn check(
         &self,
         (offset, key): (Offset, Option<KeyHash>),
@@ -122,7 +123,7 @@ impl Gates {
             Some(tenant) => tenants.binary_search(&tenant).is_err(),
             None => tenants.iter().all(|other| classes.is_named(*other)),
         };
-        // `Some(true)` if it is shut to the whole tenant.
+        // `None` if the gate is open, `Some(true)` if shut to the whole tenant, `Some(false)` if only to the key.
         let shut = |close| match (self.gates.get(&close).map(|gate| &gate.clearance), key) {
             (Some(Clearance::Everything), _) => None,
             (Some(Clearance::AllBut { tenants, keys }), Some(key)) if is_not_among(tenants) => {
@@ -135,7 +136,7 @@ impl Gates {
         Some(Hold { close, fills_lane: !tried && shut(close) == Some(true) })
     }
 
-    /// Whether any message has come up to the gate. Until then nobody has asked whether it is open.
+    /// Whether any message waits at the gate. Until one does, the other partition is not asked.
     pub fn is_holding(&self, hold: Hold) -> bool {
         self.gates.get(&hold.close).is_some_and(|gate| !gate.waiting.is_empty())
     }
@@ -172,7 +173,7 @@ impl Gates {
         self.gates.values().filter_map(|gate| gate.wait(now)).min()
     }
 
-    /// Gives the messages to look at again.
+    /// Stores a gate's answer. Returns the messages that wait there, if the answer is new, to be checked again.
     pub fn handle_answer(&mut self, close: Close, clearance: Clearance, now: Instant) -> Vec<Offset> {
         let gate = self.gates.entry(close).or_default();
         let entries = match &clearance {
@@ -193,7 +194,7 @@ impl Gates {
 }
 
 impl Gate {
-    /// How long until it is asked about. `None` while there is no reason to.
+    /// How long until the other partition is asked again. `None` while no message waits or a question is out.
     fn wait(&self, now: Instant) -> Option<Duration> {
         let wait = self.not_before.map_or(Duration::ZERO, |time| time.saturating_duration_since(now));
         (!self.asking && !self.waiting.is_empty()).then_some(wait)

@@ -8,19 +8,19 @@ use std::collections::BTreeSet;
 
 use millrace_api::{MemberId, Offset};
 
-/// How a message stands in the way of those behind it.
+/// How a message blocks the messages behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Out,
     Recalled,
-    /// It is backing off or at a gate, or the filter's verdict on it is being committed.
+    /// The message is backing off or at a gate, or the verdict that it is unfit is being committed.
     BackingOff,
 }
 
 #[derive(Debug, Default)]
 pub struct Head {
     obstacles: [BTreeSet<Offset>; 3],
-    /// Who got the last batch. A new leader does not know.
+    /// The member that got the last batch. `None` in a new leader.
     holder: Option<MemberId>,
 }
 

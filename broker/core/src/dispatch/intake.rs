@@ -19,7 +19,8 @@ impl Dispatcher {
         self.scanned >= end
     }
 
-    /// The next chunk for the scan, and the next for the refill. The partition has so many `subscriptions`.
+    /// Adds the next chunk of the scan, and the next of the refill, to `scans`. `subscriptions` is how many
+    /// the partition has.
     pub(super) fn poll_scans(
         &mut self,
         progress: &Progress,
@@ -27,7 +28,7 @@ impl Dispatcher {
         subscriptions: usize,
         scans: &mut Vec<Scan>,
     ) {
-        // What is settled may be gone from the log, and is of no interest.
+        // Settled messages are skipped, since they may be gone from the log.
         let unsettled = |from, end| progress.unsettled(from..end).next().map(|run| run.start);
         if self.scanned < end {
             self.scanned = unsettled(self.scanned, end).unwrap_or(end);
@@ -41,7 +42,7 @@ impl Dispatcher {
             flooded,
         };
         if self.scanned < end {
-            // What is spilled must be read a second time, so that pays only when there is much to scan.
+            // Spilled messages must be read a second time, so spilling unseen pays only when there is much to scan.
             let to_scan = (end.0 - self.scanned.0).saturating_mul(subscriptions as u64);
             let flooded = self.flooded.filter(|_| to_scan >= self.backlog.account.long_scan());
             scans.push(scan(self.scanned, Purpose::New, progress.first_touched(self.scanned..end), flooded));
@@ -72,12 +73,12 @@ impl Dispatcher {
                 }
                 self.take_in(from, &sightings, purpose, progress, now)
             }
-            // Retention has come between. The chunk is scanned again.
+            // Retention has removed some of the chunk since it was read, so it is scanned again.
             _ if progress.first_touched(from..end) < end => return,
             Found::Misses(miss) => self.misses.push(from..end, miss),
             Found::Flood { tenant, priority } => match self.backlog.tenants.find(tenant) {
                 Some(tenant) => self.spill(from..end, tenant, priority, progress, now),
-                // Its backlog has been worked off meanwhile. The chunk is scanned again, for the tenant's name.
+                // The tenant's record has gone with its backlog. The chunk is scanned again, for the tenant's name.
                 None => {
                     self.flooded = None;
                     return;
@@ -146,7 +147,7 @@ impl Dispatcher {
                     if let Some(lane) = unprimed.replace(item.lane).filter(|lane| *lane != item.lane) {
                         self.prime(lane, progress, now);
                     }
-                    // Commands may touch it at any time, which they could not in a line.
+                    // A command may touch a tried message at any time, so it cannot wait in a line.
                     if progress.was_tried(offset) {
                         self.backlog.raise(item);
                         self.place(item, progress, now);
@@ -179,12 +180,12 @@ impl Dispatcher {
     }
 }
 
-/// The ways in which messages were found unfit, so that each such message needs only a number.
+/// Numbers the reasons for which messages are unfit, so that a line stores one byte for each such message.
 #[derive(Debug, Default)]
 pub struct Faults(Vec<Box<str>>);
 
 impl Faults {
-    /// These have the first numbers, from 1 on.
+    /// Misses have the first numbers, from 1 on.
     const MISSES: [Miss; 4] = [Miss::Unmatched, Miss::Former, Miss::TakenOut, Miss::Early];
     const EXPIRED: usize = Self::MISSES.len() + 1;
     const FIRST_REASON: usize = Self::EXPIRED + 1;

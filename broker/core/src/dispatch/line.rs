@@ -1,7 +1,7 @@
 //! Messages that wait one behind the other, at a few bytes each: a tenant's lane, or a key's list.
 //!
-//! A line that outgrows its share of memory *spills*: of all that comes after, it keeps only the
-//! first offset and the last. A [refill](super::refill) reads those messages again.
+//! A line that outgrows its share of memory *spills*: of all later messages, it keeps only the first offset
+//! and the last. A [refill](super::refill) reads those messages again.
 
 use std::{collections::VecDeque, ops::Range};
 
@@ -18,18 +18,19 @@ const DELTA_SHIFT: u32 = 7;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub offset: Offset,
-    /// The message has at most two to this power of bytes.
+    /// The message has at most `1 << size` bytes.
     pub size: u8,
-    /// Which of the filter's failures it caused, from 1.
+    /// Why the message is unfit, as numbered by `Faults`. 0 if it is fit.
     pub fault: u8,
-    /// What the line's owner does not know of it: its key, or its tenant.
+    /// In a lane, the message's key hash, or its tenant if all tenants share the lane.
     pub tag: Option<u64>,
 }
 
 #[derive(Debug, Default)]
 pub struct Line {
     bytes: VecDeque<u8>,
-    /// The offsets last taken and last put. Each entry holds its distance from the one before.
+    /// The offset of the entry last taken; `back` is that of the entry last added. Each entry stores its
+    /// distance from the one before.
     front: Offset,
     back: Offset,
     pub spill: Option<Box<Spill>>,
@@ -40,7 +41,7 @@ pub struct Spill {
     pub from: Offset,
     pub last: Offset,
     pub state: Refilling,
-    /// The line is hungry once it is this short.
+    /// The line asks for a refill once it has no more than this many bytes.
     low: usize,
 }
 
@@ -48,17 +49,17 @@ pub struct Spill {
 pub enum Refilling {
     NotYet,
     Asked,
-    /// The refill has passed `from`, and gives the line each of its messages.
+    /// The refill has passed `from`, and gives the line each spilled message that it reads.
     Now,
 }
 
 impl Line {
-    /// Whether nothing waits in it, in memory or spilled.
+    /// Whether no message waits in the line, in memory or spilled.
     pub fn is_idle(&self) -> bool {
         self.bytes.is_empty() && self.spill.is_none()
     }
 
-    /// Whether a message before `offset` may wait in it.
+    /// Whether a message before `offset` may wait in the line.
     pub fn reaches_before(&self, offset: Offset) -> bool {
         let first =
             self.decode().map(|(entry, _)| entry.offset).or(self.spill.as_ref().map(|spill| spill.from));
@@ -82,12 +83,12 @@ impl Line {
             .last = last;
     }
 
-    /// Whether the refill, which is at `offset`, is to give it that message.
+    /// Whether the line wants the message at `offset` from the refill that is under way.
     pub fn is_refilling(&self, offset: Offset) -> bool {
         self.spill.as_ref().is_some_and(|s| s.state == Refilling::Now && (s.from..=s.last).contains(&offset))
     }
 
-    /// Takes a spilled message back. Says whether it wants more.
+    /// Takes a spilled message back. Returns whether the line wants more.
     pub fn refill(&mut self, entry: Entry, account: &mut Account) -> bool {
         let stored = self.store(entry, account);
         self.spill.take_if(|spill| stored && spill.last == entry.offset);
@@ -97,7 +98,7 @@ impl Line {
         stored && self.spill.is_some()
     }
 
-    /// Where to refill it from, if it has become short enough for that. It says so once.
+    /// The offset to refill the line from, once it has become short enough. Returned only once for each refill.
     pub fn poll_hunger(&mut self) -> Option<Offset> {
         let spill =
             self.spill.as_mut().filter(|s| s.state == Refilling::NotYet && self.bytes.len() <= s.low)?;
@@ -143,7 +144,7 @@ impl Line {
         true
     }
 
-    /// The first entry, and its length.
+    /// The first entry, and its encoded length in bytes.
     fn decode(&self) -> Option<(Entry, usize)> {
         let mut joined = [0; LONGEST_ENTRY];
         let all = match self.bytes.as_slices() {

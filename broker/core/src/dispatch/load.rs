@@ -1,4 +1,4 @@
-//! How much work a subscription has here for one class of workers, which is what they are scaled by.
+//! A subscription's work in this partition for one class of workers. Autoscaling goes by it.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::partition::Progress;
 
-/// What is left of a lease's part in the handling time after the next has ended.
+/// The factor by which earlier leases' weight in the mean handling time decays each time that a lease ends.
 const MEMORY: f64 = 0.99;
 
 #[derive(Debug, Default)]
@@ -20,7 +20,7 @@ pub struct Meter {
     pub arrivals: Rate,
     /// When a worker last asked for messages.
     pub asked_at: Option<Instant>,
-    /// The messages that a classic Kafka group has committed, which takes no leases.
+    /// How many messages a classic Kafka group has committed. Such a group takes no leases.
     pub committed: u64,
     busy_seconds: f64,
     handled: f64,
@@ -34,8 +34,8 @@ impl Meter {
 }
 
 impl Dispatcher {
-    /// For the groups with this tier, which is empty if they have none. `None` until a new schedule has seen
-    /// what it inherited.
+    /// The load for the groups of `tier`, which is empty for groups without one. `None` until a new schedule
+    /// has scanned the backlog that it inherited.
     pub fn load(&self, tier: &str, now: Now) -> Option<Load> {
         let Some(class) = self.classes.served_by(tier) else { return Some(Load::default()) };
         let served = |tenant: TenantId| self.class_of(tenant) == class;
@@ -68,7 +68,7 @@ impl Dispatcher {
                 load.runnable += 1;
                 tenants.insert(item.tenant);
             }
-            // Whether what is still in a lane has keys of its own shows only as it comes up.
+            // Messages that are still in a lane count as runnable, since their keys show only as they come up.
             let unseen = self
                 .backlog
                 .lanes_before(self.scanned)
@@ -81,13 +81,13 @@ impl Dispatcher {
         if let Some(meter) = self.meters.get(&class) {
             (load.busy_seconds, load.handled) = (meter.busy_seconds, meter.handled);
             load.committed = meter.committed;
-            // A single burst is backlog, and no rate.
+            // A single burst counts as backlog, and not as a rate.
             load.arrivals_per_second = meter.arrivals.steady_per_second(now.wall);
         }
         (self.scanned >= self.inherited).then_some(load)
     }
 
-    /// Each tier's backlog, with its oldest message if that has come up. Tenants that are in none go by "".
+    /// Each tier's backlog, and the oldest of its messages that have come up. Tenants in no tier are listed under "".
     pub fn by_tier(&self) -> BTreeMap<&str, (u64, Option<Offset>)> {
         let tier_of = |tenant| self.classes.tier_of(self.backlog.tenants.hash(tenant));
         let mut tiers = BTreeMap::<_, (_, Option<_>)>::new();

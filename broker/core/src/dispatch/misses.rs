@@ -28,13 +28,13 @@ impl Misses {
         }
     }
 
-    /// Whether any before `marker` is still unsettled.
+    /// Whether any missed message before `marker` is still unsettled.
     pub fn reach_before(&self, marker: Offset, progress: &Progress) -> bool {
         let mut firsts = self.waiting.iter().map(|(run, _)| &run.start).chain(&self.proposed);
         firsts.any(|first| *first < marker && !progress.is_settled(*first))
     }
 
-    /// When there is a command to propose.
+    /// When the next command is to be proposed. `None` if no miss is waiting.
     pub fn due_at(&self, now: Instant) -> Option<Instant> {
         let held_back = self.held_back_until.filter(|_| self.format < Format::V2);
         (!self.waiting.is_empty()).then(|| held_back.unwrap_or(now))

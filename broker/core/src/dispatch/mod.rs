@@ -64,7 +64,7 @@ struct Setting {
     roster: Arc<Roster>,
     lineage: Arc<Lineage>,
     markers: Arc<Markers>,
-    /// That of the log, when it was last configured.
+    /// The end of the log when the dispatchers were last configured.
     end: Offset,
 }
 
@@ -73,7 +73,7 @@ pub struct Schedule {
     setting: Setting,
     floor: Offset,
     last_stored_at: Time,
-    /// That of the log, after the last command.
+    /// The end of the log after the last command.
     end: Offset,
     appended: Rate,
     step: Step,
@@ -98,7 +98,7 @@ impl Schedule {
         schedule
     }
 
-    /// To be called after every command, with what that touched.
+    /// Updates the schedule. To be called after every command, with what the command touched.
     pub fn observe(&mut self, partition: &Partition, touched: &Touched, now: Now) {
         let earlier_end = std::mem::replace(&mut self.end, partition.end()).max(partition.floor());
         // The first configuration says where the log begins, or brings a restored one. Neither appends anything.
@@ -195,7 +195,7 @@ impl Schedule {
     }
 
     pub fn handle_scanned(&mut self, partition: &Partition, mut scanned: Scanned, now: Now) {
-        // A person has asked for these, and they may be the only copies.
+        // No filter applies to redriven copies: a person has asked for them, and the originals may be gone.
         if let Found::Each(sightings) = &mut scanned.found
             && partition.is_copy(scanned.from)
         {
@@ -209,7 +209,7 @@ impl Schedule {
         }
     }
 
-    /// Lets time pass, and gives the commands to propose: for expired leases and messages, and for what the filters decided.
+    /// Returns the commands that are due: for expired leases and messages, and for the filters' verdicts.
     pub fn poll_commands(&mut self, partition: &Partition, now: Now) -> Vec<Command> {
         let mut commands = Vec::new();
         for (&id, dispatcher) in &mut self.dispatchers {
@@ -234,7 +234,7 @@ impl Schedule {
         questions
     }
 
-    /// Answers another partition.
+    /// Answers another partition's question: which messages from before a Close are still unsettled here.
     pub fn clearance(&self, partition: &Partition, question: Question) -> Clearance {
         let id = question.subscription;
         let answer = || {
@@ -259,14 +259,14 @@ impl Schedule {
         }
     }
 
-    /// Has the retries go out that were set by a clock which showed `ahead`.
+    /// Makes the retries due at once that were timed by a wrong clock, which showed `ahead`.
     pub fn mend_retries(&mut self, partition: &Partition, ahead: Time, now: Now) {
         for (&id, dispatcher) in &mut self.dispatchers {
             partition.progress(id).inspect(|progress| dispatcher.mend_retries(ahead, progress, now));
         }
     }
 
-    /// Stops holding back what edited filters refuse, since the Queue needs the room.
+    /// Stops holding back the messages that edited filters refuse, since the Queue needs the room.
     pub fn release_misses(&mut self) {
         self.dispatchers.values_mut().for_each(|dispatcher| dispatcher.misses.held_back_until = None);
     }
@@ -278,7 +278,7 @@ impl Schedule {
 }
 
 impl Setting {
-    /// What has not changed keeps its address, by which the dispatchers tell.
+    /// Takes a new configuration. An unchanged part keeps its `Arc`, since the dispatchers compare addresses.
     fn follow(&mut self, config: &Config, partition: &Partition) {
         fn update<T: PartialEq>(known: &mut Arc<T>, current: T) {
             if **known != current {

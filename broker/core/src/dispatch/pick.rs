@@ -10,7 +10,7 @@ use super::{
 };
 use crate::partition::{Command, Progress, Revision};
 
-/// The scale of an offer's weight, which lets a tenant's be divided among its partitions.
+/// The weight 1 in an offer. It is large so that a tenant's weight can be divided among its partitions.
 const WEIGHT_UNIT: u64 = 1 << 16;
 /// About how many small messages a chunk has.
 const CHUNK_MESSAGES: u64 = 512;
@@ -19,20 +19,20 @@ const CHUNK_MESSAGES: u64 = 512;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Worker<'a> {
     pub member: MemberId,
-    /// That of its group. Empty if it has none.
+    /// The tier of the worker's group, or empty if the group has none.
     pub tier: &'a str,
-    /// Stands for its pod, if it has one.
+    /// Identifies the worker's pod, if it has one.
     pub holder: MemberId,
 }
 
 /// What a partition could give a worker now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
-    /// About how many messages. It is 0 only if there are none.
+    /// About how many messages are ready. It is 0 only if none is.
     pub ready: usize,
-    /// The work's claim on a worker, against that of other partitions.
+    /// The offer's share of the worker's slots, relative to other partitions' offers.
     pub weight: u64,
-    /// When a limit next lets something go.
+    /// When a limit next lets a message go, if a limit holds all of them back.
     pub again_at: Option<Instant>,
 }
 
@@ -41,12 +41,12 @@ pub struct Offer {
 pub struct Picks {
     revision: Revision,
     items: Vec<Item>,
-    /// By tenant, where the subscription has limits.
+    /// One entry for each picked tenant. Empty unless the subscription has limits.
     pub usages: Vec<TenantUsage>,
-    /// Messages that lie among these and go out in the next round, in order. Reading them now saves reading their
-    /// chunks again.
+    /// Messages near the picked ones that go out in the next round, sorted. Reading them now saves reading
+    /// their chunks again.
     pub ahead: Vec<Offset>,
-    /// Whether any of them may have an expiry, which must then be looked at before it goes to the worker.
+    /// Whether a picked message may have an expiry, which must then be checked before it goes to the worker.
     pub may_expire: bool,
 }
 
@@ -84,7 +84,7 @@ impl Dispatcher {
         }
     }
 
-    /// Takes up to `max` messages, and none more once `budget` bytes are spent.
+    /// Takes up to `max` messages, and stops once `budget` bytes are spent.
     pub fn pick(
         &mut self,
         Worker { member, tier, holder }: Worker<'_>,
@@ -127,8 +127,8 @@ impl Dispatcher {
         self.turns.next_round(class, around).take(4 * items.len() + CHUNK_MESSAGES as usize).collect()
     }
 
-    /// Whether the picks must wait until what the filter has refused before them is settled. An edit of the
-    /// filter could otherwise bring an older message of a key up while a newer one is out.
+    /// Whether the picks must wait until the earlier messages that the filter refused are settled. An edit of
+    /// the filter could otherwise bring an older message of a key up while a newer one is out.
     pub fn awaits_misses(&self, picks: &Picks, progress: &Progress) -> bool {
         let last = picks.offsets().max();
         self.rules.delivery != Delivery::Competing
@@ -136,10 +136,10 @@ impl Dispatcher {
             && last.is_some_and(|last| self.misses.reach_before(last, progress))
     }
 
-    /// Puts back the picks that are over `inFlightPerTenant`, given what the other partitions hold of
-    /// each tenant in the picks. `chance` is any number from 0 to 1.
+    /// Puts back the picks that are over `inFlightPerTenant`. `elsewhere` is how many messages the other
+    /// partitions have out, for each of `picks.usages`. `chance` is a random number from 0 to 1.
     pub fn cut(&mut self, picks: &mut Picks, elsewhere: &[u32], chance: f64, progress: &Progress, now: Now) {
-        // What is no longer out has been removed, or belongs to an earlier schedule.
+        // A pick that is no longer out has been removed, or belongs to an earlier schedule.
         let current = picks.revision == self.rules.revision;
         picks.items.retain(|item| {
             current && matches!(self.followed.get(&item.offset), Some((_, Whereabouts::Out(_))))
@@ -166,9 +166,9 @@ impl Dispatcher {
         picks.usages.iter_mut().zip(kept).for_each(|(usage, kept)| usage.picked = kept);
     }
 
-    /// Adds what this partition holds of each of another's picks.
+    /// Answers another partition: adds to `held` how many messages this one has out, for each tenant of `usages`.
     pub fn answer(&mut self, usages: &[TenantUsage], held: &mut [u32], now: Instant) {
-        // A new leader does not know whose its inherited leases are until the scan has reached them.
+        // A new leader does not know the tenants of its inherited leases until the scan has reached them.
         let unknown = self.deadlines.count_from(self.scanned) as u32;
         for (usage, held) in usages.iter().zip(held) {
             let own = self.backlog.tenants.find(usage.tenant).map_or(0, |id| self.backlog.tenants[id].out);
@@ -177,7 +177,7 @@ impl Dispatcher {
         }
     }
 
-    /// Counts what another partition has handed out against the rates.
+    /// Charges the rates with the messages that another partition has handed out.
     pub fn spend(&mut self, usages: &[TenantUsage], now: Instant) {
         usages.iter().for_each(|usage| self.throttle.spend(usage.tenant, usage.picked, now));
     }

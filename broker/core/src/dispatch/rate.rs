@@ -2,10 +2,10 @@
 
 use millrace_api::Time;
 
-/// The present one, and the full ones before it.
+/// How many seconds are counted: the present one, and the full ones before it.
 const SECONDS: usize = 6;
 
-/// Each second, with its count.
+/// A ring of seconds since the Unix epoch, each with its count.
 #[derive(Debug, Default)]
 pub struct Rate([(u64, u64); SECONDS]);
 
@@ -21,7 +21,7 @@ impl Rate {
         mean(&self.full_seconds(now))
     }
 
-    /// The same without the two busiest, so that a single burst does not count, even if it straddles two.
+    /// The mean without the two busiest seconds, so that a single burst does not count even if it straddles two.
     pub fn steady_per_second(&self, now: Time) -> f64 {
         let mut counts = self.full_seconds(now);
         counts.sort_unstable();

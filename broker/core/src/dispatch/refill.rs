@@ -1,7 +1,7 @@
 //! Reading spilled messages again, in one pass for all the lines that want some.
 //!
-//! The pass moves up the log. A line joins as it comes by, and leaves when it is full or has all of its
-//! messages. One that asks for a place which the pass has left behind waits for the next.
+//! The pass moves up the log. A line joins when the pass reaches its first spilled offset, and leaves when it
+//! is full or has all of its messages. A line whose offset is behind the pass waits for the next pass.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +30,7 @@ impl Refill {
         self.joined -= 1;
     }
 
-    /// Where to read next, if any line wants that.
+    /// The offset to read next, if any line wants a refill.
     pub fn poll(&mut self) -> Option<Offset> {
         if self.joined == 0 {
             let ahead = self.asked.range((self.at, LineId::FIRST)..).next();
@@ -39,7 +39,7 @@ impl Refill {
         Some(self.at)
     }
 
-    /// Moves the pass from `from` to `end`, and gives the lines that join it on the way. `None` if it is
+    /// Moves the pass from `from` to `end`, and returns the lines that join on the way. `None` if the pass is
     /// no longer at `from`.
     pub fn advance(&mut self, from: Offset, end: Offset) -> Option<Vec<LineId>> {
         let passed = (from == self.at).then_some((from, LineId::FIRST)..(end, LineId::FIRST))?;

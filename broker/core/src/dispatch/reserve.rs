@@ -15,7 +15,7 @@ use super::{
 };
 use crate::partition::{Lease, Progress, Revision};
 
-/// The last batch that was reserved. It is forgotten if another is stored in its place.
+/// The last batch that was reserved. The reservation is void if another batch is stored at `first`.
 #[derive(Debug)]
 pub struct Reserved {
     first: Offset,
@@ -66,8 +66,8 @@ impl Dispatcher {
         Some(self.rules.revision)
     }
 
-    /// Says whether the ack of `leases` may be committed a moment later, as no message before `end` waits for it. If
-    /// so, their handling time ends now, or the wait would ask for more workers.
+    /// Returns whether the ack of `leases` may be committed a moment later, since no message before `end`
+    /// waits for it. If so, the leases' handling time ends now, or autoscaling would count the wait as work.
     pub fn defer_ack(&mut self, leases: &[Lease], end: Offset, now: Instant) -> bool {
         let may_wait = self.scanned == end
             && self.backlog.tenants.total() == self.deadlines.len() as u64
@@ -86,8 +86,8 @@ impl Dispatcher {
         may_wait
     }
 
-    /// If the command that has `touched` these offsets has appended and leased the reserved batch, takes that in
-    /// without a scan.
+    /// If the command that `touched` these offsets appended and leased the reserved batch, adds the batch to
+    /// the schedule without a scan.
     pub(super) fn take_in_reserved(&mut self, touched: &[Offset], progress: &Progress, now: Now) {
         let is_leased = |reserved: &mut Reserved| {
             reserved.first == self.scanned && touched.first() == Some(&reserved.first)

@@ -1,5 +1,5 @@
-//! Holding kept messages against a subscription's new filter. Like a [scan](super::Scan), it borrows nothing
-//! from the schedule.
+//! Checking kept messages against a subscription's new filter. Like a [scan](super::Scan), a review borrows
+//! nothing from the schedule.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::{
 };
 
 const MESSAGES: usize = 4096;
-/// A review ends with the match that takes it past this.
+/// A review reads no further chunk once its matches have this many bytes.
 const BYTES: usize = 1 << 20;
 
 pub struct Review {
@@ -23,12 +23,12 @@ pub struct Review {
 pub struct Reviewed {
     pub revision: Revision,
     pub refused: Vec<Offset>,
-    /// In order.
+    /// Sorted by offset.
     pub matched: Vec<(Offset, Message)>,
 }
 
 impl Dispatcher {
-    /// The first of the messages before `end` that the subscription is owed a review of.
+    /// The next review: the oldest kept messages before `end` that the subscription's filter has yet to check.
     pub fn review(&self, progress: &Progress, end: Offset) -> Review {
         let offsets = progress.owed().take_while(|offset| *offset < end).take(MESSAGES).collect();
         Review { rules: self.rules.clone(), offsets }

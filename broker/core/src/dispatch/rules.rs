@@ -13,14 +13,14 @@ use crate::{
     partition::{Config, FormerFilter, Horizon, Miss, Progress, Revision},
 };
 
-/// What stays the same for as long as a subscription's filter and position do.
+/// How a subscription judges messages. The rules stay the same until its revision changes.
 #[derive(Debug)]
 pub struct Rules {
     pub subscription: SubscriptionId,
     pub revision: Revision,
     pub topic: TopicConfig,
     pub delivery: Delivery,
-    /// The catalog takes only filters that compile; this one may come from a newer node.
+    /// An error if the filter does not compile here, as one that a newer node has admitted may not.
     filter: Result<Filter, String>,
     formers: Vec<Former>,
     not_before: Time,
@@ -30,9 +30,9 @@ pub struct Rules {
 #[derive(Debug)]
 struct Former {
     filter: Filter,
-    /// What lies before this was stored before the edit.
+    /// Messages before this offset were stored before the edit.
     end: Offset,
-    /// What is stored from then on is no longer withheld for it.
+    /// Messages stored from this time on are no longer withheld for this filter.
     until: Time,
 }
 
@@ -75,7 +75,7 @@ impl Rules {
         self.filter.as_ref().ok().filter(|_| !self.goes_by_time())?.reads()
     }
 
-    /// Whether an unsettled message is in the subscription's backlog. One on which the filter fails is.
+    /// Whether an unsettled message is in the subscription's backlog. A message on which the filter fails counts.
     pub fn takes(&self, Sighted { offset, stored_at, attributes, is_copy }: Sighted<'_>) -> bool {
         is_copy || !matches!(self.judge(offset, stored_at, attributes), Some(Unfit::Missed(_)))
     }
@@ -97,7 +97,8 @@ impl Rules {
         Some(Unfit::Missed(miss))
     }
 
-    /// A message on which a filter fails counts as matched, since it was in the backlog.
+    /// Why a message that the present filter refuses is missed. A former filter that fails on the message
+    /// counts as matching, since the message was in its backlog.
     fn claim_of_formers(&self, offset: Offset, stored_at: Time, attributes: Attributes<'_>) -> Miss {
         let claims = |former: &&Former| {
             (offset < former.end || stored_at < former.until)

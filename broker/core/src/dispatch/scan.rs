@@ -1,5 +1,5 @@
-//! Reading chunks' attributes for the subscriptions. It borrows nothing from the schedule, so the reading and the
-//! filters run while others use that.
+//! Reading chunks' attributes for the subscriptions. A scan borrows nothing from the schedule, so the reading
+//! and the filters run while others use the schedule.
 //!
 //! A burst usually fills whole chunks with messages that are *alike*: of one tenant, and equal in all that a filter
 //! reads. A subscription that refuses them, or has plenty of them waiting, takes such a chunk in one step. Another
@@ -31,7 +31,7 @@ pub struct Scan {
     pub(super) purpose: Purpose,
     /// How many messages the subscription has yet to scan. A refill counts as endless.
     pub(super) behind: u64,
-    /// No message from `from` up to this has been settled or tried. Only those may be taken in one step.
+    /// No message from `from` up to this offset has been settled or tried. Only such messages may be taken in one step.
     pub(super) untouched_until: Offset,
     /// The tenant and priority whose further messages may be spilled unseen.
     pub(super) flooded: Option<(TenantHash, u8)>,
@@ -40,7 +40,7 @@ pub struct Scan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     New,
-    /// With where the refill is. Up to `from`, all is settled.
+    /// Holds the refill's position. Every message between that and the scan's `from` is settled.
     Refill(Offset),
 }
 
@@ -57,9 +57,9 @@ pub struct Scanned {
 #[derive(Debug)]
 pub(super) enum Found {
     Each(Sightings),
-    /// The filter refuses them all.
+    /// The filter refuses every message of the chunk.
     Misses(Miss),
-    /// They all match, and belong to the flooded lane.
+    /// Every message of the chunk matches, and belongs to the flooded lane.
     Flood {
         tenant: TenantHash,
         priority: u8,
@@ -79,32 +79,32 @@ pub(super) struct Sighting {
     pub tenant: usize,
     pub key: Option<KeyHash>,
     pub priority: u8,
-    /// It has at most two to this power of bytes.
+    /// The message has at most `1 << size` bytes.
     pub size: u8,
     pub unfit: Option<Unfit>,
     pub expires_at: Option<Time>,
 }
 
-/// Carries out scans. Those that follow each other in one chunk share the reading.
+/// Carries out scans. Consecutive scans of one chunk share one read.
 pub struct Scanner<'a> {
     log: Log<'a>,
     last: Option<Survey>,
 }
 
-/// A chunk's attributes, and what has been found out about them.
+/// A chunk's attributes, and which of them are the same in all its messages.
 struct Survey {
     chunk: Chunk,
-    /// Empty until they are read.
+    /// Empty until `read` is called.
     attributes: Bytes,
     /// Names of attributes, each with whether all messages agree in it.
     agreement: Vec<(String, bool)>,
 }
 
 impl Scan {
-    /// Whether `scans`, and those that follow from them, take about a millisecond at most.
+    /// Whether `scans`, and the scans that follow from them, take about a millisecond at most.
     pub fn are_brief(scans: &[Self]) -> bool {
         const BUDGET: u64 = 4096;
-        /// What a filter's expression may cost, against a message without one.
+        /// The cost of a message under a filter's expression. A message without one costs 1.
         const PER_EXPRESSION: u64 = 32;
         let cost = |scan: &Self| {
             scan.behind.saturating_mul(if scan.rules.has_expression() { PER_EXPRESSION } else { 1 })
@@ -141,7 +141,7 @@ impl<'a> Scanner<'a> {
 }
 
 impl Survey {
-    /// Reads the attributes, unless it has them. False if the chunk is gone.
+    /// Reads the attributes, unless they have been read. Returns false if the chunk is gone.
     fn read(&mut self, log: Log<'_>) -> Result<bool, StorageError> {
         if self.attributes.is_empty() {
             self.attributes = log.attributes(&self.chunk)?.unwrap_or_default();
@@ -231,7 +231,7 @@ impl Sightings {
     }
 }
 
-/// Only `Competing` delivery goes by it.
+/// The message's priority under `Competing` delivery, and 0 under any other.
 fn priority(rules: &Rules, attributes: Attributes<'_>) -> u8 {
     let text = (rules.delivery == Delivery::Competing).then(|| attributes.get(PRIORITY)).flatten();
     text.and_then(|text| text.parse().ok()).unwrap_or(0)

@@ -1,7 +1,7 @@
 //! The tenants that have a backlog.
 //!
-//! Beyond the number that memory allows, further tenants share one record, and so one turn. None gets
-//! a record of its own again until that one is empty, or its keys would be in two lanes.
+//! Beyond the number that memory allows, further tenants share one record, and so one turn. None of them gets
+//! a record of its own until the shared one is empty, or a tenant's keys would be in two lanes.
 
 use std::ops::{Index, Range};
 
@@ -22,9 +22,9 @@ impl TenantId {
 pub struct Tenant {
     pub name: Box<str>,
     pub hash: TenantHash,
-    /// Too high if retention has removed messages that were spilled.
+    /// The tenant's unsettled messages. Too high if retention has removed messages that were spilled.
     backlog: u64,
-    /// Its messages that are out, or picked to go.
+    /// How many of the tenant's messages are leased, or picked to be.
     pub out: u32,
     newest: Offset,
 }
@@ -63,7 +63,8 @@ impl Tenants {
         self[TenantId::SHARED].backlog > 0
     }
 
-    /// Counts a run of further messages. A tenant that is `named` by a tier or a pause always has a record of its own.
+    /// Adds a run of messages to the tenant's backlog, and returns its record. A tenant that is `named` by a
+    /// tier or a pause always has a record of its own.
     pub fn add(
         &mut self,
         name: &str,
@@ -82,7 +83,7 @@ impl Tenants {
         id
     }
 
-    /// Counts a run of further messages of a tenant that has a record.
+    /// Adds a run of messages to the backlog of an existing record.
     pub fn extend(&mut self, id: TenantId, run: Range<Offset>) {
         let tenant = &mut self.records[id.0 as usize];
         let count = run.end.0 - run.start.0;
@@ -106,7 +107,7 @@ impl Tenants {
         *out = out.saturating_add_signed(change);
     }
 
-    /// Corrects the figures of the tenants that have nothing at or after `offset`, all before it being settled.
+    /// Empties the backlog of each tenant that has no message from `offset` on. All before `offset` must be settled.
     pub fn clear_before(&mut self, offset: Offset, account: &mut Account) {
         for id in (0..self.records.len() as u32).map(TenantId) {
             if self[id].newest < offset {
@@ -119,7 +120,7 @@ impl Tenants {
         self.total
     }
 
-    /// Those that have any.
+    /// Each record that has a backlog, with its number of messages.
     pub fn backlogs(&self) -> impl Iterator<Item = (TenantId, u64)> {
         (0..)
             .map(TenantId)

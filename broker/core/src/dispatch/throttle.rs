@@ -1,9 +1,9 @@
 //! A subscription's `limits`, as one partition keeps them.
 //!
-//! No partition is given a share. Each keeps the whole subscription's rates, and is told what the
-//! others spend, so a limit is reached however the work is spread. What is in flight must never be
-//! over its limit, so a partition counts its picks first and then [asks](TenantUsage) what the others hold:
-//! of two that do so at once, at least one sees the other.
+//! No partition is given a share. Each keeps the whole subscription's rates, and is told what the others
+//! spend, so a limit is reached however the work is spread. The messages in flight must never exceed their
+//! limit, so a partition counts its picks first and then [asks](TenantUsage) how many the others hold. Of two
+//! partitions that ask at once, at least one sees the other's picks.
 
 use std::{
     collections::HashMap,
@@ -17,19 +17,19 @@ use super::tenants::Tenant;
 
 /// How far ahead of a rate messages may go out.
 const BURST: Duration = Duration::from_millis(50);
-/// How long a tenant that is at its limit elsewhere waits before the question is put again.
+/// How long a tenant that is at its limit in other partitions waits before they are asked again.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(40);
-/// How long a place is left to a partition that has been asking for it.
+/// How long one of a tenant's `inFlightPerTenant` slots is left to another partition that is waiting for one.
 const YIELD_FOR: Duration = Duration::from_millis(150);
 
-/// What a partition has picked of one tenant.
+/// How many messages of one tenant a partition has just picked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TenantUsage {
     pub tenant: TenantHash,
     pub picked: u32,
-    /// What it had out before.
+    /// How many of the tenant's messages the partition had out before these picks.
     pub held: u32,
-    /// Whether its last picks were cut.
+    /// Whether the partition had to put back some of its previous picks of this tenant.
     pub waiting: bool,
 }
 
@@ -38,7 +38,7 @@ pub struct Throttle {
     interval: Option<Duration>,
     tenant_interval: Option<Duration>,
     in_flight: Option<u32>,
-    /// When all that has gone out would have, at exactly the rate.
+    /// When the messages that have gone out would all have done so at exactly the rate.
     paid_at: Option<Instant>,
     tenants: HashMap<TenantHash, Tab>,
     prune_at: usize,
@@ -47,7 +47,7 @@ pub struct Throttle {
 #[derive(Clone, Copy, Debug, Default)]
 struct Tab {
     paid_at: Option<Instant>,
-    /// What the other partitions had out when this one's picks were cut, and until when that is believed.
+    /// How many messages the other partitions had out when picks were last put back, and until when that count is used.
     elsewhere: Option<(u32, Instant)>,
     yield_until: Option<Instant>,
 }
@@ -74,7 +74,7 @@ impl Throttle {
         held_until(self.paid_at, now)
     }
 
-    /// The limit on a rate that the tenant's messages are at, as manifests name it.
+    /// The manifest's name for the rate limit that holds the tenant's messages back, if one does.
     pub fn rate_reached(&self, tenant: TenantHash, now: Instant) -> Option<&'static str> {
         let own = self.tenants.get(&tenant).and_then(|tab| tab.paid_at);
         let rates = [(own, "limits.perTenantPerSecond"), (self.paid_at, "limits.perSecond")];
@@ -106,8 +106,8 @@ impl Throttle {
         }
     }
 
-    /// Takes back a pick that the other partitions left no room for. `pause` differs from one partition
-    /// to the next, so that two which cut each other's picks do not do so again.
+    /// Takes back a pick that the other partitions left no room for. `pause`, from 0 to 1, differs between
+    /// partitions, so that two which refused each other's picks do not collide again.
     pub fn refuse(&mut self, tenant: TenantHash, elsewhere: u32, pause: f64, now: Instant) {
         let refund = |paid_at: Option<Instant>, interval: Option<Duration>| paid_at?.checked_sub(interval?);
         self.paid_at = refund(self.paid_at, self.interval);
@@ -116,12 +116,13 @@ impl Throttle {
         tab.elsewhere = Some((elsewhere, now + ASK_AGAIN_AFTER.mul_f64(0.5 + pause)));
     }
 
-    /// Whether the tenant's last picks were cut. Asking forgets it.
+    /// Whether the tenant's last picks were put back. Clears that state.
     pub fn take_waiting(&mut self, tenant: TenantHash) -> bool {
         self.tenants.get_mut(&tenant).and_then(|tab| tab.elsewhere.take()).is_some()
     }
 
-    /// A partition that takes each place again as it frees it would starve the others.
+    /// Leaves a slot to a waiting partition that has fewer of the tenant's messages out than our `own`. A
+    /// partition that refilled each slot as it freed it would starve the others.
     pub fn hear(&mut self, usage: &TenantUsage, own: u32, now: Instant) {
         let yields = usage.waiting && usage.held < own;
         if yields || self.tenants.contains_key(&usage.tenant) {

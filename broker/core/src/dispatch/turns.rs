@@ -21,14 +21,14 @@ use super::{
 
 /// The stride of weight 1. Every weight up to 16 divides it.
 const ROUND: u64 = 720_720;
-/// A tenant that has had nothing ready waits no longer than this. If it did not wait at all, a flood of
-/// such tenants would stop the clock.
+/// The longest that a newly ready tenant waits for its first turn, on the class's clock. Without any wait, a
+/// flood of such tenants would stop the clock.
 const ENTRANCE: u64 = ROUND / 16;
 const CROWDED_FROM: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Turns {
-    /// By the tenant's id.
+    /// Indexed by `TenantId`.
     takers: Vec<Taker>,
     ready: usize,
     rounds: BTreeMap<Class, Round>,
@@ -40,11 +40,11 @@ pub struct Turns {
 struct Taker {
     next: Option<Item>,
     later: BTreeMap<Rank, Item>,
-    /// A tenant that has nothing ready loses its seat when its turn comes.
+    /// The tenant's place in the order. A tenant with nothing ready loses it when its turn comes.
     seat: Option<Seat>,
 }
 
-/// The order of a tenant's messages.
+/// Orders a tenant's messages: by priority, highest first, and then by offset.
 type Rank = (Reverse<u8>, Offset);
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ enum Place {
 struct Round {
     clock: u64,
     order: BTreeSet<(u64, Offset, TenantId)>,
-    /// Of the tenants in `order`.
+    /// The total weight of the tenants in `order`.
     weight: u64,
 }
 
@@ -126,7 +126,7 @@ impl Turns {
         removed
     }
 
-    /// Moves the tenants whose share has changed.
+    /// Gives a new turn to each tenant whose class or weight has changed.
     pub fn reseat(&mut self, share_of: impl Fn(TenantId) -> Share) {
         for tenant in (0..self.takers.len() as u32).map(TenantId) {
             if self.seat_of(tenant).is_some_and(|seat| seat.share != share_of(tenant)) {
@@ -135,7 +135,7 @@ impl Turns {
         }
     }
 
-    /// The message whose turn it is. A tenant is parked for as long as `held_until` says of its next.
+    /// The message whose turn it is. A tenant whose next message is `held_until` some time is parked until then.
     pub fn front(
         &mut self,
         class: Class,
@@ -161,7 +161,7 @@ impl Turns {
     pub fn pass(&mut self, tenant: TenantId) {
         if let Some(Seat { share, place: Place::Turn(turn, _) }) = self.seat_of(tenant) {
             let Some(round) = self.rounds.get_mut(&share.class) else { return };
-            // Alone, and a whole stride ahead of the clock, it would only move both along.
+            // For a tenant that is alone, and a whole stride ahead of the clock, passing would only move both along.
             if round.order.len() == 1 && turn == round.clock + stride(share) {
                 return;
             }
@@ -170,8 +170,8 @@ impl Turns {
         }
     }
 
-    /// The messages within `offsets` that tenants of weight 1 are to get in the round after this. None unless the round is
-    /// so crowded that the chunks of one are no longer cached by the next.
+    /// The messages within `offsets` that tenants of weight 1 will get in the next round. Empty unless the
+    /// round is so crowded that its chunks leave the cache before the next round.
     pub fn next_round(&self, class: Class, offsets: Range<Offset>) -> impl Iterator<Item = Offset> {
         let crowded = self.rounds.get(&class).filter(|round| round.order.len() >= CROWDED_FROM);
         crowded.into_iter().flat_map(move |round| {
