@@ -17,7 +17,7 @@ pub enum Object<'a> {
 }
 
 impl Catalog {
-    /// An account does not learn which names another namespace has.
+    /// Fails unless `caller` has `right` on `object`. The error does not reveal which names another namespace has.
     pub fn authorize(&self, caller: &Caller, right: Right, object: Object<'_>) -> Result<()> {
         let account = match caller.limited() {
             Some(account) => account,

@@ -53,7 +53,7 @@ impl Catalog {
         if !self.topics.get(name).is_some_and(|topic| placed_alike(&topic.config)) {
             self.check_room(&config.pool, &name.namespace, factor)?;
         }
-        // New partitions can wait for their pool. Those that there are would have nowhere to go.
+        // A tier's new partitions can wait for their pool, but existing ones would have nowhere to go.
         let placements = self.topics.get(name).into_iter().flat_map(|topic| topic.in_use());
         let moving =
             placements.filter_map(|p| config.pool_of(p.home.tier.as_ref()?).filter(|pool| *pool != p.pool));
@@ -64,7 +64,7 @@ impl Catalog {
             let id = TopicId(self.issue_id());
             let topic = Topic { id, name: name.clone(), config: config.clone(), ..Topic::default() };
             if config.pins_keys() {
-                // Its tiers cannot follow later.
+                // Keys cannot move in such a topic, so its tiers cannot be added later.
                 self.check_layout(&topic, &Layout::wanted(config))?;
             }
             self.topics.insert(name.clone(), Arc::new(topic));
@@ -188,7 +188,8 @@ impl Stored<'_> {
             return Ok(());
         }
         let (kind, Name { namespace, name }) = (self.kind, self.name);
-        // Kubernetes refuses to change the field of the resource that has met the retained one.
+        // Kubernetes refuses to edit a fixed field, so a resource that clashes with a retained one must be
+        // deleted first.
         let cure = match self.retained {
             true => format!(
                 ", and a deleted {kind} of this name is retained with {old:?}; to resume that, delete this resource and \

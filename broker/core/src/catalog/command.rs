@@ -31,7 +31,7 @@ pub enum Command {
     /// Takes all of the resources or none.
     Apply {
         resources: Vec<Declared>,
-        /// The nodes that the proposer would rather not give new partitions. Only format 1 reads them.
+        /// The nodes that should get new partitions only for want of others. Only format 1 reads them.
         away: Vec<NodeId>,
     },
     Delete {
@@ -79,7 +79,7 @@ pub enum Command {
     /// Drops what earlier changes of routes have left, and nothing needs any more.
     Tidy {
         topic: TopicId,
-        /// It does nothing unless the routes are still of this epoch.
+        /// The command does nothing unless the routes are still of this epoch.
         epoch: Epoch,
         /// No message of an earlier epoch is left.
         oldest: Epoch,
@@ -134,7 +134,7 @@ impl Command {
     }
 }
 
-/// New nodes for a partition. It does nothing unless the partition still has `version`.
+/// New nodes for a partition. The move is ignored unless the partition still has `version`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub topic: TopicId,
@@ -149,7 +149,7 @@ pub struct Recovery {
     pub lost: Vec<NodeId>,
     /// Whether the catalog's own group was rebuilt.
     pub catalog: bool,
-    /// Each with the replica that it is rebuilt from. Without one, it begins again, empty.
+    /// The lost partitions, each with the replica to rebuild it from. Without one, the partition begins again, empty.
     pub partitions: Vec<(TopicId, PartitionId, Option<Replica>)>,
 }
 

@@ -20,7 +20,7 @@ const SUBSCRIPTION_BYTES: u64 = 4 << 10;
 const NAMED_TENANT_BYTES: u64 = 160;
 /// A compiled schema, for each byte of its text. Any node may be asked to check a batch against it.
 const PER_SCHEMA_BYTE: u64 = 24;
-/// What a node needs for the largest requests and its smallest caches.
+/// The bytes that a node needs for the largest requests and its smallest caches.
 const WORKING_BYTES: u64 = 208 * MIB;
 
 /// A node's `--memory`, in bytes.
@@ -30,7 +30,7 @@ pub struct Memory(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub replicas: u64,
-    /// Each counts once for every replica of its topic.
+    /// Each subscription counts once for every replica of its topic on the node.
     pub subscriptions: u64,
     pub bytes: u64,
 }
@@ -51,7 +51,8 @@ impl Memory {
         (self.0 / 4 * 3).min(self.0.saturating_sub(WORKING_BYTES)).max(32 * MIB)
     }
 
-    /// What is left for caches and schedules. A node may have been given more topology than fits, and still opens it.
+    /// The bytes that are left for caches and schedules. At least a quarter, since a node must open even a
+    /// topology that does not fit.
     pub fn beside(self, topology: Footprint) -> u64 {
         self.0.saturating_sub(topology.bytes).max(self.0 / 4)
     }
@@ -117,8 +118,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Where the replicas will go that the topic's configuration asks for and that no change has made yet, if they
-    /// spread evenly.
+    /// The likely nodes of the replicas that the topic's configuration asks for but that do not exist yet,
+    /// one entry for each.
     fn likely_nodes(&self, topic: &Topic) -> Vec<NodeId> {
         if !topic.unmet {
             return Vec::new();

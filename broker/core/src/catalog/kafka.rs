@@ -6,7 +6,7 @@ use millrace_api::{ErrorKind, Name, Result, Time, excerpt, kafka::SEPARATOR};
 
 use super::{Catalog, Subscription, Topic};
 
-/// Longer than a partition remembers a producer.
+/// How long after a change of routes a Kafka producer may still retry: longer than a partition remembers a producer.
 const RETRIES_WITHIN: Duration = Duration::from_secs(15 * 60);
 
 impl Catalog {
@@ -31,7 +31,7 @@ impl Catalog {
         })
     }
 
-    /// Those that are in force, and whose `kafkaGroup` is the id of `group`.
+    /// The subscriptions that are not deleted, and whose `kafkaGroup` is the id of `group`.
     pub fn subscriptions_of_kafka_group<'a>(
         &'a self,
         group: &'a Name,
@@ -40,7 +40,7 @@ impl Catalog {
             .filter(|one| one.config.kafka_group_of(&one.name) == group.name)
     }
 
-    /// Those that are in force.
+    /// The namespace's subscriptions that are not deleted.
     pub fn subscriptions_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<Subscription>> {
         of_namespace(&self.subscriptions, namespace).filter(|one| one.retained_until.is_none())
     }
@@ -70,7 +70,7 @@ impl Catalog {
 }
 
 impl Topic {
-    /// Its name for a Kafka client in `namespace`.
+    /// The topic's name for a Kafka client in `namespace`.
     pub fn kafka_name_in(&self, namespace: &str) -> String {
         let own = self.config.kafka_name_of(&self.name);
         if self.name.namespace == namespace {
@@ -80,9 +80,9 @@ impl Topic {
         }
     }
 
-    /// The number that Kafka's clients see. It never falls.
+    /// The number of partitions that Kafka's clients see. It never falls.
     pub fn kafka_partitions(&self) -> u32 {
-        // Where the client chooses, it must not be shown a partition that cannot take its records yet.
+        // Under `partitioner: Client`, a client must not see a partition that cannot take its records yet.
         if self.routes.by_client { self.routes.shared.len() as u32 } else { self.next_partition.0 }
     }
 

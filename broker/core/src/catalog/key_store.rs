@@ -11,7 +11,7 @@ pub const KEY_STORE: TopicId = millrace_format::GroupId::KEY_STORE.topic;
 pub(super) const RESERVED_NAMESPACE: &str = "millrace.dev";
 
 impl Catalog {
-    /// Those that were declared.
+    /// The topics that users have declared: all but the key store and those hidden for a restore.
     pub fn declared_topics(&self) -> impl Iterator<Item = &Topic> {
         self.topics.values().map(AsRef::as_ref).filter(|topic| topic.name.namespace != RESERVED_NAMESPACE)
     }

@@ -9,7 +9,7 @@ use millrace_api::proto::{
 
 use super::Home;
 
-/// Routes, but for the ids of the partitions.
+/// Routes without the ids of the partitions.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Layout {
     /// How many partitions each set has.
@@ -52,7 +52,7 @@ impl Layout {
         }
     }
 
-    /// `sets` has the partitions of each of its homes.
+    /// The routes, given the partitions of each of the layout's homes.
     pub fn into_routes(self, sets: BTreeMap<Home, Vec<u32>>) -> Routes {
         let (mut routes, mut indexes) = (Routes::default(), BTreeMap::new());
         for (home, partitions) in sets {

@@ -58,7 +58,7 @@ use crate::partition::{Config, Step, SubscriptionSettings};
 pub struct Catalog {
     /// The highest id given to a topic, a subscription, a replica or a placement version.
     last_id: u64,
-    /// The cluster's format, by which every node hears that it has risen.
+    /// The cluster's format. Every node learns from this field that the format has risen.
     pub format: Format,
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     pub pools: BTreeMap<String, Arc<Pool>>,
@@ -187,13 +187,13 @@ impl Catalog {
         self.topic_by_id(topic)?.partitions.iter().find(|placement| placement.id == partition)
     }
 
-    /// Whether this copy is recent enough to know of the replica's creation. If so, and the replica is
-    /// not in it, the replica is gone for good.
+    /// Whether this copy of the catalog is recent enough to know of the replica's creation. If so, a replica
+    /// that no placement names is gone for good.
     pub fn has_issued(&self, id: ReplicaId) -> bool {
         id.0 <= self.last_id
     }
 
-    /// What one of the topic's partitions must be told.
+    /// The configuration to send to one of the topic's partitions.
     pub fn partition_config(&self, topic: &Topic, partition: PartitionId) -> Config {
         let subscriptions = self.subscriptions.values().filter(|subscription| subscription.topic == topic.id);
         let settings = |s: &Arc<Subscription>| {
@@ -233,8 +233,9 @@ impl Catalog {
         }
     }
 
-    /// Whether to propose [`Command::Expire`]: it would end some subscription, and all that it would end are sure
-    /// to have been retained for long enough. `cutoff` gives the latest time that is sure to be so long ago.
+    /// Whether to propose [`Command::Expire`]: it would end some deleted subscription, and each that it would
+    /// end is sure to have been retained for long enough. `cutoff` maps an age to the latest time that is
+    /// sure to be that long ago.
     pub fn is_expiry_due(&self, now: Time, cutoff: impl Fn(Duration) -> Time) -> bool {
         let mut over = self.subscriptions.values().filter_map(|subscription| {
             let until = subscription.retained_until.filter(|until| *until <= now)?;
@@ -257,7 +258,7 @@ impl Catalog {
         self.subscriptions.values_mut().find(|subscription| subscription.id == id).map(Arc::make_mut)
     }
 
-    /// Has the partitions hear that the tiers which a subscription's groups claim have changed.
+    /// Takes a step if `group` names a tier, so that the partitions learn which tiers are claimed now.
     fn note_claim(&mut self, group: &Group) {
         let name = Name { namespace: group.name.namespace.clone(), name: group.config.subscription.clone() };
         if let Some(subscription) = self.subscriptions.get(&name).filter(|_| !group.config.tier.is_empty()) {

@@ -1,7 +1,7 @@
 //! Giving a partition its replicas, and changing them.
 //!
-//! A move only records the goal. The partition's leader brings its group there, and then says so.
-//! Until it has, every replica that the group may still count on stays on its node.
+//! A move only records the goal. The partition's leader changes the group's members, and then reports back.
+//! Until then, every replica that the group may still count on stays on its node.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -18,7 +18,7 @@ use super::{
 pub(super) const LEAP: u64 = 1 << 24;
 
 impl Catalog {
-    /// New partitions, each on as many nodes of its pool as that has, up to its factor.
+    /// Places new partitions, each on as many nodes of its pool as there are, up to its factor.
     pub(super) fn place(
         &mut self,
         topic: &Topic,
@@ -82,8 +82,8 @@ impl Catalog {
             Arc::make_mut(node).state = NodeState::Lost;
         }
         if recovery.catalog {
-            // Clients and partitions may know of ids and steps that this copy has never seen. If it is
-            // empty, only the time is sure to be beyond them.
+            // Clients and partitions may know of ids and steps that this copy of the catalog has never seen.
+            // If the copy is empty, only the time is sure to be beyond them.
             self.last_id = if self.topics.is_empty() { now.0.max(self.last_id) } else { self.last_id } + LEAP;
             for topic in self.topics.values_mut().map(Arc::make_mut) {
                 topic.step.0 += LEAP;
@@ -110,7 +110,8 @@ impl Catalog {
                         ..current
                     }
                 }
-                // Beyond any offset that it can have had, so that no old receipt or cursor fits a new message.
+                // The new log begins beyond any offset of the lost one, so that no old receipt or cursor fits
+                // a new message.
                 None => {
                     let wanted =
                         (partition, current.home.clone(), self.pool_for(&owner, &current).to_owned());

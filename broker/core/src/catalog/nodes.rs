@@ -31,7 +31,8 @@ impl Catalog {
         self.placements().filter(|(_, placement)| placement.on(node).is_some()).count()
     }
 
-    /// How many replicas a partition in `pool` is to have, given how many it has had.
+    /// How many replicas a partition in `pool` is to have. `earlier` is its factor so far, which a default
+    /// never lowers.
     pub(super) fn factor(&self, config: &TopicConfig, pool: &str, earlier: u32) -> u32 {
         match config.replication_factor {
             _ if self.is_standalone() => 1,
@@ -40,7 +41,8 @@ impl Catalog {
         }
     }
 
-    /// The pool that a partition belongs in. One whose tier is gone does not outstay the pool's brokers.
+    /// The pool that a partition belongs in. If its tier is gone and that pool has no brokers left, it is the
+    /// topic's pool.
     pub(super) fn pool_for<'a>(&self, topic: &'a Topic, placement: &'a Placement) -> &'a str {
         if !topic.names_pool_of(placement) && self.pool(&placement.pool).next().is_none() {
             &topic.config.pool
@@ -88,7 +90,7 @@ impl Catalog {
             Some(NodeState::Draining) => NodeState::Draining,
             Some(NodeState::Active | NodeState::Replaced) => NodeState::Active,
             None => {
-                // If that node has only moved, it will register again and so take this back.
+                // A node that only moved to another address registers again, and so becomes active again.
                 let replaced = |old: &&mut Arc<Node>| {
                     old.peer_address == node.peer_address && old.state != NodeState::Lost
                 };
@@ -109,7 +111,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// A node that was given up stays on record, so that it is refused if it returns.
+    /// Drops the record of a node without replicas. A lost node stays on record, so that it is refused if it returns.
     pub(super) fn forget(&mut self, id: NodeId) {
         if self.replicas_on(id) == 0 && self.nodes.get(&id).is_some_and(|node| node.state != NodeState::Lost)
         {

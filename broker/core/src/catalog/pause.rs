@@ -1,4 +1,4 @@
-//! Pausing one tenant of a subscription. No manifest says who is paused, so applying one changes nothing of that.
+//! Pausing one tenant of a subscription. Pauses are in no manifest, so `apply` leaves them alone.
 
 use millrace_api::{Error, ErrorKind, Result, limits};
 

@@ -11,21 +11,21 @@ use super::{Catalog, DEFAULT_POOL, Move, Node, NodeId, NodeState, Phase, Placeme
 const CATALOG_VOTERS: usize = 3;
 /// How many partitions may be moving at once.
 const MOVES: usize = 32;
-/// Evening out is never urgent, and leaves most of `MOVES` to repairs.
+/// Moves for balance begin only while fewer partitions than this are moving, which leaves most of `MOVES` to repairs.
 const MOVES_FOR_BALANCE: usize = 4;
 
 /// How a node looks to the catalog's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Up,
-    /// It keeps its replicas and gets no more: it is stopping, restarting or short of disk.
+    /// The node is stopping, restarting or short of disk. It keeps its replicas, and gets no more.
     Away,
-    /// It has been silent for so long that its replicas are better made anew.
+    /// The node has been silent for so long that its replicas are better made anew.
     Dead,
 }
 
 impl Catalog {
-    /// The moves to begin now. A partition that has no leader can make none, and holds up no other's.
+    /// The moves to begin now. A partition without a leader cannot move, and does not hold up other partitions' moves.
     pub fn plan(
         &self,
         health: &dyn Fn(NodeId) -> Health,
@@ -68,7 +68,7 @@ impl Catalog {
         moves
     }
 
-    /// Who should vote in the catalog's own group, where `current` do now.
+    /// The nodes that should vote in the catalog's own group, given the `current` voters.
     pub fn voters(&self, current: &[NodeId], health: &dyn Fn(NodeId) -> Health) -> Vec<NodeId> {
         let mut spread = Spread::new(self);
         spread.replicas.clear();
@@ -94,12 +94,12 @@ pub(super) struct Spread<'a> {
 
 type Counts = HashMap<(NodeId, Option<TopicId>), i32>;
 
-/// A node's count for the topic, and then in all.
+/// A node's count for the topic, and its count for all topics.
 fn load(counts: &Counts, node: NodeId, topic: TopicId) -> [i32; 2] {
     [Some(topic), None].map(|topic| counts.get(&(node, topic)).copied().unwrap_or(0))
 }
 
-/// Whether handing one over makes the nodes more even, and the topic no less so.
+/// Whether moving one replica or leadership makes the nodes' totals more even, and the topic's counts no less so.
 fn is_fairer(counts: &Counts, topic: TopicId, from: NodeId, to: NodeId) -> bool {
     let (from, to) = (load(counts, from, topic), load(counts, to, topic));
     from[0] > to[0] && from[1] > to[1] + 1
@@ -137,7 +137,7 @@ impl<'a> Spread<'a> {
         self.mend(topic.id, pool, factor as usize, &placement.nodes().collect::<Vec<_>>(), health)
     }
 
-    /// `count` nodes of `pool`, as many of them `current` as can be. A node that ought to go stays for
+    /// `count` nodes of `pool`, keeping as many of `current` as possible. A node that ought to go stays for
     /// as long as there is no substitute.
     fn mend(
         &self,

@@ -19,20 +19,20 @@ pub struct Choices(BTreeMap<Name, BTreeMap<PartitionId, Choice>>);
 pub(super) struct Choice {
     /// How many replicas the partition is meant to have.
     pub factor: u32,
-    /// The first should lead.
+    /// The nodes of the replicas. The first should lead.
     pub nodes: Vec<NodeId>,
 }
 
 /// The source of choices while one command is applied.
 pub(super) enum Placer<'a> {
-    /// Works them out, and takes a node that is `away` only for want of others.
+    /// Chooses the nodes itself, and takes one that is `away` only for want of others.
     Choosing { away: &'a [NodeId], made: Choices },
-    /// Takes the leader's. They are `stale` if the catalog has changed so that one is missing or unfit.
+    /// Takes the leader's choices. They are `stale` if the catalog has changed so that one is missing or unfit.
     Following { given: &'a Choices, stale: bool },
 }
 
 impl Catalog {
-    /// `command`, with the nodes of each partition that it would create now.
+    /// The entry for `command`, with the nodes of each partition that the command would create now.
     pub fn decide(&self, time: Time, command: Command, away: &[NodeId]) -> Entry {
         let mut placer = Placer::Choosing { away, made: Choices::default() };
         if command.may_place() {
@@ -59,7 +59,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// `spread` counts the replicas of `catalog`, and those that this has chosen since.
+    /// The nodes of a new partition. `spread` counts the replicas of `catalog`, and those chosen since.
     pub fn choose(
         &mut self,
         catalog: &Catalog,
@@ -70,7 +70,7 @@ impl<'a> Placer<'a> {
     ) -> Choice {
         match self {
             Self::Choosing { away, made } => {
-                // It is no less safe than the partitions that it takes keys from, if its pool allows.
+                // A new partition gets as many replicas as those that it takes keys from, if its pool allows.
                 let siblings = topic.partitions.iter().filter(|placement| placement.pool == pool);
                 let earlier = siblings.map(|placement| placement.factor).max().unwrap_or(0);
                 let factor = catalog.factor(&topic.config, pool, earlier);

@@ -27,17 +27,17 @@ millrace_api::number! {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub id: NodeId,
-    /// Where clients reach it, as `host:port`.
+    /// Where clients reach the node, as `host:port`.
     pub address: String,
-    /// Where other nodes do. Empty if it has no peers.
+    /// Where other nodes reach the node. Empty if it has no peers.
     pub peer_address: String,
     pub pool: String,
-    /// How many nodes its pool is meant to have, at least.
+    /// How many nodes the node's pool is meant to have, at least.
     pub pool_size: u32,
-    /// These two are empty where they are not known.
+    /// Like `host`, empty if it is not known.
     pub zone: String,
     pub host: String,
-    /// The newest format that it reads.
+    /// The newest format that the node reads.
     pub format: u8,
     pub state: NodeState,
 }
@@ -47,9 +47,9 @@ pub enum NodeState {
     #[default]
     Active,
     Draining,
-    /// A node with an empty volume has taken its address.
+    /// A node with an empty volume has taken this node's address.
     Replaced,
-    /// A recovery gave it up. What it holds may contradict the cluster, so it may never return.
+    /// A recovery gave the node up. Its data may contradict the cluster's, so it must never return.
     Lost,
 }
 
@@ -59,7 +59,7 @@ impl NodeState {
     }
 }
 
-/// What a pool has been declared to be. Brokers make up a pool whether or not it has.
+/// A pool's declared settings. Brokers make up a pool even if it was never declared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub name: String,
@@ -77,12 +77,12 @@ pub struct Topic {
     pub routes: Routes,
     /// The routes of a change that has not come to Close yet.
     pub prepared: Option<Prepared>,
-    /// The configuration asks for routes that no change has begun to bring.
+    /// Whether the configuration asks for other routes, and the change to them has yet to begin.
     pub unmet: bool,
     pub history: History,
-    /// By id.
+    /// Sorted by id.
     pub partitions: Vec<Placement>,
-    /// Ids are never reused.
+    /// The id of the next partition to be created. Ids are never reused.
     pub next_partition: PartitionId,
     /// The last partitions to have been removed, each with the offset at which it ended.
     pub ended: BTreeMap<PartitionId, Offset>,
@@ -91,19 +91,19 @@ pub struct Topic {
     pub step: Step,
     /// The last step that every partition in use has taken.
     pub confirmed: Step,
-    /// In partitions that are gone.
+    /// The unmatched messages that partitions had dropped before they were removed.
     #[serde(with = "format2::field")]
     pub unmatched_dropped: u64,
-    /// The step at which its schemas last changed, or 0.
+    /// The step at which the topic's schemas last changed, or 0.
     #[serde(with = "format2::field")]
     pub schemas_step: Step,
-    /// Set while it is hidden.
+    /// Set while the topic is hidden for a restore.
     #[serde(with = "format2::field")]
     pub restoring: Option<Box<Restoring>>,
-    /// The topics that it was restored from, oldest first.
+    /// The topics that this one was restored from, oldest first.
     #[serde(with = "format2::field")]
     pub origins: Vec<Origin>,
-    /// When its routes last changed.
+    /// When the routes last changed. Format 1 does not store that.
     #[serde(with = "format2::field")]
     pub rerouted_at: Option<Time>,
 }
@@ -126,7 +126,8 @@ pub struct Origin(#[serde(with = "protobuf")] pub broker::Origin);
 pub struct Prepared(#[serde(with = "protobuf")] pub Routes);
 
 impl Topic {
-    /// False for a partition whose tier is gone.
+    /// Whether the configuration still says which pool the partition belongs in. False once the partition's
+    /// tier is gone.
     pub fn names_pool_of(&self, placement: &Placement) -> bool {
         placement.home.tier.as_ref().is_none_or(|tier| self.config.pool_of(tier).is_some())
     }
@@ -139,10 +140,10 @@ impl Topic {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
-    /// It is part of a change under way, and has never taken a message.
+    /// The partition is part of a change under way, and has never taken a message.
     Prepared,
     Open,
-    /// No route has led to it since then.
+    /// No route has led to the partition since this time.
     Sealed(Time),
 }
 
@@ -153,15 +154,15 @@ pub struct Placement {
     pub home: Home,
     pub stage: Stage,
     pub pool: String,
-    /// How many replicas it is meant to have.
+    /// How many replicas the partition is meant to have.
     pub factor: u32,
-    /// The voters that it has or is moving to. The first should lead.
+    /// The voters that the partition has or is moving to. The first should lead.
     pub replicas: Vec<Replica>,
-    /// Earlier replicas, which its group may need until the move is done.
+    /// Earlier replicas, which the Raft group may need until the move is done.
     pub leaving: Vec<Replica>,
     pub version: PlacementVersion,
     pub phase: Phase,
-    /// Where its log begins.
+    /// Where the partition's log begins.
     pub first_offset: Offset,
 }
 
@@ -178,12 +179,12 @@ impl Placement {
         self.replicas.iter().map(|replica| replica.node)
     }
 
-    /// Those that are leaving too.
+    /// Every replica, including those that are leaving.
     pub fn all(&self) -> impl Iterator<Item = Replica> {
         self.replicas.iter().chain(&self.leaving).copied()
     }
 
-    /// A node has at most one.
+    /// The replica on `node`. A node has at most one.
     pub fn on(&self, node: NodeId) -> Option<Replica> {
         self.all().find(|replica| replica.node == node)
     }
@@ -196,16 +197,16 @@ pub struct Subscription {
     pub topic: TopicId,
     #[serde(with = "protobuf")]
     pub config: SubscriptionConfig,
-    /// Set once it is deleted: it keeps its position until then.
+    /// Set once the subscription is deleted: the time until which it keeps its position.
     pub retained_until: Option<Time>,
-    /// Those that have been asked for and wait, first to last.
+    /// The seeks that wait for leases to end, oldest first.
     pub seeks: Vec<Seek>,
     pub generation: Generation,
     /// The seek that began this generation.
     pub sought: Option<Seek>,
-    /// The hashes of the ids of all the replays that it has ever had.
+    /// The hashes of every replay id that the subscription has had.
     pub replays: BTreeSet<u64>,
-    /// What had been removed in partitions that are gone.
+    /// The messages that partitions had counted as removed before they were removed themselves.
     pub removed: u64,
     #[serde(with = "format2::field")]
     pub causes: Causes,
@@ -215,7 +216,7 @@ pub struct Subscription {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seek {
-    /// Makes a retry seek once.
+    /// Identifies the request, so that a retry does not seek again.
     pub id: u64,
     pub to: Position,
 }

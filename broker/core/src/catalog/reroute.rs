@@ -26,9 +26,9 @@ use crate::{history::Handover, partition::Step};
 /// How far a change of routes has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// It cannot begin.
+    /// The change cannot begin, for this reason.
     Blocked(Error),
-    /// Each with the partitions that must take the topic's step before it goes on.
+    /// Like `Closing`, holds the partitions that must take the topic's step before the change goes on.
     Preparing(BTreeSet<PartitionId>),
     Closing(BTreeSet<PartitionId>),
 }
@@ -43,7 +43,7 @@ impl Progress {
 }
 
 impl Catalog {
-    /// `None` if the topic's routes are what its configuration asks for.
+    /// How far the topic's change of routes has come. `None` if the routes are what the configuration asks for.
     pub fn change(&self, topic: &Topic) -> Option<Progress> {
         topic.change_under_way().or_else(|| {
             let unmet = topic.unmet.then(|| Layout::wanted(&topic.config))?;
@@ -65,10 +65,10 @@ impl Catalog {
         }
     }
 
-    /// Follows a new configuration.
+    /// Brings the topic's placements in line with a new configuration, and begins a change of routes if it needs one.
     pub(super) fn reconsider(&mut self, id: TopicId, placer: &mut Placer<'_>) {
         let Some(mut topic) = self.topic_by_id(id).map(|topic| Topic::clone(topic)) else { return };
-        // Where the client chooses, partitions only rise, and their ids must have no holes.
+        // A prepared change is cancelled, except under `partitioner: Client`, whose partition ids must have no holes.
         if !topic.config.client_partitioner && topic.prepared.take().is_some() {
             topic.partitions.retain(|placement| placement.stage != Stage::Prepared);
         }
@@ -108,7 +108,7 @@ impl Catalog {
         }
     }
 
-    /// From Prepare to Close, or from Close to Open.
+    /// Moves a change of routes from Prepare to Close, or from Close to Open.
     pub(super) fn advance(&mut self, id: TopicId, step: Step, now: Time, placer: &mut Placer<'_>) {
         let notes_time = self.format >= Format::V2;
         let Some(topic) = self.topic_mut(id).filter(|topic| topic.step == step) else { return };
@@ -157,7 +157,8 @@ impl Catalog {
         })
     }
 
-    /// Each set keeps the partitions that it has, then takes back those that it had, and only then gets new ones.
+    /// The routes for `wanted`. Each set keeps its open partitions, then reopens its sealed ones, and only
+    /// then gets new ones.
     fn lay_out(&mut self, topic: &Topic, wanted: Layout, placer: &mut Placer<'_>) -> Routes {
         let (current, mut next_id) = (layout::sets(&topic.routes), topic.next_partition);
         let (mut sets, mut new) = (BTreeMap::new(), Vec::new());
@@ -187,13 +188,13 @@ impl Topic {
         self.next_routes().is_some()
     }
 
-    /// Those of a change that has begun.
+    /// The routes that the change under way leads to.
     pub(super) fn next_routes(&self) -> Option<&Routes> {
         self.routes.next.as_deref().or(self.prepared.as_ref().map(|prepared| &prepared.0))
     }
 
-    /// A change that has begun. Prepare waits for all that the change concerns, so that none which is down
-    /// can leave keys without a partition.
+    /// The change of routes that has begun, if any. Prepare waits for every partition that the change
+    /// concerns, so that one which is down cannot leave keys without a partition.
     pub fn change_under_way(&self) -> Option<Progress> {
         let next = self.next_routes()?;
         let handovers = handovers(&self.routes, next, Time::default());
@@ -213,7 +214,7 @@ impl Topic {
         Some(Progress::Preparing(losers.chain(opened).chain(gainers).collect()))
     }
 
-    /// Over how many partitions the backlog that a tenant has in this one is likely to be spread.
+    /// Over how many partitions a tenant of `placement` is likely to have its backlog spread.
     pub(super) fn siblings(&self, placement: &Placement) -> u32 {
         let alike = self.in_use().filter(|other| other.home == placement.home);
         alike.filter(|other| other.stage == Stage::Open || placement.stage != Stage::Open).count().max(1)
@@ -224,7 +225,7 @@ impl Topic {
         home.tier.as_ref().and_then(|tier| self.config.pool_of(tier)).unwrap_or(&self.config.pool)
     }
 
-    /// How many partitions would have to be created.
+    /// How many partitions would have to be created for `wanted`.
     fn missing(&self, wanted: &Layout) -> usize {
         let mut sizes = wanted.sizes.clone();
         for placement in &self.partitions {

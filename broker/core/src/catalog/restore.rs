@@ -28,11 +28,12 @@ const REMEMBERED_RESTORES: usize = 256;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RestoreChange {
     Begin(RestoreId, Vec<TopicToRestore>),
-    /// The hidden topics have all of their rows, and the topics in their places were never written to.
+    /// Gives the hidden topics their names. The proposer has checked that they have all of their rows, and
+    /// that the topics which they replace were never written to.
     Finish(RestoreId, Vec<TopicId>),
     /// Drops these hidden topics.
     Cancel(Vec<TopicId>),
-    /// Whether every topic waits for a restore. Only a cluster that never had a topic begins to.
+    /// Sets whether every topic waits for a restore. Only a cluster that never had a topic can begin to wait.
     Hold(bool),
 }
 
@@ -52,7 +53,7 @@ pub struct TopicToRestore {
 /// What a backup holds of the catalog, for one topic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedTopic {
-    /// The highest id that the cluster had given.
+    /// The highest id that the backed-up cluster had issued.
     last_id: u64,
     pub topic: Topic,
     subscriptions: Vec<Subscription>,
@@ -64,13 +65,13 @@ pub struct SavedTopic {
 pub struct Restores {
     /// No topic takes publishes until a restore is complete.
     pub is_awaited: bool,
-    /// Those that had a `once`, oldest first.
+    /// The completed restores that had a `once`, oldest first.
     pub completed: Vec<RestoreId>,
 }
 
 impl SavedTopic {
-    /// For a copy beside the original. Its subscriptions and schemas get `name` and a dash in front of theirs. It has
-    /// no groups, so that no worker takes its messages unasked.
+    /// Renames the topic, for a copy beside the original. Its subscriptions and schemas get `name` and a dash
+    /// as a prefix. Its groups are dropped, so that no worker takes the copy's messages unasked.
     pub fn rename(&mut self, name: &str) -> Result<()> {
         let prefixed = |old: &Name| Name::new(&old.namespace, &format!("{name}-{}", old.name));
         self.topic.name = Name::new(&self.topic.name.namespace, name)?;
@@ -108,7 +109,7 @@ impl Catalog {
         }
     }
 
-    /// Changes the pools and the replication factor of a saved topic to what this cluster has, and says what it changed.
+    /// Adapts a saved topic's pools and replication factor to this cluster, and returns a note for each change.
     pub fn fit(&self, SavedTopic { topic, .. }: &mut SavedTopic) -> Vec<String> {
         let (Topic { name, config, .. }, mut notes) = (topic, Vec::new());
         let is_missing = |pool: &str| !pool.is_empty() && self.pool(pool).next().is_none();
@@ -165,7 +166,7 @@ impl Catalog {
         }))
     }
 
-    /// Tells the store of erasure keys from one that a recovery has begun again, empty.
+    /// A number that changes whenever a recovery restarts the store of erasure keys empty.
     pub fn key_store_generation(&self) -> u64 {
         self.placement(KEY_STORE, Default::default()).map_or(0, |placement| placement.first_offset.0)
     }
@@ -228,7 +229,7 @@ impl Catalog {
             self.check_room(pool, &name.namespace, self.factor(&topic.config, pool, 0))?;
         }
 
-        // Beyond every id of the backup's cluster, so that none of its receipts and cursors names something else here.
+        // Ids go on beyond all of the backed-up cluster's, so that its receipts and cursors name nothing here.
         self.last_id = self.last_id.max(last_id + LEAP);
         let origin = broker::Origin {
             restored_at_ms: now.0,
@@ -312,7 +313,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Removes the topic of this name with its subscriptions and schemas, and returns those that are in force.
+    /// Removes the topic of this name with its subscriptions and schemas. Returns those that were not deleted
+    /// or without a grant, to be declared again.
     fn displace(&mut self, name: &Name) -> Vec<Declared> {
         let Some(topic) = self.topics.remove(name) else { return Vec::new() };
         let subscriptions =
@@ -345,7 +347,7 @@ impl Topic {
         (origin.topic, origin.epoch) = (self.id.0, self.routes.epoch);
         origin.ends.extend(self.ended.iter().map(|(partition, end)| (partition.0, end.0)));
         for Origin(earlier) in &mut self.origins {
-            // The keys of earlier origins have come along only if this one's have.
+            // The erasure keys of earlier origins were restored only if this origin's were.
             if origin.key_folder.is_empty() {
                 earlier.key_folder.clear();
             }

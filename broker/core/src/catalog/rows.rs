@@ -9,7 +9,7 @@ use super::{Catalog, Group, Node, Pool, Schema, Subscription, Topic};
 use crate::tables::{Changes, Key, StorageError, Tables};
 
 const LAST_ID: u8 = b'i';
-/// Absent in format 1.
+/// The row of the cluster's format. Absent in format 1.
 const FORMAT: u8 = b'f';
 const TOKEN_KEYS: u8 = b'k';
 const NODES: u8 = b'n';
@@ -38,7 +38,7 @@ impl Catalog {
         })
     }
 
-    /// What turns the rows of `earlier` into the rows of this catalog.
+    /// The changes that turn the rows of `earlier` into the rows of this catalog.
     pub fn changes_since(&self, earlier: &Self) -> Changes {
         let mut changes = Changes::default();
         if self.last_id != earlier.last_id {

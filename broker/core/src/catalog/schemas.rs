@@ -1,5 +1,5 @@
-//! Schemas in the catalog. What is in their versions is checked before they are proposed, so that what a replica makes
-//! of an entry never depends on its version of the validator.
+//! Schemas in the catalog. Their versions are checked before they are proposed, so that an entry's effect
+//! never depends on a replica's version of the validator.
 
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ impl Catalog {
         Some(Change::Deleted)
     }
 
-    /// Has the partitions hear that their leaders need this catalog's schemas, or later ones.
+    /// Takes a step that tells the partitions' leaders to wait for a catalog with the topic's current schemas.
     fn note_schemas(&mut self, id: TopicId) {
         self.take_step(id);
         if let Some(topic) = self.topic_mut(id) {

@@ -44,7 +44,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Does nothing unless every partition has taken the topic's latest step, which is `step`.
+    /// Starts the subscription's next generation with its first waiting seek. Does nothing unless `step` is
+    /// the topic's latest, and every partition has taken it.
     pub(super) fn reset(&mut self, id: SubscriptionId, step: Step) {
         let topic = self.subscription_by_id(id).and_then(|subscription| self.topic_by_id(subscription.topic));
         let Some(topic) =
@@ -63,7 +64,7 @@ impl Catalog {
 }
 
 impl Subscription {
-    /// Begins the replay in `config`, unless its id has been seen. That of a `new` subscription only counts as seen.
+    /// Queues the replay in `config`, unless its id has been seen. For a `new` subscription the id is only recorded.
     pub(super) fn replay(&mut self, config: &SubscriptionConfig, new: bool) -> Result<()> {
         let id = xxh3_64(config.replay_id.as_bytes());
         if config.replay_id.is_empty() || !self.replays.insert(id) || new {

@@ -7,18 +7,19 @@ use millrace_api::{Epoch, PartitionId, Time, TopicId};
 use super::{Catalog, Command, Placer, Stage, Topic};
 use crate::partition::{PRODUCERS_STAY_FOR, PartitionSummary};
 
-/// Longer than a client goes on asking a partition what became of a batch.
+/// How long a sealed partition stays at least: longer than a client goes on asking what became of a batch.
 const SEALED_FOR: Duration = Duration::from_secs(45);
 const ENDS_KEPT: usize = 256;
 
 impl Topic {
-    /// Whether a tidy could find anything to do.
+    /// Whether [`Command::Tidy`] could find anything to do.
     pub fn is_untidy(&self) -> bool {
         !self.history.is_empty()
             || self.partitions.iter().any(|placement| matches!(placement.stage, Stage::Sealed(_)))
     }
 
-    /// What to do, given what is left in each of the partitions in use. Each has heard of the routes.
+    /// The `Tidy` command to propose, if any. `summaries` covers every partition in use, each of which must
+    /// have taken the current routes.
     pub fn plan_tidy(&self, summaries: Vec<(PartitionId, PartitionSummary)>, now: Time) -> Option<Command> {
         let oldest = summaries.iter().map(|(_, summary)| summary.oldest).min()?;
         // Deduplication asks a key's earlier partitions for one window.

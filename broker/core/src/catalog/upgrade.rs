@@ -9,7 +9,7 @@ pub struct Present {
     pub id: NodeId,
     pub address: String,
     pub release: String,
-    /// The newest format that it reads.
+    /// The newest format that the broker reads.
     pub newest: Format,
 }
 

@@ -1,5 +1,5 @@
-//! The checks that need only the resource itself. They run before it is proposed, so that what a
-//! replica makes of an entry never depends on its version of a library.
+//! The checks that need only the resource itself. They run before the resource is proposed, so that an
+//! entry's effect never depends on a replica's version of a library.
 
 use millrace_api::{
     Error, Name, Result,
@@ -50,8 +50,8 @@ pub fn validate(resource: Resource) -> Result<Declared> {
     })
 }
 
-/// Refuses the resources if they bring an expression that cannot work. One that is already in force stays, and
-/// its fault is returned as a warning, with its resource's index.
+/// Fails if a resource brings a new filter expression that cannot work. A faulty expression that is already
+/// in force stays, and its fault is returned as a warning, with the resource's index.
 pub fn check_changed_expressions(catalog: &Catalog, resources: &[Declared]) -> Result<Vec<(usize, Error)>> {
     let mut warnings = Vec::new();
     for (index, resource) in resources.iter().enumerate() {
