@@ -17,7 +17,7 @@ pub const PIECE: u64 = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Bitmap {
-    /// None is empty.
+    /// The bitmaps, keyed by `offset / PIECE`. None is empty.
     pieces: BTreeMap<u64, RoaringBitmap>,
     len: u64,
     dirty: BTreeSet<u64>,
@@ -33,7 +33,7 @@ impl Bitmap {
         self.pieces.get(&piece).is_some_and(|bits| bits.contains(bit))
     }
 
-    /// Its members in `range`, in order.
+    /// The members in `range`, in order.
     pub fn within(&self, range: Range<Offset>) -> impl Iterator<Item = Offset> {
         let (first, bit) = locate(range.start);
         let members = self.pieces.range(first..).flat_map(move |(&piece, bits)| {
@@ -47,7 +47,7 @@ impl Bitmap {
         self.within(Offset(0)..Offset(u64::MAX)).next()
     }
 
-    /// The runs of its members in `range`, in order.
+    /// The runs of members in `range`, in order.
     pub fn runs(&self, mut range: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
         std::iter::from_fn(move || {
             let start = self.within(range.clone()).next()?;
@@ -81,7 +81,7 @@ impl Bitmap {
         }
     }
 
-    /// Gives how many members it has removed.
+    /// Returns how many members were removed.
     pub fn remove(&mut self, range: Range<Offset>) -> u64 {
         if range.is_empty() {
             return 0;
@@ -102,13 +102,13 @@ impl Bitmap {
         before - self.len
     }
 
-    /// Takes the place of `earlier`, whose stored pieces the next save deletes.
+    /// Makes this set the successor of `earlier`, whose stored pieces the next save overwrites or deletes.
     pub fn replacing(mut self, earlier: &Self) -> Self {
         self.dirty.extend(earlier.pieces.keys().chain(&earlier.dirty));
         self
     }
 
-    /// An equal set, none of which has been saved.
+    /// An equal set that counts as unsaved, so that the next save writes all of it.
     pub fn copy(&self) -> Self {
         Self { dirty: self.pieces.keys().copied().collect(), ..self.clone() }
     }

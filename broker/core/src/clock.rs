@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 /// Clocks that differ by no more than this agree.
 pub const TOLERANCE: Duration = Duration::from_secs(2);
-/// A shorter jump or restart is no gap, and a stamp that is less far ahead is not corrected.
+/// A shorter jump or restart is no gap, and a stored time that is less far ahead is not corrected.
 pub const SLACK: Duration = Duration::from_secs(60);
 const PROBATION: Duration = Duration::from_secs(120);
 const GAPS: usize = 16;
@@ -31,10 +31,11 @@ pub struct Now {
 
 #[derive(Clone, Debug)]
 pub struct Clock {
-    /// With the time at `anchor`.
+    /// `record.last` is the time at the instant `anchor`.
     record: Record,
     anchor: Instant,
-    /// What the wall clock showed when it began to differ, while most brokers' wall clocks agree with it.
+    /// The first reading of a wall clock that is on probation: it differs from the time, but most brokers'
+    /// agree with it.
     challenger: Option<Now>,
     agreed: bool,
 }
@@ -43,11 +44,11 @@ pub struct Clock {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     last: Time,
-    /// The latest time that it has ever gone by.
+    /// The latest time that the broker has ever used.
     highest: Time,
-    /// When it began to measure.
+    /// When the broker began to measure time.
     first: Time,
-    /// In order.
+    /// Sorted, oldest first.
     gaps: Vec<Gap>,
 }
 
@@ -55,7 +56,8 @@ pub struct Record {
 struct Gap {
     start: Time,
     end: Time,
-    /// Most brokers' time has jumped. Unlike a stop, that stands even if some other broker has measured this stretch.
+    /// Whether most brokers' time jumped. Unlike a stop, a jump stays a gap even if another broker measured
+    /// the stretch.
     is_jump: bool,
 }
 
@@ -64,7 +66,7 @@ struct Gap {
 pub struct Reading {
     time: Time,
     wall: Time,
-    /// It has measured all the time since then.
+    /// The broker's monotonic clock has measured all the time since this one.
     measured_since: Time,
     gaps: Vec<Gap>,
 }
@@ -81,13 +83,13 @@ impl Clock {
         clock
     }
 
-    /// `now.wall` is what the wall clock shows.
+    /// The broker's time. `now.wall` is what the wall clock shows.
     pub fn time(&self, now: Now) -> Time {
         let measured = self.record.last + now.steady.saturating_duration_since(self.anchor);
         if agree(measured, now.wall) || Bug::TrustedWallClock.is_planted() { now.wall } else { measured }
     }
 
-    /// The latest stamp that is sure to be `age` old.
+    /// The latest time that is sure to be `age` ago, since gaps do not count.
     pub fn cutoff(&self, mut age: Duration, now: Now) -> Time {
         let mut time = self.time(now);
         for gap in self.record.gaps.iter().rev() {
@@ -117,8 +119,8 @@ impl Clock {
         Reading { time: self.time(now), wall: now.wall, measured_since, gaps }
     }
 
-    /// To be called about once a second, with the readings of those that answered, out of `asked` other
-    /// brokers. Says whether the time has stepped: its record must then be stored before the time is used.
+    /// To be called about once a second. `others` are the readings of the brokers that answered, out of
+    /// `asked`. Returns whether the time has stepped: the record must then be stored before the time is used.
     pub fn observe(&mut self, now: Now, others: &[Reading], asked: usize) -> bool {
         (self.record.last, self.anchor) = (self.time(now), now.steady);
         self.record.highest = self.record.highest.max(self.record.last);
@@ -128,7 +130,7 @@ impl Clock {
         let common = all.iter().map(|one| one.time).find(|time| 2 * count(*time, |one| one.time) > all.len());
 
         let target = if agree(self.record.last, now.wall) && walls_agree {
-            // The others may be on probation still, and must not draw this one back.
+            // Other brokers may still be on probation, and must not draw this one back.
             self.challenger = None;
             None
         } else if walls_agree && (self.has_served_probation(now) || self.undoes_last_gap(now.wall)) {
@@ -181,7 +183,7 @@ impl Record {
         self.gaps.last().map_or(self.first, |gap| gap.end.max(self.first))
     }
 
-    /// Those that overlap become one, and so do the oldest if there are too many.
+    /// Adds gaps. Overlapping gaps are joined, and so are the oldest if there are too many.
     fn add_gaps(&mut self, more: impl IntoIterator<Item = Gap>) {
         self.gaps.extend(more);
         self.gaps.retain(|gap| gap.end.since(gap.start) > SLACK);

@@ -5,13 +5,13 @@
 
 /// Caches are sized as if the node had no less memory than this.
 const LEAST_BYTES: u64 = 48 << 20;
-/// About how many bytes of the memory that the caches are sized for go with one byte in them.
+/// The caches fill about one byte for this many bytes of the memory that they are sized for.
 const LEVERAGE: u64 = 4;
 
 #[derive(Debug)]
 pub struct Headroom {
     memory: u64,
-    /// The most that the caches may be sized for.
+    /// The most bytes of memory that the caches may be sized for.
     allowed: u64,
 }
 
@@ -20,8 +20,9 @@ impl Headroom {
         Self { memory, allowed: memory }
     }
 
-    /// The memory to size the caches for, given the `resident` bytes and the memory that the topology `leaves`. To be
-    /// called about ten times a second: it falls at once, and recovers over half a minute.
+    /// The memory to size the caches for, given the `resident` bytes and the memory that the topology
+    /// `leaves`. To be called about ten times a second: the result falls at once, and recovers over half a
+    /// minute.
     pub fn observe(&mut self, resident: u64, leaves: u64) -> u64 {
         let (low, high) = (self.memory / 100 * 75, self.memory / 100 * 80);
         let next = match resident {

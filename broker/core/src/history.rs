@@ -6,18 +6,18 @@ use std::collections::{BTreeSet, HashMap};
 use millrace_api::{Epoch, PartitionId, TenantHash, routes};
 use serde::{Deserialize, Serialize};
 
-/// In tenants and partitions named.
+/// The size at which a history is full, counted in the tenants and partitions that its handovers name.
 const ENTRIES: usize = 200_000;
 
-/// Whose messages a partition takes. Those of the same home make up a set, and share its keys.
+/// Which tenants a partition serves. Partitions with the same home make up a set, and share its keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Home {
-    /// Neither is set for the shared partitions.
+    /// For the shared partitions, neither `tier` nor `tenant` is set.
     pub tier: Option<String>,
     pub tenant: Option<String>,
 }
 
-/// Oldest first.
+/// The handovers of a topic's keys, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History(Vec<Handover>);
 
@@ -28,17 +28,17 @@ pub struct Handover {
     pub epoch: Epoch,
     /// When other partitions began to take the keys.
     pub opened: millrace_api::Time,
-    /// The tenants that left the set. If there are none, the set took on `size`.
+    /// The tenants that left the set. If there are none, the set was resized to `size` partitions.
     pub tenants: BTreeSet<TenantHash>,
     pub size: usize,
     pub home: Home,
-    /// The set as it was.
+    /// The set's partitions before the change.
     pub from: Vec<u32>,
-    /// Those of it that lost keys, and still exist.
+    /// The partitions of `from` that lost keys, and still exist.
     pub closed: BTreeSet<PartitionId>,
 }
 
-/// A partition's loss of keys. All that it ever took of them before, it took before this epoch.
+/// A partition's loss of keys. Every message of those keys that it had by then was stored before `epoch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Close {
     pub partition: PartitionId,
@@ -68,7 +68,7 @@ impl History {
         self.0.first().is_some_and(|handover| handover.epoch <= oldest)
     }
 
-    /// Drops the handovers that only messages from before the epoch `oldest` could hold up.
+    /// Drops the handovers that matter only to messages from before the epoch `oldest`.
     pub(crate) fn forget_before(&mut self, oldest: Epoch) {
         self.0.retain(|handover| handover.epoch > oldest);
     }
@@ -84,7 +84,7 @@ pub struct Lineage {
     partition: PartitionId,
     home: Home,
     handovers: Vec<Handover>,
-    /// Both are indexes into `handovers`, in order.
+    /// For each tenant, the handovers in which it left a set. Like `resizes`, sorted indexes into `handovers`.
     departures: HashMap<TenantHash, Vec<usize>>,
     resizes: HashMap<Home, Vec<usize>>,
 }
@@ -109,8 +109,9 @@ impl Lineage {
         self.handovers.is_empty()
     }
 
-    /// The first Close that is `wanted`, of those at other partitions which took away the key of a message
-    /// that was stored here in `epoch`. Where its tenant or its key is not known, any that may have counts.
+    /// Searches the Closes of other partitions that took away the key of a message which was stored here in
+    /// `epoch`, and returns the first that is `wanted`. If the tenant or the key is not known, every Close
+    /// that may have taken the key counts.
     pub fn find(
         &self,
         tenant: Option<TenantHash>,

@@ -15,13 +15,13 @@ const MEMBERS: usize = 1024;
 /// The members of one subscription.
 #[derive(Debug, Default)]
 pub struct Members {
-    /// In the order in which they joined, each with the time at which it is gone.
+    /// The members in the order in which they joined, each with the time at which it counts as gone.
     present: Vec<(MemberId, Instant)>,
     owners: BTreeMap<PartitionId, MemberId>,
 }
 
 impl Members {
-    /// Notes that `member` is there for another `lifetime`, and gives its partitions.
+    /// Notes that `member` is present for another `lifetime`, and returns its partitions.
     pub fn join(
         &mut self,
         member: MemberId,
@@ -50,8 +50,7 @@ impl Members {
             .collect())
     }
 
-    /// Takes a member's word for what an earlier leader had given it, unless it is known already. To be
-    /// called before it joins.
+    /// Takes an unknown member's word for the partitions that an earlier leader gave it. To be called before `join`.
     pub fn remember(&mut self, member: MemberId, partitions: &[PartitionId], now: Instant) {
         if !partitions.is_empty()
             && self.present.len() < MEMBERS
@@ -81,7 +80,7 @@ impl Members {
                 None => free.push(*partition),
             }
         }
-        // Those who hold the most keep the remainder.
+        // The members that have the most partitions keep the remainder of the division.
         shares.sort_by_key(|(_, share)| std::cmp::Reverse(share.len()));
         let quota = |rank| partitions.len() / active + usize::from(rank < partitions.len() % active);
         for (rank, (_, share)) in shares.iter_mut().enumerate() {

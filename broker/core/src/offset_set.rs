@@ -57,12 +57,12 @@ impl OffsetSet {
         }
     }
 
-    /// Takes the place of `earlier`, whose stored pieces the next save deletes.
+    /// Makes this set the successor of `earlier`, whose stored rows the next save overwrites or deletes.
     pub fn replacing(self, earlier: &Self) -> Self {
         Self { saved_floor: earlier.saved_floor, above: self.above.replacing(&earlier.above), ..self }
     }
 
-    /// An equal set, none of which has been saved.
+    /// An equal set that counts as unsaved, so that the next save writes all of it.
     pub fn copy(&self) -> Self {
         Self { floor: self.floor, saved_floor: Offset(0), above: self.above.copy() }
     }

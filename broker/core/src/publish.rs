@@ -32,9 +32,9 @@ pub struct Checked {
 /// The messages of a batch that are delayed or expire.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timed {
-    /// Their indexes, in order.
+    /// The messages' indexes in the batch, sorted.
     pub indexes: Vec<u32>,
-    /// Those that name a time at which they are due, and their bytes.
+    /// The index and the due time of each delayed message. `due_bytes` is their total size.
     pub due: Vec<(u32, Time)>,
     due_bytes: u64,
 }
@@ -53,7 +53,7 @@ impl Timed {
         let full_at = topic.max_bytes.filter(|limit| excess(held, self.due_bytes, limit / 2) > 0);
         let refusal = |due: Time| {
             match full_at {
-            // The slack is for the clock of whoever worked the time out.
+            // The slack allows for the clock of whoever computed the due time.
             _ if due > now + limits::DELAY + SLACK => Some(Error::invalid(format!(
                 "a message can be delayed by up to 366 days, and {} is further ahead",
                 due.rfc3339()
@@ -118,8 +118,8 @@ pub fn excess(held: u64, batch: u64, limit: u64) -> u64 {
     (held + batch).saturating_sub(limit).min(held)
 }
 
-/// Fails unless each of the `given` expected versions covers a run of one key's messages in an entity stream, none of
-/// which is among the `due`.
+/// Fails unless each of the `given` expected versions covers a run of one key's messages in an entity stream,
+/// and none of those messages is delayed, as `due` lists them.
 pub fn expectations(
     topic: &TopicConfig,
     given: &[broker::Expectation],

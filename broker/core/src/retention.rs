@@ -11,10 +11,10 @@ use crate::{codec::format2, partition::Chunk};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     pub bytes: u64,
-    /// Some of the oldest chunks, ever further apart: when each was stored, and the bytes up to and
-    /// with it. It is filled in only while the topic is too large.
+    /// Samples of the oldest chunks, ever further apart: when each was stored, and the log's bytes up to its
+    /// end. Filled in only while the topic is too large.
     front: Vec<(Time, u64)>,
-    /// The bytes of its delayed messages, which retention never removes.
+    /// The bytes of the partition's delayed messages, which retention never removes.
     #[serde(with = "format2::field")]
     pub delayed: u64,
 }
@@ -35,7 +35,7 @@ impl Profile {
         Self { delayed, ..self }
     }
 
-    /// At most this much was stored at or before `time`.
+    /// An upper bound on the bytes that were stored at or before `time`.
     fn stored_by(&self, time: Time) -> u64 {
         match self.front.iter().position(|(stored_at, _)| *stored_at > time) {
             Some(0) => 0,
@@ -45,7 +45,7 @@ impl Profile {
     }
 }
 
-/// By how much a topic with these partitions is over its `maxBytes`.
+/// By how many bytes a topic with these partitions is over its `maxBytes`.
 pub fn excess(topic: &TopicConfig, profiles: &[Profile]) -> u64 {
     topic
         .max_bytes
@@ -67,7 +67,7 @@ pub fn overflow(
     let stored_by = |time| profiles.iter().map(|profile| profile.stored_by(time)).sum::<u64>();
     let times = || profiles.iter().flat_map(|profile| &profile.front).map(|(time, _)| *time);
     let time = times().filter(|time| stored_by(*time) <= excess).max().or(times().min())?;
-    // Where even the oldest moment holds more than the excess, each gives up its share of that.
+    // If even the oldest time covers more than the excess, each partition removes its proportional share.
     let mut share =
         (u128::from(excess) * u128::from(own.stored_by(time))).div_ceil(stored_by(time).max(1).into()) as u64;
     let removed = oldest.iter().take_while(|chunk| {

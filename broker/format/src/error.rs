@@ -9,7 +9,7 @@ pub enum StorageError {
     Damaged(String),
     #[error("the data is in format {0}, from a newer Millrace: run that version or a later one")]
     Newer(u8),
-    /// The data is whole, but not this broker's to use.
+    /// The data is intact, but is not this broker's to use.
     #[error("{0}")]
     Foreign(String),
 }

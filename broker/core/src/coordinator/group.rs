@@ -19,10 +19,10 @@ use millrace_api::proto::kafka::{self as proto, Identity, Join, Verdict};
 use prost::Message;
 
 const SESSION_MS: RangeInclusive<u32> = 1_000..=30 * 60_000;
-/// The first members of a group often start together, and one rebalance then serves all.
+/// The wait before a group's first rebalance. Its members often start together, and one rebalance then serves all.
 const FIRST_REBALANCE_AFTER: Duration = Duration::from_millis(300);
 const MEMBERS: usize = 1024;
-/// Counted for the group and for each member, on top of what they were sent.
+/// The bytes counted for the group and for each member, on top of the members' requests and assignments.
 const RECORD_BYTES: usize = 512;
 
 type Answer<T> = Result<T, Verdict>;
@@ -38,10 +38,10 @@ pub struct Group {
     protocol: String,
     leader: String,
     members: BTreeMap<String, Member>,
-    /// The ids that have been given out and have yet to join, each with the time at which it lapses.
+    /// The member ids that have been given out and have yet to join, each with the time at which it lapses.
     invited: BTreeMap<String, Instant>,
     fence: u64,
-    /// Until then, a member that a fence has dropped may still commit as if it were none.
+    /// Until this instant, commits from non-members are refused: a member that a fence dropped may still send one.
     fenced_until: Instant,
 }
 
@@ -58,7 +58,7 @@ struct Member {
     instance: Option<String>,
     join: Join,
     assignment: Bytes,
-    /// For the rebalance that is being prepared.
+    /// Whether the member has joined the rebalance that is being prepared.
     has_joined: bool,
     heard: Instant,
 }
@@ -81,8 +81,8 @@ impl Group {
         }
     }
 
-    /// Drops every member if `fence` differs from the last, as it does after a seek. They then join as new members, and
-    /// fetch their offsets again.
+    /// Drops every member if `fence` differs from the last one, as it does after a seek. The members then
+    /// join anew, and fetch their offsets again.
     pub fn fence(&mut self, fence: u64, now: Instant) {
         if std::mem::replace(&mut self.fence, fence) != fence {
             let sessions = self
@@ -162,7 +162,7 @@ impl Group {
         Ok(joined)
     }
 
-    /// The member's assignment, once the leader has sent all.
+    /// The member's assignment, once the leader has sent the assignments.
     pub fn sync(
         &mut self,
         who: &Identity,
@@ -190,7 +190,7 @@ impl Group {
         if self.phase == Phase::Preparing { Err(Verdict::RebalanceInProgress) } else { Ok(()) }
     }
 
-    /// A static member may be named by its instance alone.
+    /// Removes a member. A static member may be named by its instance alone.
     pub fn leave(&mut self, who: &Identity, now: Instant) -> Answer<()> {
         let id = match &who.instance {
             Some(instance) if who.id.is_empty() => {
@@ -203,8 +203,8 @@ impl Group {
         Ok(())
     }
 
-    /// A caller that is no member may commit only while the group has none. A member may also while a rebalance is being
-    /// prepared, since that is when it gives up its partitions.
+    /// Fails unless the caller may commit offsets. A non-member may only while the group has no members. A
+    /// member may also while a rebalance is being prepared, since that is when it gives up its partitions.
     pub fn check_commit(&mut self, who: &Identity, generation: i32, now: Instant) -> Answer<()> {
         if generation < 0 && who.id.is_empty() && self.members.is_empty() && now >= self.fenced_until {
             return Ok(());
@@ -233,13 +233,13 @@ impl Group {
         }
     }
 
-    /// `None` while it has members.
+    /// How long the group has been empty. `None` while it has members, or awaits one.
     pub fn empty_for(&self, now: Instant) -> Option<Duration> {
         (self.phase == Phase::Empty && self.invited.is_empty())
             .then(|| now.saturating_duration_since(self.since))
     }
 
-    /// About the memory that it takes.
+    /// About how many bytes of memory the group takes.
     pub(super) fn bytes(&self) -> usize {
         let members = self.members.values().map(|member| member.join.encoded_len() + member.assignment.len());
         members.sum::<usize>() + RECORD_BYTES * (1 + self.members.len() + self.invited.len())
@@ -317,7 +317,7 @@ impl Group {
         if generation == self.generation { Ok(()) } else { Err(Verdict::IllegalGeneration) }
     }
 
-    /// Also notes that the member is alive.
+    /// Looks the member up, and notes that it is alive.
     fn member(&mut self, who: &Identity, now: Instant) -> Answer<&mut Member> {
         if who.instance.as_ref().and_then(|instance| self.id_of(instance)).is_some_and(|id| *id != who.id) {
             return Err(Verdict::FencedInstanceId);

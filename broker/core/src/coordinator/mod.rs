@@ -20,11 +20,11 @@ use crate::partition::GROUPS_STAY_FOR;
 /// A new coordinator assigns nothing for this long. By then the former members have sent a heartbeat, and have heard that
 /// their partitions are no longer theirs.
 const SETTLES_IN: Duration = Duration::from_secs(4);
-/// For all groups, and for those of one namespace.
+/// The most bytes of memory for all groups. `BYTES_PER_NAMESPACE` is the same for one namespace's groups.
 const BYTES: usize = 32 << 20;
 const BYTES_PER_NAMESPACE: usize = 16 << 20;
 
-/// Groups go by their namespace and id.
+/// The classic groups, by namespace and id.
 #[derive(Debug)]
 pub struct Coordinator {
     groups: BTreeMap<Name, Group>,
@@ -32,7 +32,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    /// `is_successor`: another coordinator may have had members.
+    /// `is_successor` says whether an earlier coordinator may have had members.
     pub fn new(now: Instant, is_successor: bool) -> Self {
         Self { groups: BTreeMap::new(), assigns_from: if is_successor { now + SETTLES_IN } else { now } }
     }
@@ -44,7 +44,8 @@ impl Coordinator {
         Some(group)
     }
 
-    /// The group, for a call that adds up to `bytes` to it. Fails if there is no room even without the empty groups.
+    /// The group, created if needed, for a call that adds up to `bytes` to it. Fails if there is no room even
+    /// without the empty groups.
     pub fn get_with_room(&mut self, name: &Name, bytes: usize, now: Instant) -> Result<&mut Group, Verdict> {
         let has_room = |groups: &BTreeMap<Name, Group>| {
             let (mut all, mut own) = (bytes, bytes);

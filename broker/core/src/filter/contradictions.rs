@@ -21,20 +21,20 @@ use super::{
     syntax::{self, Fault},
 };
 
-/// Bounds the time of a search, as one evaluation may compile a regular expression. Once they are used up,
-/// every test may be true or false.
+/// The most evaluations in one search, since each may compile a regular expression. Once they are used up,
+/// every test counts as possibly true and possibly false.
 const EVALUATIONS: usize = 1000;
 const REQUIRED: [&str; 4] = ["id", "source", "specversion", "type"];
 const PRIORITIES: [&str; 10] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
 /// Up to here, a `f64` holds every integer and its neighbours exactly.
 const LARGEST_BOUND: f64 = 1e15;
 
-/// Gives the smallest part that is never true and keeps `whole` from being so. `types` are the filter's.
+/// Returns the smallest part that is never true and keeps `whole` from being true. `types` is `filter.types`.
 pub fn find<'a>(whole: &'a IdedExpr, types: &[String]) -> Option<Fault<'a>> {
     Search { types, evaluations_left: Cell::new(EVALUATIONS) }.find(whole)
 }
 
-/// What a condition can give. One that fails gives neither.
+/// The values that a condition can have. A condition that fails has neither.
 #[derive(Clone, Copy)]
 struct Outcomes {
     can_be_true: bool,
@@ -134,7 +134,8 @@ impl Search<'_> {
         Some(format!("it is never true, for any value that {function}(event.{}) can have", excerpt(name)))
     }
 
-    /// Together they stand for every event that a publisher can send and the filter's types let through.
+    /// Cases of the attribute `name` that together cover every event which a publisher can send and the
+    /// filter's types let through.
     fn cases_of<'a>(&'a self, name: &'a str, parts: &[&'a IdedExpr]) -> Vec<Case<'a>> {
         let mut cases = Vec::new();
         let texts: BTreeSet<&str> = match name {
@@ -179,7 +180,7 @@ impl Search<'_> {
         }
     }
 
-    /// For a condition that is not made of others.
+    /// The outcomes of a condition that is not made of other conditions.
     fn outcomes_of_test(&self, test: &IdedExpr, case: Case<'_>) -> Outcomes {
         match case {
             _ if syntax::is_constant(test) => self.evaluate(test, HashMap::new()),

@@ -99,7 +99,7 @@ impl Sample {
         else {
             return None;
         };
-        // The lines before the last draw the pattern.
+        // Only the error's last line gives the reason. The lines before it draw the pattern.
         let reason = message.lines().next_back().unwrap_or_default().trim_start_matches("error: ");
         Some(Fault {
             part: pattern,
@@ -107,7 +107,7 @@ impl Sample {
         })
     }
 
-    /// Values of different types are unequal, without an error.
+    /// Finds a comparison of different types, which is always false without being an error.
     fn never_equal<'a>(
         &self,
         part: &'a IdedExpr,
@@ -133,7 +133,7 @@ impl Sample {
     }
 }
 
-/// A choice, or an item of a list or a map, may have another type for another event.
+/// Whether the expression has the same type for every event. A conditional, or an item of a list or a map, may not.
 fn has_one_type(expression: &IdedExpr) -> bool {
     syntax::parts(expression).into_iter().all(|part| match syntax::function(part) {
         operators::CONDITIONAL => false,

@@ -22,7 +22,7 @@ use cel::{
 use millrace_api::{Attributes, Error, Result, excerpt, proto::admin::SubscriptionConfig};
 
 const EXPRESSION_BYTES: usize = 2048;
-/// Parsing and evaluation recurse, on stacks of a fixed size.
+/// The deepest nesting of an expression. Parsing and evaluation recurse, on stacks of a fixed size.
 const DEPTH: usize = 32;
 const PARSER_STACK_BYTES: usize = 64 << 20;
 const TYPES: usize = 256;

@@ -24,7 +24,7 @@ impl Fault<'_> {
     }
 }
 
-/// A call's target comes before its arguments.
+/// The expression's direct parts. A call's target comes before its arguments.
 pub fn children(expression: &IdedExpr) -> Vec<&IdedExpr> {
     match &expression.expr {
         Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
@@ -41,7 +41,7 @@ pub fn children(expression: &IdedExpr) -> Vec<&IdedExpr> {
     }
 }
 
-/// Each part comes after its own parts, so the last is the whole expression.
+/// All parts of the expression, each after its own parts, so the last is the whole expression.
 pub fn parts(expression: &IdedExpr) -> Vec<&IdedExpr> {
     children(expression).into_iter().flat_map(parts).chain([expression]).collect()
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::hash::HashMap;
 
 const BURST: Duration = Duration::from_secs(1);
-/// For this long after a meter has run into debt, it admits the rest of the calls that were let in before.
+/// For this long after a meter has run into debt, the remaining batches of calls that were let in before are admitted.
 const GRACE: Duration = Duration::from_secs(2);
 /// Nodes hear of a cost at different times, so one may still see this much debt when another has let a call in.
 const SKEW: Duration = Duration::from_millis(250);
@@ -39,13 +39,13 @@ impl Meter {
 #[derive(Default)]
 pub struct Ledger {
     accounts: HashMap<Meter, Account>,
-    /// What this node has spent and not yet told the others.
+    /// The amounts that this node has spent and not yet reported to the others.
     untold: HashMap<Meter, u64>,
 }
 
 struct Account {
     paid_at: Instant,
-    /// When it was last charged without being in debt.
+    /// When the meter was last charged without being in debt.
     solvent_at: Instant,
 }
 
@@ -58,7 +58,7 @@ impl Ledger {
         account.paid_at.checked_duration_since(now + BURST).filter(|debt| *debt > ignored)
     }
 
-    /// Charges so many messages or bytes that this node has admitted.
+    /// Charges `amount` messages or bytes that this node has admitted.
     pub fn spend(&mut self, meter: &Meter, amount: u64, now: Instant) {
         if self.untold.len() < METERS || self.untold.contains_key(meter) {
             *self.untold.entry(meter.clone()).or_default() += amount;
@@ -79,7 +79,7 @@ impl Ledger {
         account.paid_at = account.paid_at.max(now) + cost;
     }
 
-    /// What to tell the other nodes. Also forgets the meters that are paid.
+    /// The amounts to report to the other nodes. Also forgets the meters that are paid.
     pub fn poll_spent(&mut self, now: Instant) -> Vec<(Meter, u64)> {
         self.accounts.retain(|_, account| account.paid_at > now);
         self.untold.drain().collect()

@@ -54,7 +54,7 @@ impl Rates {
         Self { topic, tiers }
     }
 
-    /// `attributes` is the first half of a batch.
+    /// The costs of the batch whose encoded attributes are `attributes`.
     pub fn bill<'a>(&'a self, catalog: &Catalog, attributes: &'a [u8]) -> Bill<'a> {
         let mut tenants = BTreeMap::<&str, (Vec<u32>, u64)>::new();
         for (index, row) in (0..).zip(Batch::rows(attributes)) {
@@ -94,7 +94,8 @@ impl Rates {
 }
 
 impl Bill<'_> {
-    /// The messages whose quota is in debt, in order. `let_in` has the sorted indexes of those whose call has passed a check.
+    /// The messages whose quota is in debt, by index. `let_in` has the sorted indexes of the messages whose
+    /// call has already passed a check.
     pub fn refusals(&self, ledger: &Ledger, let_in: &[u32], now: Instant) -> Vec<(u32, Error)> {
         let mut refusals = Vec::new();
         for part in &self.0 {

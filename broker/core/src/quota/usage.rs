@@ -30,7 +30,7 @@ impl Usage {
         self.0.insert(node, holdings);
     }
 
-    /// Forgets the other nodes, whose partitions have new leaders.
+    /// Forgets the reports of absent nodes, whose partitions have new leaders.
     pub fn keep_nodes(&mut self, is_present: impl Fn(NodeId) -> bool) {
         self.0.retain(|node, _| is_present(*node));
     }

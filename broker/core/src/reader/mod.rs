@@ -133,7 +133,7 @@ impl<S: Source> Reader<S> {
         Self { source, at, window: Range::default(), chunk: None, held_back: None, ceilings: None }
     }
 
-    /// Its place, once that has been found.
+    /// The reader's offset, or 0 until its position has been resolved to one.
     fn offset(&self) -> Offset {
         if let At::Offset(offset) = self.at { Offset(offset) } else { Offset(0) }
     }
@@ -235,8 +235,9 @@ impl<S: Source> Reader<S> {
         Ok(())
     }
 
-    /// Adds the wanted messages that `chunk` has within `range`, in the query's order. Returns the first of them that
-    /// must wait: for the next page, or until a chunk that was deleted or thinned meanwhile has been looked up again.
+    /// Adds the wanted messages that `chunk` has within `range`, in the query's order. Returns the first
+    /// offset that was left out: because the page is full, or because the chunk was deleted or thinned
+    /// meanwhile and must be looked up again.
     fn take(&self, chunk: Chunk, range: Range<Offset>, page: &mut Page<'_>) -> Result<Option<Offset>> {
         let (log, query) = (self.source.log(), page.query);
         let (is_copy, held): (_, Vec<_>) = self.source.look(|State { partition, .. }| {

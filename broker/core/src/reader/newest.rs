@@ -1,6 +1,7 @@
 //! Reading from the newest message back. A reader's place is then the end of what it has yet to read.
 //!
-//! It goes by the partitions' times alone, and not by epochs: it is for people, and promises no order of keys.
+//! Such a read merges by the partitions' times alone, and not by epochs: it is for people, and promises no
+//! order of keys.
 
 use std::ops::Range;
 
@@ -47,7 +48,8 @@ impl<S: Source> Reader<S> {
     }
 }
 
-/// Looks in ever longer stretches, since a set of offsets can only be searched forward.
+/// The last offset of the range that the log holds. Searches ever longer stretches from the end, since a set
+/// of offsets can only be searched forward.
 fn last_held(partition: &Partition, Range { start, mut end }: Range<Offset>) -> Option<Offset> {
     let mut length = 1u64;
     while start < end {

@@ -14,21 +14,21 @@ use crate::partition::Stored;
 #[derive(Clone, Debug)]
 pub struct Query {
     pub limit: usize,
-    /// The page takes no further message once it holds this much.
+    /// The page takes no further message once it holds this many bytes.
     pub bytes: usize,
     pub order: Order,
     pub tenant: Option<String>,
     pub key: Option<String>,
     pub id: Option<String>,
     pub r#type: Option<String>,
-    /// Only what was stored at or after the first of these, and before the second.
+    /// Selects the messages stored at or after `since`, and before `until`.
     pub since: Option<Time>,
     pub until: Option<Time>,
     /// The first version to read. Applies only with `key`, in entity streams.
     pub from_version: u64,
     /// The epoch of the caller's routes.
     pub epoch: Epoch,
-    /// Oldest first, messages that were stored in a later epoch are held back.
+    /// When reading oldest first, messages that were stored in a later epoch are held back.
     pub up_to: Epoch,
 }
 
@@ -39,7 +39,7 @@ impl Query {
         self.id.is_some() || self.r#type.is_some() || self.order == Order::Newest
     }
 
-    /// The entity that it reads. Without a tenant, that is the unnamed tenant's.
+    /// The entity that the query reads, in an entity stream. Without a tenant, it is the unnamed tenant's.
     pub(super) fn entity(&self, topic: &TopicConfig) -> Option<Owner<'_>> {
         let key = self.key.as_deref().filter(|_| topic.entity_streams)?;
         Some(Owner { tenant: self.tenant.as_deref().unwrap_or_default(), key: Some(key) })

@@ -1,4 +1,4 @@
-//! Going through the attributes of a partition's messages, as much as one call may at a time.
+//! Visiting the attributes of a partition's messages, with a bounded amount of work in each call.
 
 use std::ops::{ControlFlow, Range};
 
@@ -15,7 +15,7 @@ use crate::{
 pub(super) struct Effort(u64);
 
 impl Effort {
-    /// About 20 ms.
+    /// The effort that one call may spend, which takes about 20 ms.
     const PER_CALL: u64 = 1 << 18;
     const PER_CHUNK: u64 = 64;
     const BYTES_PER_UNIT: usize = 256;
@@ -40,8 +40,8 @@ pub enum Among {
     Unsettled(SubscriptionId),
 }
 
-/// Shows `visit` the messages of `range` in order, until it breaks off or the call has done enough. Returns where to go
-/// on, unless it has reached the end.
+/// Shows `visit` the messages of `range` in order, until it breaks off or the call's effort is spent. Returns
+/// the offset at which to go on, or `None` at the end.
 pub fn walk(
     source: &impl Source,
     among: Among,
@@ -56,7 +56,7 @@ pub fn walk(
             return Ok(Some(first));
         }
         let Some((chunk, attributes)) = log.attributes_around(first)? else {
-            // It has been deleted or thinned meanwhile.
+            // The chunk has been deleted or thinned meanwhile.
             effort.0 += Effort::PER_CHUNK;
             continue;
         };
