@@ -29,8 +29,13 @@ pub struct Horizon {
 }
 
 impl Horizon {
+    /// Whether the message at `offset` may have been settled because it expired.
+    pub(super) fn covers(self, offset: Offset) -> bool {
+        offset < self.end
+    }
+
     pub fn has_passed(self, offset: Offset, expires_at: Time) -> bool {
-        offset < self.end && expires_at < self.time
+        self.covers(offset) && expires_at < self.time
     }
 }
 

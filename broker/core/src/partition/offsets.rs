@@ -87,7 +87,7 @@ impl Partition {
         }
         let (last, generation) =
             (committer.last_commit(work.log)?, committer.subscription.unwrap_or_default().1);
-        let is_known = last.is_some();
+        let (is_known, last_offset) = (last.is_some(), last.as_ref().map(|last| last.offset));
         let committed = match (change, last) {
             (OffsetChange::Commit(committed), _) | (OffsetChange::Touch, Some(committed)) => committed,
             (OffsetChange::Touch | OffsetChange::Forget, _) => {
@@ -98,7 +98,8 @@ impl Partition {
         match committer.subscription {
             Some((id, _)) => {
                 work.changes.forget(keys::group(&committer.group));
-                self.move_position(id, committed.offset.min(self.head.end), work);
+                let is_onward = last_offset.is_some_and(|last| last <= committed.offset);
+                self.move_position(id, committed.offset.min(self.head.end), is_onward, work);
             }
             None if !is_known && !make_room(committer.idle_before, work)? => {
                 return Ok(Outcome::Refused(Refusal::TooManyGroups));
@@ -120,13 +121,19 @@ impl Partition {
         })
     }
 
-    /// Settles all before `offset`. In a Stream, all from there on is unsettled again.
-    fn move_position(&mut self, id: SubscriptionId, offset: Offset, work: &mut Work<'_>) {
+    /// Settles the messages before `offset`. In a Stream, a commit behind the position also unsettles the
+    /// messages from `offset` on. `is_onward` says whether `offset` is at or past the group's last commit.
+    fn move_position(&mut self, id: SubscriptionId, offset: Offset, is_onward: bool, work: &mut Work<'_>) {
         let (is_queue, end) =
             (self.config.as_ref().is_some_and(|config| config.topic.is_queue()), self.head.end);
         let position =
             self.progress(id).map_or(end, |progress| progress.settled().first_absent(Offset(0)..end));
-        let rewound = (!is_queue && offset < position).then(|| self.settled_from(id, offset));
+        // Expiry moves the position past a consumer that lags. Going back to that consumer's offset would
+        // expire the same messages again at each commit, and count or dead-letter them each time.
+        let trails_expiry =
+            is_onward && self.progress(id).is_some_and(|progress| progress.horizon().covers(offset));
+        let rewound =
+            (!is_queue && offset < position && !trails_expiry).then(|| self.settled_from(id, offset));
         let Some(progress) = self.subscriptions.get_mut(&id) else { return };
         let before = progress.settled().len();
         // Offsets that are gone count as settled, so a commit just before a gap goes back over nothing.
@@ -154,4 +161,95 @@ fn make_room(idle_before: Time, work: &mut Work<'_>) -> Result<bool, StorageErro
         }
     }
     Ok(kept < UNDECLARED_GROUPS)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use millrace_api::{
+        AttributesBuilder, Batch, Epoch, Format, Message, ProducerId,
+        proto::{
+            admin::{TopicConfig, TopicType},
+            broker::Routes,
+        },
+    };
+
+    use super::*;
+    use crate::{
+        partition::{Append, Command, Config, Expiry, Step, SubscriptionSettings},
+        tables::MemoryTables,
+    };
+
+    const ID: SubscriptionId = SubscriptionId(1);
+
+    #[derive(Default)]
+    struct Stream {
+        partition: Partition,
+        tables: MemoryTables,
+    }
+
+    impl Stream {
+        /// Five messages. The group has committed offset 1, and the next three have expired.
+        fn with_expired_messages() -> Self {
+            let mut stream = Self::default();
+            stream.apply(Command::Configure(Box::new(Config {
+                step: Step(1),
+                format: Format::V2,
+                topic: TopicConfig { r#type: TopicType::Stream.into(), ..TopicConfig::default() },
+                routes: Routes { epoch: 1, ..Routes::default() },
+                subscriptions: [(ID, SubscriptionSettings::default())].into(),
+                ..Config::default()
+            })));
+            let message = Message::new(AttributesBuilder::default().fill_in(), "").unwrap();
+            let batch: Batch = std::iter::repeat_n(&message, 5).collect();
+            stream.apply(Command::Append(Append::checked(ProducerId([0; 16]), 0, Some(Epoch(1)), batch)));
+            stream.commit(1);
+
+            stream.apply(Command::Expire(Expiry::Advance(ID)));
+            let revision = stream.partition.progress(ID).unwrap().revision();
+            let ranges = Vec::from_iter(std::iter::once(Offset(1)..Offset(4)));
+            stream.apply(Command::Expire(Expiry::Settle {
+                subscription: ID,
+                revision,
+                ranges,
+                dead_letter: false,
+            }));
+            assert_eq!(stream.backlog(), Offset(4)..Offset(5));
+            stream
+        }
+
+        fn apply(&mut self, command: Command) {
+            let applied = self.partition.apply(Time(1), command, &self.tables).unwrap();
+            self.tables.write(applied.changes);
+        }
+
+        fn commit(&mut self, offset: u64) {
+            let subscription = Some((ID, Generation(0)));
+            let committer = Committer { group: "shop/billing".into(), subscription, idle_before: Time(0) };
+            let change = OffsetChange::Commit(Committed { offset: Offset(offset), metadata: String::new() });
+            self.apply(Command::GroupOffset(Box::new((committer, change))));
+        }
+
+        /// The first run of unsettled offsets.
+        fn backlog(&self) -> Range<Offset> {
+            self.partition.progress(ID).unwrap().unsettled(Offset(0)..self.partition.end()).next().unwrap()
+        }
+    }
+
+    #[test]
+    fn a_lagging_consumers_commits_leave_expired_messages_settled() {
+        let mut stream = Stream::with_expired_messages();
+        for offset in [1, 2] {
+            stream.commit(offset);
+            assert_eq!(stream.backlog(), Offset(4)..Offset(5));
+        }
+    }
+
+    #[test]
+    fn a_commit_behind_the_last_one_goes_back_over_expired_messages() {
+        let mut stream = Stream::with_expired_messages();
+        stream.commit(0);
+        assert_eq!(stream.backlog(), Offset(0)..Offset(5));
+    }
 }
