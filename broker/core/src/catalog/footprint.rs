@@ -128,8 +128,7 @@ impl Catalog {
         for (home, size) in Layout::wanted(&topic.config).sizes {
             let unsealed =
                 topic.partitions.iter().filter(|p| p.home == home && !matches!(p.stage, Stage::Sealed(_)));
-            let pool =
-                home.tier.as_ref().and_then(|tier| topic.config.pool_of(tier)).unwrap_or(&topic.config.pool);
+            let pool = topic.pool_of(&home);
             let replicas =
                 size.saturating_sub(unsealed.count()) * self.factor(&topic.config, pool, 0) as usize;
             let ids = Vec::from_iter(self.pool(pool).map(|node| node.id));

@@ -85,10 +85,7 @@ impl Group {
     /// join anew, and fetch their offsets again.
     pub fn fence(&mut self, fence: u64, now: Instant) {
         if std::mem::replace(&mut self.fence, fence) != fence {
-            let sessions = self
-                .members
-                .values()
-                .map(|member| now + Duration::from_millis(member.join.session_timeout_ms.into()));
+            let sessions = self.members.values().map(|member| now + millis(member.join.session_timeout_ms));
             self.fenced_until = sessions.fold(self.fenced_until, Instant::max);
             self.drop_members(|_, _| true, now);
         }

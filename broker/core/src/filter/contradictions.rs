@@ -17,7 +17,7 @@ use cel::{
 use millrace_api::{AttributesBuilder, Message, excerpt};
 
 use super::{
-    context,
+    context, is_listed,
     syntax::{self, Fault},
 };
 
@@ -159,10 +159,7 @@ impl Search<'_> {
     }
 
     fn can_have(&self, name: &str, text: &str) -> bool {
-        let lets_through = |listed: &String| {
-            listed.strip_suffix('*').map_or(listed == text, |prefix| text.starts_with(prefix))
-        };
-        (name != "type" || self.types.is_empty() || self.types.iter().any(lets_through))
+        (name != "type" || self.types.is_empty() || is_listed(self.types, text))
             && Message::new(AttributesBuilder::default().with(name, text).fill_in(), "").is_ok()
     }
 

@@ -64,13 +64,9 @@ impl Filter {
 
     /// A missing attribute is no match. Any other fault is an error, worded as a dead letter's reason.
     pub fn matches(&self, attributes: Attributes<'_>) -> Result<bool, String> {
-        let is_listed = |given: &str| {
-            let mut types = self.types.iter();
-            types.any(|listed| {
-                listed.strip_suffix('*').map_or(listed == given, |prefix| given.starts_with(prefix))
-            })
-        };
-        if !self.types.is_empty() && !attributes.get("type").is_some_and(is_listed) {
+        if !self.types.is_empty()
+            && !attributes.get("type").is_some_and(|given| is_listed(&self.types, given))
+        {
             return Ok(false);
         }
         let Some(program) = &self.program else { return Ok(true) };
@@ -82,6 +78,13 @@ impl Filter {
             Err(error) => Err(format!("the filter failed: {error}")),
         }
     }
+}
+
+/// Whether `filter.types` lists the type `given`. An entry that ends in `*` is a prefix.
+fn is_listed(types: &[String], given: &str) -> bool {
+    types
+        .iter()
+        .any(|listed| listed.strip_suffix('*').map_or(listed == given, |prefix| given.starts_with(prefix)))
 }
 
 fn context(event: HashMap<&str, &str>) -> Context<'static, 'static> {
