@@ -27,17 +27,3 @@ async fn no_task_is_left_of_what_has_been_purged() {
     let are_back = |now: &Vec<f64>| now.iter().zip(&before).all(|(now, before)| *now <= before + 12.0);
     eventually(&format!("the tasks are back at {before:?}"), async || tasks(&cluster).await, are_back).await;
 }
-
-#[tokio::test]
-async fn erasure_works_right_after_the_last_topic_with_it_was_purged() {
-    let erasing =
-        |partitions| topic("t", &format!("partitions: {partitions}, erasure: {{subjectAttribute: id}}"));
-    let cluster = Cluster::start("").await;
-    // The brokers take a while to erase so many partitions.
-    cluster[0].apply(&erasing(128)).await;
-    cluster[0].publish_keyed("t", "a1").await;
-    cluster[0].cli("delete topic t --purge", "").await.ok();
-    cluster[0].apply(&erasing(1)).await;
-    cluster[0].publish_keyed("t", "a2").await;
-    assert_eq!(cluster[0].read("t", "").await["messages"][0]["event"]["data"], "a2");
-}

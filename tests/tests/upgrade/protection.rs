@@ -8,7 +8,7 @@ use millrace_tests::{
 };
 use serde_json::json;
 
-use crate::restart_as;
+use crate::{formats, restart_as, upgraded_cluster};
 
 fn wanting(name: &str, types: &str) -> String {
     subscription(name, "t", &format!("filter: {{types: [{types}]}}"))
@@ -95,4 +95,19 @@ async fn a_typo_from_before_finalizing_can_be_reverted_after_it() {
     broker.restart().await;
     broker.apply(&manifests).await;
     assert_eq!(broker.drain("a", 2).await, ["a1", "a2"]);
+}
+
+/// Only format 1 erases the key store with the last topic that has erasure, and founds another under the same id.
+#[tokio::test]
+async fn erasure_works_right_after_the_last_topic_with_it_was_purged() {
+    let erasing = |spec: &str| topic("t", &format!("{spec}, erasure: {{subjectAttribute: id}}"));
+    let cluster = upgraded_cluster("").await;
+    // The brokers erase these before the old key store. With one replica each, they need no elections.
+    cluster[0].apply(&erasing("partitions: 256, replicationFactor: 1")).await;
+    cluster[0].publish_keyed("t", "a1").await;
+    cluster[0].cli("delete topic t --purge", "").await.ok();
+    cluster[0].apply(&erasing("partitions: 1")).await;
+    cluster[0].publish_keyed("t", "a2").await;
+    assert_eq!(cluster[0].read("t", "").await["messages"][0]["event"]["data"], "a2");
+    assert_eq!(formats(&cluster), [1; 3]);
 }
