@@ -111,3 +111,21 @@ async fn erasure_works_right_after_the_last_topic_with_it_was_purged() {
     assert_eq!(cluster[0].read("t", "").await["messages"][0]["event"]["data"], "a2");
     assert_eq!(formats(&cluster), [1; 3]);
 }
+
+#[tokio::test]
+async fn editing_a_filter_on_a_queue_warns_of_loss_until_finalizing() {
+    let manifests = topic("t", "type: Queue") + &wanting("a", "a");
+    let mut broker = Broker::start_release(Previous, &manifests, &[]).await;
+    broker.release = This;
+    broker.restart().await;
+    let warns = async |manifest: String| {
+        let output = broker.cli("apply -f -", &manifest).await;
+        assert!(output.success, "{output:?}");
+        output.stderr.contains("until you run `millrace finalize`, what the edited filter excludes")
+    };
+    assert!(!warns(wanting("a", "a") + &wanting("new", "b")).await, "no filter was edited");
+    assert!(warns(wanting("a", "b")).await);
+
+    broker.cli("finalize", "").await.ok();
+    assert!(!warns(wanting("a", "c")).await, "the upgrade is finalized");
+}
