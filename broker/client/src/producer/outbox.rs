@@ -153,11 +153,13 @@ impl Outbox {
         })
     }
 
-    /// Takes note of how the topic looks, unless it knows of later routes.
+    /// Adopts `view`, unless the outbox knows of later routes. A view with the same routes may have other limits.
     pub fn handle_view(&mut self, view: Arc<TopicView>) {
         if view.is_newer_than(&self.view) {
             self.view = view;
             self.reroute();
+        } else if !self.view.is_newer_than(&view) {
+            self.view = view;
         }
     }
 
@@ -465,6 +467,20 @@ mod tests {
         assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "02");
         assert_eq!(errors(large), [ErrorKind::TooLarge; 2]);
         assert_eq!(errors(later), [ErrorKind::Unavailable]);
+    }
+
+    #[test]
+    fn a_raised_limit_holds_for_what_is_sent_again_after_another_call_was_refused() {
+        let mut outbox = Outbox::new(view(1, 3));
+        outbox.handle_view(view(1, 100));
+        let (refused, _large) =
+            (push(&mut outbox, &[("k", "bad")]), push(&mut outbox, &[("other", "large")]));
+        let shipment = outbox.poll_shipment(Instant::now()).unwrap();
+        let fate = Fate::Refused(vec![Refusal::new(0, ErrorKind::SchemaViolation.because("bad"))]);
+        outbox.handle_fate(shipment, fate, Instant::now());
+
+        assert_eq!(errors(refused), [ErrorKind::SchemaViolation]);
+        assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "large");
     }
 
     #[test]
