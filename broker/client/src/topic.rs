@@ -20,6 +20,7 @@ use crate::{
     Confirmations, Published,
     cluster::Cluster,
     connection::Connection,
+    old_brokers::unknown_call,
     producer::{Producer, Terms},
     view::{Cached, TopicView},
 };
@@ -127,7 +128,7 @@ impl Topic {
     pub async fn schemas(&self) -> Result<Vec<Schema>> {
         let (cluster, name) = (&self.view.cluster, &self.view.name);
         let list = |to: Connection| async { to.broker().list_schemas(name.clone()).await };
-        Ok(cluster.retry().run(|| cluster.lookup(list, |_| None)).await?.schemas)
+        Ok(cluster.retry().run(|| cluster.lookup(list, |_| None)).await.map_err(unknown_call)?.schemas)
     }
 
     /// The configuration in force, which names the attributes that are the key and the tenant. It has no tiers.

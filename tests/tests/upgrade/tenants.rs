@@ -20,6 +20,7 @@ async fn what_the_previous_release_stored_is_found_and_forgotten_by_tenant() {
     for command in ["dead-letters purge s --all --tenant b", "read t --id other", "status -A"] {
         broker.cli(command, "").await.fails_with("needs release 0.2");
     }
+    broker.cli("schemas t", "").await.fails_with("needs release 0.2");
 
     broker.release = This;
     broker.restart().await;
