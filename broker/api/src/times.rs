@@ -12,6 +12,7 @@ pub const TIMES: Need = Need::format_2("a delay or an expiry");
 
 /// What a message's attributes say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Times {
     pub deliver_at: Option<Time>,
     pub expires_at: Option<Time>,

@@ -53,7 +53,9 @@ pub struct Cursor {
 /// A place in the list of a subscription's tenants: the last that was listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TenantCursor {
+    #[doc(hidden)]
     pub backlog: u64,
+    #[doc(hidden)]
     pub tenant: TenantHash,
 }
 
@@ -61,8 +63,11 @@ pub struct TenantCursor {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SearchCursor {
     /// How many areas have been searched.
+    #[doc(hidden)]
     pub area: usize,
+    #[doc(hidden)]
     pub partition: PartitionId,
+    #[doc(hidden)]
     pub from: u64,
 }
 
