@@ -188,6 +188,9 @@ impl Cluster {
     {
         let known = self.known.lock().catalog_leader.clone();
         let leader = if known.is_empty() { self.refresh().await?.catalog_leader } else { known };
+        if leader.is_empty() {
+            return Err(ErrorKind::Unavailable.because("the brokers are electing a leader of the catalog"));
+        }
         let answer = self.call(&leader, Duration::ZERO, call).await;
         if answer.as_ref().is_err_and(|error| error.kind.is_transient()) {
             self.known.lock().catalog_leader.clear();
