@@ -10,7 +10,7 @@ use millrace_api::{
 };
 use parking_lot::Mutex;
 
-use crate::{Topic, connection::Connection, retry::unknown_outcome, view::TopicView};
+use crate::{Topic, connection::Connection, read::check_limit, retry::unknown_outcome, view::TopicView};
 
 const PARTITIONS_AT_ONCE: usize = 32;
 
@@ -60,9 +60,7 @@ pub enum Cancel {
 impl Topic {
     /// Partition by partition, and tenant by tenant. There, each tenant's are in the order in which they fall due.
     pub async fn delayed(&self, options: &DelayedOptions) -> Result<DelayedPage> {
-        if !(1..=limits::REQUEST_MESSAGES).contains(&(options.limit as usize)) {
-            return Err(Error::invalid(format!("limit must be from 1 to {}", limits::REQUEST_MESSAGES)));
-        }
+        check_limit(options.limit)?;
         self.view.invalidate();
         self.view.run(self.view.cluster.retry(), |view| self.list_delayed(view, options)).await
     }

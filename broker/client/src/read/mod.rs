@@ -129,9 +129,7 @@ impl From<Record> for Stored {
 
 impl Topic {
     pub async fn read(&self, options: &ReadOptions) -> Result<Page> {
-        if !(1..=limits::REQUEST_MESSAGES).contains(&(options.limit as usize)) {
-            return Err(Error::invalid(format!("limit must be from 1 to {}", limits::REQUEST_MESSAGES)));
-        }
+        check_limit(options.limit)?;
         let deadline = Instant::now() + options.wait.min(limits::WAIT);
         let view = self.view.current().await?;
         if options.from_version.is_some() {
@@ -315,6 +313,14 @@ impl Page {
             }
         }
         self.messages.extend(response.records.into_iter().map(Stored::from));
+    }
+}
+
+/// Fails unless a page may have `limit` entries.
+pub(crate) fn check_limit(limit: u32) -> Result<()> {
+    match limit as usize {
+        1..=limits::REQUEST_MESSAGES => Ok(()),
+        _ => Err(Error::invalid(format!("limit must be from 1 to {}", limits::REQUEST_MESSAGES))),
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use millrace_api::{
-    Attributes, Batch, Error, ErrorKind, FailureId, Message, PartitionId, Result, Time, limits,
+    Attributes, Batch, ErrorKind, FailureId, Message, PartitionId, Result, Time, limits,
     proto::{
         broker::{DisposeRequest, Failure as Record, InspectRequest, InspectResponse, RedriveRequest},
         v1::FailureFilter,
@@ -19,7 +19,10 @@ use millrace_api::{
 use tokio::time::Instant;
 
 use super::{SCAN_FOR, Subscription};
-use crate::{connection::Connection, old_brokers::too_old, retry::unknown_outcome, view::SubscriptionView};
+use crate::{
+    connection::Connection, old_brokers::too_old, read::check_limit, retry::unknown_outcome,
+    view::SubscriptionView,
+};
 
 /// A dead letter, or a message that has failed and will be tried again.
 #[derive(Clone, Debug)]
@@ -128,9 +131,7 @@ impl Subscription {
     }
 
     async fn list(&self, failing: bool, options: &ListOptions) -> Result<Failures> {
-        if !(1..=limits::REQUEST_MESSAGES).contains(&(options.limit as usize)) {
-            return Err(Error::invalid(format!("limit must be from 1 to {}", limits::REQUEST_MESSAGES)));
-        }
+        check_limit(options.limit)?;
         let start = options
             .cursor
             .unwrap_or(FailureId { failing, partition: PartitionId(0), number: 0 })

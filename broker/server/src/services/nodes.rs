@@ -63,7 +63,7 @@ pub fn describe(replica: &CatalogReplica, laggards: &[NodeId]) -> ClusterStatus 
     let mut nodes: Vec<_> = catalog.nodes.values().map(|node| status(node)).collect();
     nodes.sort_by(|a, b| (&a.pool, &a.address).cmp(&(&b.pool, &b.address)));
     ClusterStatus {
-        id: replica.peers.cluster.get().map(ToString::to_string).unwrap_or_default(),
+        id: replica.cluster_id(),
         nodes,
         moving: catalog.placements().filter(|(_, placement)| placement.phase == Phase::Moving).count() as u32,
         leaderless: leaders.iter().filter(|leader| leader.is_none()).count() as u32,
