@@ -21,11 +21,13 @@ use crate::{
 /// Past this many handles of one kind, those that nobody uses are dropped.
 const HANDLES: usize = 4096;
 
-/// A cheap handle. Clones share their connections and their batches, so make one per process.
+/// The entry point: a connection to a Millrace cluster, which gives out [`Topic`] and [`Subscription`] handles.
+///
+/// Cloning is cheap. Clones share their connections and their batches, so make one client per process.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) cluster: Arc<Cluster>,
-    /// Empty: the caller's own.
+    /// Empty for the caller's own namespace.
     pub(crate) namespace: Arc<str>,
     handles: Arc<Handles>,
 }
@@ -75,11 +77,13 @@ impl Client {
         Self { namespace: namespace.into(), ..self.clone() }
     }
 
+    /// A handle to the topic `name`. Whether the topic exists is checked when the handle is used.
     pub fn topic(&self, name: &str) -> Topic {
         let make = |name| Topic::new(self.cluster.clone(), name);
         handle(&mut self.handles.topics.lock(), self.name(name), make, Topic::is_in_use)
     }
 
+    /// A handle to the subscription `name`. Whether the subscription exists is checked when the handle is used.
     pub fn subscription(&self, name: &str) -> Subscription {
         let make = |name| Subscription::new(self.cluster.clone(), name);
         handle(&mut self.handles.subscriptions.lock(), self.name(name), make, Subscription::is_in_use)
@@ -92,8 +96,8 @@ impl Client {
         self.cluster.pod.get_or_init(|| name.to_owned());
     }
 
-    /// Has calls given up after so long an outage, for a person who is waiting. Publishes keep their own patience.
-    /// Only the first call counts.
+    /// Sets how long a call is retried during an outage, for a person who is waiting. Publishes keep their own limit.
+    /// Only the first value that is set counts.
     #[doc(hidden)]
     pub fn set_patience(&self, patience: std::time::Duration) {
         self.cluster.patience.get_or_init(|| patience);

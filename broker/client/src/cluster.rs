@@ -31,7 +31,7 @@ use crate::{
 /// How long a node may take to answer, on top of any wait that the call asks for.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const LOOKUP_WITHIN: Duration = Duration::from_secs(2);
-/// Once one node has answered, though it knew no leader.
+/// The time limit for asking a further node, once one has answered but did not know every leader.
 const SECOND_OPINION_WITHIN: Duration = Duration::from_millis(200);
 const NODES_PER_LOOKUP: usize = 3;
 /// How long a node that has not answered a lookup is the last to be asked.
@@ -42,7 +42,7 @@ const DETOUR_FOR: Duration = Duration::from_secs(10);
 pub type Answer<T> = Result<tonic::Response<T>, Status>;
 
 pub struct Cluster {
-    /// For messages.
+    /// The seed's URL, for error messages.
     url: String,
     seed: Connection,
     known: Arc<Mutex<Known>>,
@@ -63,7 +63,7 @@ struct Known {
     seed_relays: bool,
     catalog_leader: String,
     nodes: HashMap<String, Node>,
-    /// Since when. The seed goes by the empty address.
+    /// The nodes that have failed a lookup, each with the time of that failure. The seed has the empty address.
     shunned: HashMap<String, Instant>,
 }
 
@@ -284,7 +284,7 @@ impl Known {
         self.shunned.insert(address, Instant::now());
     }
 
-    /// The IP that it was given may be stale, with nobody left to say so.
+    /// Dials the node by its advertised name again, since the IP that the brokers gave for it may be stale.
     fn dial_by_name(&mut self, address: &str) {
         if let Some(node) = self.nodes.get_mut(address).filter(|node| node.dialled != address)
             && let Ok(connection) = Connection::lazy(address, &self.dialer)

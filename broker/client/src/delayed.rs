@@ -14,22 +14,26 @@ use crate::{Topic, connection::Connection, read::check_limit, retry::unknown_out
 
 const PARTITIONS_AT_ONCE: usize = 32;
 
-/// A message that waits for its time.
+/// A message that is stored, and is not due yet.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Delayed {
+    /// When the message is due.
     pub deliver_at: Time,
     pub message: Message,
 }
 
+/// Which page [`Topic::delayed`] returns.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DelayedOptions {
-    /// From 1 to 10,000.
+    /// The most messages in the page, from 1 to 10,000. Default: 100.
     pub limit: u32,
-    /// That of an earlier page with the same tenant and key.
+    /// The cursor of the previous page, which must have had the same `tenant` and `key`.
     pub cursor: Option<DelayedCursor>,
+    /// Lists only this tenant's messages.
     pub tenant: Option<String>,
+    /// Lists only the messages with this key.
     pub key: Option<String>,
 }
 
@@ -39,11 +43,12 @@ impl Default for DelayedOptions {
     }
 }
 
+/// One page of a topic's delayed messages.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DelayedPage {
     pub messages: Vec<Delayed>,
-    /// Where the next page begins. `None` after the last.
+    /// Where the next page begins. `None` on the last page.
     pub cursor: Option<DelayedCursor>,
 }
 
@@ -51,22 +56,26 @@ pub struct DelayedPage {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Cancel {
-    /// By the events' own ids: up to 10,000.
+    /// The messages whose `id` attribute is one of these, of which there may be up to 10,000.
     Ids(Vec<String>),
+    /// The messages with this key.
     Key(String),
+    /// Every delayed message.
     All,
 }
 
 impl Topic {
-    /// Partition by partition, and tenant by tenant. There, each tenant's are in the order in which they fall due.
+    /// Lists delayed messages, ordered by partition, then by tenant, then by the time at which they are due.
     pub async fn delayed(&self, options: &DelayedOptions) -> Result<DelayedPage> {
         check_limit(options.limit)?;
         self.view.invalidate();
         self.view.run(self.view.cluster.retry(), |view| self.list_delayed(view, options)).await
     }
 
-    /// Cancels delayed messages, of one tenant or else of any, and gives how many. One that is counted is never delivered,
-    /// and one that is not counted was not waiting any more. After [`ErrorKind::UnknownOutcome`], repeat the call.
+    /// Cancels delayed messages of `tenant`, or of every tenant if that is `None`, and returns how many.
+    ///
+    /// A message that is counted is never delivered. One that is not counted was no longer waiting. After
+    /// [`ErrorKind::UnknownOutcome`], repeat the call.
     pub async fn cancel(&self, which: &Cancel, tenant: Option<&str>) -> Result<u64> {
         let mut selection = DelayedSelection { tenant: tenant.map(Into::into), ..Default::default() };
         match which {
@@ -88,7 +97,7 @@ impl Topic {
         }
         let id = uuid::Uuid::new_v4().as_u64_pair().1;
         let request = &CancelDelayedRequest { id, selection: Some(selection), ..Default::default() };
-        // By partition: the count so far, and where to go on. One that is done has no place.
+        // By partition: the count so far, and where its next page begins, which is `None` once it is done.
         let progress = &Mutex::new(BTreeMap::new());
         let cancel = |view: Arc<TopicView>| async move {
             let partitions = Vec::from_iter(view.partitions().filter(|_| view.format >= TIMES.format));

@@ -18,15 +18,15 @@ use tokio::{
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 
-/// Files in PEM, but for the token's. Each is read again when it changes.
+/// TLS and a token, for [`Client::connect_with`](crate::Client::connect_with). Each file is read again when it changes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ConnectOptions {
-    /// The authorities that vouch for the brokers. Without it, those that the machine trusts.
+    /// The certificate authorities that vouch for the brokers, in PEM. Default: those that the machine trusts.
     pub ca_file: Option<PathBuf>,
-    /// A ServiceAccount token with the audience `millrace`.
+    /// A file with a ServiceAccount token whose audience is `millrace`.
     pub token_file: Option<PathBuf>,
-    /// The name that the brokers' certificate must have. Without it, the host of the URL.
+    /// The name that the brokers' certificate must have. Default: the host of the URL.
     pub tls_server_name: Option<String>,
     /// The brokers' own certificate and its key, which the admin API asks for.
     #[doc(hidden)]
@@ -40,7 +40,7 @@ pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// A cheap handle.
+/// Opens connections, and holds the credentials that they use. Cloning is cheap.
 #[derive(Clone, Default)]
 pub struct Dialer {
     /// With the name that every broker must go by, wherever it is dialled.
@@ -104,7 +104,7 @@ impl Dialer {
     }
 }
 
-/// Without a scheme, it is plain HTTP.
+/// Parses a server's URL. One without a scheme means plain HTTP.
 pub fn parse_url(url: &str) -> Result<Uri> {
     let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
     let is_server = |uri: &Uri| {

@@ -20,7 +20,8 @@ use tokio::time::{Instant, timeout_at};
 use crate::{Client, connection::Connection, old_brokers::too_old};
 
 const CALLS_AT_ONCE: usize = 32;
-/// For one resource's figures, and for those of all. A partition without a leader must not hide the other rows.
+/// The time limits for one resource's figures, and for the whole list's. A partition without a leader must not hide the
+/// other rows.
 const EACH_WITHIN: Duration = Duration::from_secs(3);
 const ALL_WITHIN: Duration = Duration::from_secs(20);
 const NO_ANSWER: &str = "the leader of one of the topic's partitions does not answer: see `millrace nodes`";
@@ -29,8 +30,9 @@ const NO_ANSWER: &str = "the leader of one of the topic's partitions does not an
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Listing {
-    /// Those of every namespace that the caller may see, and not only the client's.
+    /// Lists every namespace that the caller may see, and not only the client's.
     pub all_namespaces: bool,
+    /// Lists only the resources with this name.
     pub name: Option<String>,
 }
 
@@ -42,6 +44,7 @@ struct Patience {
 }
 
 impl Client {
+    /// Lists topics with their status. A topic whose status cannot be fetched has a `problem` instead.
     pub async fn topics(&self, listing: &Listing) -> Result<Vec<TopicSummary>> {
         let (listed, patience) = (self.declared(listing).await?, &Patience::new());
         let topics = listed.into_iter().filter_map(|Listed { resource, retained, .. }| match resource? {
@@ -53,10 +56,12 @@ impl Client {
         Ok(stream::iter(Vec::from_iter(topics)).buffered(CALLS_AT_ONCE).collect().await)
     }
 
+    /// Lists subscriptions with their status. A subscription whose status cannot be fetched has a `problem` instead.
     pub async fn subscriptions(&self, listing: &Listing) -> Result<Vec<SubscriptionSummary>> {
         Ok(self.summarize_subscriptions(self.declared(listing).await?).await)
     }
 
+    /// Lists consumer groups, with their workers' figures where those are known.
     pub async fn groups(&self, listing: &Listing) -> Result<Vec<GroupSummary>> {
         let mut listed = self.declared(&Listing { name: None, ..listing.clone() }).await?;
         let group = |listed: &Listed| match listed.resource.clone()? {
@@ -90,7 +95,7 @@ impl Client {
         self.declared(&Listing::default()).await
     }
 
-    /// Like [`Self::list`]. The resources of one name come whole.
+    /// Like [`Self::list`], for any `listing`. With a name, topics include their tiers and schemas their documents.
     #[doc(hidden)]
     pub async fn declared(&self, listing: &Listing) -> Result<Vec<Listed>> {
         let answer = self.ask_for_list(listing).await?;

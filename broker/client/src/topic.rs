@@ -25,7 +25,9 @@ use crate::{
     view::{Cached, TopicView},
 };
 
-/// A cheap handle. What its clones publish at about the same time travels in the same batches.
+/// A handle to one topic, from [`Client::topic`](crate::Client::topic).
+///
+/// Cloning is cheap. Messages that its clones publish at about the same time travel in the same batches.
 #[derive(Clone)]
 pub struct Topic {
     pub(crate) view: Arc<Cached<TopicView>>,
@@ -39,7 +41,7 @@ impl std::fmt::Debug for Topic {
 }
 
 impl Topic {
-    /// Returns once the message is on disk on a majority of the replicas.
+    /// Publishes one message, and returns once it is on disk on a majority of the replicas.
     pub async fn publish(&self, message: Message) -> Result<Published> {
         let confirmed = self.send(vec![message]).await?.await.pop();
         confirmed.unwrap_or_else(|| Err(ErrorKind::Internal.because("a message got no answer")))
@@ -56,8 +58,10 @@ impl Topic {
         self.send_expecting(messages, None).await
     }
 
-    /// Like [`Self::send`], for messages of one key of an entity stream. Unless the key is at the `expected`
-    /// version, which is 0 for a new one, none is stored, and the error has the current one.
+    /// Like [`Self::send`], for messages of one key of an entity stream.
+    ///
+    /// The messages are stored only if the key is at the `expected` version, which is 0 for a new key. Otherwise they
+    /// fail with an error whose `current_version` is the key's version.
     pub async fn send_expecting(
         &self,
         messages: Vec<Message>,
@@ -102,8 +106,8 @@ impl Topic {
             .await
     }
 
-    /// Gives the messages a delay or a time to live, for [`Self::publish`] or [`Self::send`]. Those count from the brokers'
-    /// time, so this machine's clock does not matter.
+    /// Returns the messages with a delay or a time to live, ready for [`Self::publish`] or [`Self::send`]. Both count
+    /// from the brokers' time, so this machine's clock does not matter.
     pub async fn timed(&self, messages: Vec<Message>, timing: Timing) -> Result<Vec<Message>> {
         if timing == Timing::default() {
             return Ok(messages);
@@ -137,6 +141,7 @@ impl Topic {
         Ok(self.view.current().await?.config.clone())
     }
 
+    /// The topic's size, partitions and subscribers.
     pub async fn status(&self) -> Result<TopicStatus> {
         let cluster = &self.view.cluster;
         self.view.invalidate();
@@ -159,7 +164,8 @@ impl Topic {
         self.view.run(cluster.retry(), measure).await
     }
 
-    /// Has a broker check messages that may go to several partitions. Each of those could refuse only its own.
+    /// Has one broker check messages that may go to several partitions. A partition could refuse only its own share,
+    /// and the call would then be stored in part.
     async fn foresee_refusals(&self, messages: &[Message], quotas_only: bool) -> Result<()> {
         let (cluster, Batch { attributes, data }) = (&self.view.cluster, messages.iter().collect());
         let data = if quotas_only { Default::default() } else { data };

@@ -18,9 +18,9 @@ use parking_lot::Mutex;
 
 use crate::{cluster::Cluster, connection::Connection, retry::Retry};
 
-/// An older copy is still used, while a new one is fetched behind the caller's back.
+/// A copy that is older than this is still used, while a new one is fetched in the background.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// A copy as old as this was left by an earlier burst of calls.
+/// A copy that is older than this is not used: the caller waits for a new one.
 const USABLE_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -47,9 +47,9 @@ pub struct TopicView {
 }
 
 pub struct SubscriptionView {
-    /// Each one's tier.
+    /// The tier of each consumer group, by the group's name.
     pub groups: BTreeMap<String, String>,
-    /// By retention, in partitions that are gone.
+    /// The messages that were removed unsettled, in partitions that no longer exist.
     pub removed: u64,
     pub removed_by: Option<millrace_api::proto::v1::RemovedBy>,
     pub id: u64,
@@ -58,7 +58,7 @@ pub struct SubscriptionView {
 }
 
 impl TopicView {
-    /// Empty while it has none.
+    /// The address of the partition's leader. Empty while there is none, or if the view lacks the partition.
     pub fn leader(&self, partition: u32) -> &str {
         self.partitions.get(&partition).map_or("", |partition| &partition.leader)
     }
@@ -171,7 +171,7 @@ impl TopicView {
 pub struct Cached<V> {
     pub cluster: Arc<Cluster>,
     pub name: LookupRequest,
-    /// With the time at which it was asked for.
+    /// The last view, with the time at which its lookup began.
     copy: Mutex<Option<(Arc<V>, Instant)>>,
     /// Held during a lookup, so that many callers cause one.
     looking: Arc<tokio::sync::Mutex<()>>,

@@ -8,9 +8,10 @@ use std::{
 
 use millrace_api::{Error, ErrorKind, TenantHash};
 
-/// The quota saves up for longer than this, so the tenant loses none of its rate.
+/// The shortest time for which a tenant is refused here. A quota saves up for longer, so the tenant loses none of its
+/// rate.
 const SHORTEST: Duration = Duration::from_millis(100);
-/// A quota may be raised at any time.
+/// The longest such time. It is short because a quota may be raised at any moment.
 const LONGEST: Duration = Duration::from_secs(1);
 const TENANTS: usize = 1024;
 

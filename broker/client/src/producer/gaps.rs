@@ -10,7 +10,7 @@ use millrace_api::{Error, ErrorKind};
 
 use super::ticket::Seen;
 
-/// Holds that have ended are dropped once there are this many more than twice those that last remained.
+/// Ended holds are pruned once the map has twice the size that the last pruning left, plus this many entries.
 const SPARE_HOLDS: usize = 1024;
 
 /// By the hash of tenant and key. A hold lasts only while a caller has unread confirmations with an error
@@ -22,11 +22,11 @@ pub struct HeldKeys {
 }
 
 struct Hold {
-    /// For the key's later messages.
+    /// The error that the key's later messages get.
     error: Error,
     /// The failed calls that are not known to have been seen.
     unseen: Vec<Seen>,
-    /// When the last of the others was seen.
+    /// The latest time at which a failed call was seen, among the calls that have left `unseen`.
     seen: Option<Instant>,
 }
 

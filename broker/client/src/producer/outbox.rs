@@ -28,7 +28,7 @@ use crate::{retry::PATIENCE, view::TopicView};
 const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Outbox {
-    /// What the queues were routed by.
+    /// The view by which the queued messages were routed.
     view: Arc<TopicView>,
     lanes: BTreeMap<PartitionId, Lane>,
     parked: VecDeque<Entry>,
@@ -44,7 +44,7 @@ pub struct Outbox {
 #[derive(Default)]
 struct Lane {
     queue: VecDeque<Entry>,
-    /// What the batch that is out was routed by.
+    /// The view by which the batch in flight was routed. `None` while there is no such batch.
     out: Option<Arc<TopicView>>,
     /// The last call of a batch that was refused for some of its messages. The rest of that batch goes by itself, or a
     /// flow of bad messages could hold it up for ever.
@@ -67,12 +67,13 @@ pub struct Shipment {
 }
 
 pub enum Fate {
+    /// The whole batch is stored, from this offset on.
     Stored(Offset),
     /// What became of each message.
     Noted(Vec<Note>),
-    /// It will never be stored, and this is how the topic looks now.
+    /// The batch will never be stored. Holds the topic's current view, by which to route the messages again.
     TurnedAway(Arc<TopicView>),
-    /// It will never be stored, and these of its messages are at fault.
+    /// The batch will never be stored, because of these messages.
     Refused(Vec<Refusal>),
     Failed(Error),
 }

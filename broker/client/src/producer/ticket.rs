@@ -16,13 +16,14 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 #[non_exhaustive]
 pub struct Published {
     pub partition: PartitionId,
-    /// 0 if it is delayed.
+    /// The message's place in its partition. 0 for a delayed message, which has none yet.
     pub offset: Offset,
-    /// It was stored before, within the topic's `deduplicationWindow`, and this is where.
+    /// Whether the message was stored before, within the topic's `deduplicationWindow`. The other fields then describe
+    /// the original.
     pub duplicate: bool,
-    /// In entity streams.
+    /// The message's version within its key, if the topic has `entityStreams`.
     pub version: Option<u64>,
-    /// Set if it is delayed. It gets its offset and its version at this time.
+    /// When a delayed message is due. It gets its offset and its version then.
     pub deliver_at: Option<Time>,
 }
 
@@ -31,10 +32,10 @@ type Results = Vec<Option<Result<Published>>>;
 /// When the caller took a call's results, or dropped its [`Confirmations`].
 pub type Seen = Arc<OnceLock<Instant>>;
 
-/// Resolves to one result for each message, in their order.
+/// A future with one result for each message of a call to [`Topic::send`](crate::Topic::send), in their order.
 ///
-/// After [`ErrorKind::UnknownOutcome`] a message may be stored. After any other error it is not.
-/// A key whose message has failed takes no more until this has been awaited or dropped.
+/// After [`ErrorKind::UnknownOutcome`] a message may be stored. After any other error it is not. A key whose message
+/// has failed takes no more messages until this future has been awaited or dropped.
 #[must_use = "a message is safe only once it is confirmed"]
 pub struct Confirmations {
     count: usize,
@@ -79,7 +80,8 @@ pub struct Terms {
     pub is_checked: bool,
 }
 
-/// Shared by the parts of a call. It answers when the last of them lets go.
+/// Collects the results of one call. Each of the call's messages holds a reference, and dropping the last one sends the
+/// results to the caller.
 pub struct Ticket {
     pub queued: Instant,
     pub terms: Terms,

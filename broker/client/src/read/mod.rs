@@ -21,10 +21,14 @@ use tokio::time::Instant;
 
 use crate::{Topic, old_brokers::too_old, view::TopicView};
 
+/// Where a read begins. Parses from `earliest`, `latest`, an RFC 3339 time, a relative time such as `-15m`, or a
+/// cursor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReadFrom {
+    /// At one end of the log, or at a time.
     Start(Start),
+    /// Where an earlier [`Page`] ended.
     Cursor(Cursor),
 }
 
@@ -53,28 +57,33 @@ impl ReadFrom {
     }
 }
 
+/// Which messages [`Topic::read`] returns.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ReadOptions {
+    /// Default: the earliest message.
     pub from: ReadFrom,
-    /// From 1 to 10,000.
+    /// The most messages in the page, from 1 to 10,000. Default: 100.
     pub limit: u32,
-    /// How long to wait for a first message.
+    /// How long to wait for a first message, up to 5 minutes. Default: not at all.
     pub wait: Duration,
+    /// Reads only this tenant's messages.
     pub tenant: Option<String>,
-    /// In entity streams, without a `tenant` it is the unnamed tenant's.
+    /// Reads only the messages with this key. If the topic has `entityStreams` and no `tenant` is given, the key is
+    /// that of the unnamed tenant.
     pub key: Option<String>,
-    /// With `key`, in entity streams.
+    /// The first version of `key` to read. Needs a topic with `entityStreams`.
     pub from_version: Option<u64>,
-    /// The event's own. A search by this or by `type` looks at a bounded number of messages in each call, so a page may
-    /// be empty without being the last.
+    /// Reads only the messages with this `id` attribute. A search by `id` or `type` looks at a bounded number of
+    /// messages in each call, so a page may be empty without being the last.
     pub id: Option<String>,
+    /// Reads only the messages with this `type` attribute.
     pub r#type: Option<String>,
-    /// Only what was stored before this.
+    /// Reads only the messages that were stored before this time.
     pub until: Option<Time>,
     /// Goes from the newest message back to `from`, and never waits.
     pub newest_first: bool,
-    /// Only the message at this place.
+    /// Reads only the message at this partition and offset.
     pub only: Option<(PartitionId, Offset)>,
 }
 
@@ -96,26 +105,29 @@ impl Default for ReadOptions {
     }
 }
 
+/// The messages of one [`Topic::read`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page {
     pub messages: Vec<Stored>,
     /// Where the next page begins.
     pub cursor: Cursor,
+    /// Whether the read has reached the end of every partition.
     pub caught_up: bool,
     /// About how many messages have yet to be looked at.
     pub remaining: u64,
 }
 
+/// A message that was read from a topic, with its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stored {
     pub partition: PartitionId,
     pub offset: Offset,
-    /// In entity streams.
+    /// The message's version within its key, if the topic has `entityStreams`.
     pub version: Option<u64>,
     pub message: Message,
-    /// `None` from a broker of 0.1.
+    /// When the message was stored. `None` from a broker of release 0.1.
     pub stored_at: Option<Time>,
 }
 
@@ -128,6 +140,9 @@ impl From<Record> for Stored {
 }
 
 impl Topic {
+    /// Reads one page of messages without a subscription, so nothing is leased or settled.
+    ///
+    /// Each key's messages come in order. To go on, pass the page's cursor as [`ReadFrom::Cursor`].
     pub async fn read(&self, options: &ReadOptions) -> Result<Page> {
         check_limit(options.limit)?;
         let deadline = Instant::now() + options.wait.min(limits::WAIT);
@@ -324,7 +339,7 @@ pub(crate) fn check_limit(limit: u32) -> Result<()> {
     }
 }
 
-/// An entity is in one, whatever has become of the others.
+/// The partitions to read. An entity's messages are all in one partition, so reading it needs no other leader.
 fn partitions(view: &TopicView, options: &ReadOptions) -> Vec<u32> {
     let owner = Owner { tenant: options.tenant.as_deref().unwrap_or_default(), key: options.key.as_deref() };
     match view.routes.route(owner, 0).filter(|_| view.config.entity_streams && owner.key.is_some()) {

@@ -28,32 +28,39 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Failure {
+    /// Names the failure in a [`Selection`]. It is not the message's `id` attribute.
     pub id: FailureId,
     pub attempts: u32,
     /// Why the last attempt failed.
     pub reason: String,
     pub message: Message,
-    /// When it last failed, or became a dead letter. Format 1 has no time for a failing message.
+    /// When the message last failed, or became a dead letter. A failing message has no such time if it failed before
+    /// the upgrade from release 0.1 was finalized.
     pub failed_at: Option<Time>,
 }
 
+/// Which page of dead letters or failing messages to list.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ListOptions {
-    /// From 1 to 10,000.
+    /// The most messages in the page, from 1 to 10,000. Default: 100.
     pub limit: u32,
-    /// That of an earlier page.
+    /// The cursor of the previous page.
     pub cursor: Option<FailureId>,
+    /// Lists only this tenant's messages.
     pub tenant: Option<String>,
+    /// Lists only the messages with this key.
     pub key: Option<String>,
-    /// These three are as in a [`FailureFilter`].
+    /// Lists only the messages whose last failure had exactly this reason.
     pub reason: Option<String>,
+    /// Lists only the messages whose last failure's reason contains this text.
     pub reason_contains: Option<String>,
+    /// Lists only the messages with this `id` attribute.
     pub id: Option<String>,
 }
 
 impl ListOptions {
-    /// Lists only the failures that have all which `filter` gives.
+    /// Replaces `tenant`, `key`, `reason`, `reason_contains` and `id` with those of `filter`.
     pub fn matching(self, filter: FailureFilter) -> Self {
         let FailureFilter { tenant, key, reason, reason_contains, id, .. } = filter;
         Self { tenant, key, reason, reason_contains, id, ..self }
@@ -79,22 +86,25 @@ impl Default for ListOptions {
     }
 }
 
+/// One page of dead letters or failing messages.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Failures {
     pub messages: Vec<Failure>,
-    /// Where the next page begins. `None` after the last. A page that had to search may be short or empty before that.
+    /// Where the next page begins. `None` on the last page. When the list is filtered, an earlier page may be short or
+    /// empty.
     pub cursor: Option<FailureId>,
 }
 
+/// Which dead letters or failing messages to act on.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Selection {
-    /// Those that are there when the call begins.
+    /// All that exist when the call begins.
     All,
-    /// One that is there no longer is not counted.
+    /// The failures with these ids, up to 10,000. An id whose failure is gone is passed over and not counted.
     Ids(Vec<FailureId>),
-    /// Like `All`, of those that have all which the filter gives.
+    /// Like `All`, but only the failures that match every field which the filter sets.
     Matching(FailureFilter),
 }
 
@@ -106,26 +116,28 @@ enum Act {
 }
 
 impl Subscription {
-    /// Partition by partition, oldest first.
+    /// Lists dead letters, partition by partition, oldest first.
     pub async fn dead_letters(&self, options: &ListOptions) -> Result<Failures> {
         self.list(false, options).await
     }
 
+    /// Lists the messages that have failed and will be tried again.
     pub async fn failing(&self, options: &ListOptions) -> Result<Failures> {
         self.list(true, options).await
     }
 
-    /// Puts dead letters at the back of their keys, at attempt 1. Gives how many.
+    /// Delivers dead letters again, from attempt 1, each behind the other messages of its key. Returns how many.
     pub async fn redrive(&self, selection: &Selection) -> Result<u64> {
         self.act_on(selection, Act::Redrive).await
     }
 
-    /// Deletes dead letters. Gives how many.
+    /// Deletes dead letters, and returns how many.
     pub async fn purge(&self, selection: &Selection) -> Result<u64> {
         self.act_on(selection, Act::Purge).await
     }
 
-    /// Makes dead letters of failing messages. One that is out becomes one if that attempt fails too.
+    /// Turns failing messages into dead letters, and returns how many. A message that a worker holds becomes a dead
+    /// letter only if that attempt fails too.
     pub async fn dead_letter(&self, selection: &Selection) -> Result<u64> {
         self.act_on(selection, Act::GiveUp).await
     }
@@ -278,8 +290,8 @@ impl Subscription {
         }
     }
 
-    /// Appends each dead letter to the partition that its key has now. It hears what became of a copy
-    /// before it sends that elsewhere.
+    /// Appends each dead letter to the partition that its key has now. A copy goes to another partition only after the
+    /// first has turned it away.
     async fn copy_back(&self, source: u32, letters: &[Record], begun: &mut bool) -> Result<()> {
         let (mut left, mut retry) = (Vec::from_iter(letters), self.view.cluster.retry());
         loop {
@@ -312,7 +324,7 @@ impl Subscription {
         }
     }
 
-    /// Says whether the partition took them.
+    /// Returns whether `partition` took the copies.
     async fn copy(&self, source: u32, partition: u32, epoch: u64, letters: &[&Record]) -> Result<bool> {
         let cluster = &self.view.cluster;
         let message = |letter: &&Record| Message::from_stored(letter.attributes.clone(), letter.data.clone());

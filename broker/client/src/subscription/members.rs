@@ -20,14 +20,15 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 pub struct Memberships(Mutex<HashMap<MemberId, (Vec<u32>, Instant)>>);
 
 impl SubscriptionView {
-    /// How long a member goes by what it last heard.
+    /// How long a member uses its last assignment of partitions before it asks again.
     pub(super) fn join_interval(&self) -> Duration {
         JOIN_EVERY.min(self.ack_deadline() / 4)
     }
 }
 
 impl Subscription {
-    /// Gives up `member`'s partitions at once, where they would otherwise pass on after `ackDeadline`.
+    /// Hands the partitions of `member` to the other members at once, instead of after `ackDeadline`. For `Exclusive`
+    /// and `Partitioned` delivery. A worker does this by itself when it stops.
     pub async fn leave(&self, member: &str) -> Result<()> {
         let member = MemberId::of(member);
         if self.memberships.0.lock().remove(&member).is_some() {

@@ -40,7 +40,9 @@ use crate::{
 /// A call that scans answers with a cursor once it has taken this long.
 const SCAN_FOR: Duration = Duration::from_secs(2);
 
-/// A cheap handle.
+/// A handle to one subscription, from [`Client::subscription`](crate::Client::subscription). Cloning is cheap.
+///
+/// Most programs consume with [`Self::work`] or [`Self::messages`], which renew leases.
 #[derive(Clone)]
 pub struct Subscription {
     pub(crate) view: Arc<Cached<SubscriptionView>>,
@@ -54,6 +56,7 @@ impl std::fmt::Debug for Subscription {
 }
 
 impl Subscription {
+    /// The subscription's backlog and other figures, summed over the topic's partitions. Needs a leader of each.
     pub async fn status(&self) -> Result<SubscriptionStatus> {
         self.view.current().await?;
         let status = |view: Arc<SubscriptionView>| async move {
@@ -84,7 +87,7 @@ impl Subscription {
         Ok(self.view.current().await?.ack_deadline())
     }
 
-    /// Those of its topic, as they are now.
+    /// The current tiers of the subscription's topic.
     #[doc(hidden)]
     pub async fn tiers(&self) -> Result<Vec<TierStatus>> {
         Ok(self.fresh_view().await?.topic.tiers.clone())
@@ -98,7 +101,8 @@ impl Subscription {
         self.view.is_known() || Arc::strong_count(&self.memberships) > 1
     }
 
-    /// The figures of each broker that leads partitions, with the `tenants` of these hashes, or else its largest.
+    /// The figures of each broker that leads partitions. Each lists the `tenants` with these hashes, or its largest
+    /// tenants if none are given.
     async fn measure(&self, view: &SubscriptionView, tenants: Vec<u64>) -> Result<Vec<SubscriptionStatus>> {
         let call = |to: Connection, partitions| {
             let request = view.measure_request(partitions, tenants.clone());

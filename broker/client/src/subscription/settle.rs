@@ -19,28 +19,20 @@ use crate::{connection::Connection, retry::all_parts, view::SubscriptionView};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Verdict {
+    /// The message is done.
     Ack,
     /// A failed attempt. Without a delay, the subscription's backoff applies.
-    Nack {
-        delay: Option<Duration>,
-        reason: String,
-    },
-    /// Not tried: it costs no attempt.
-    Release {
-        delay: Duration,
-    },
+    Nack { delay: Option<Duration>, reason: String },
+    /// The message was not tried, so it costs no attempt. It is ready again after `delay`.
+    Release { delay: Duration },
     /// The handler is busy: like `Release`, with the delay kept within `backoff` and `maxBackoff`.
-    Postpone {
-        delay: Duration,
-    },
-    /// Dead-letter it now.
-    Reject {
-        reason: String,
-    },
+    Postpone { delay: Duration },
+    /// The message becomes a dead letter at once.
+    Reject { reason: String },
 }
 
 impl Subscription {
-    /// Gives the receipts that are stale: their message has gone out again.
+    /// Ends leases with `verdict`. Returns the receipts that are stale, because their messages have gone out again.
     pub async fn settle(&self, receipts: &[Receipt], verdict: &Verdict) -> Result<Vec<Receipt>> {
         self.send_verdict(receipts, verdict, false).await
     }
@@ -72,7 +64,7 @@ impl Subscription {
         .await
     }
 
-    /// Gives each lease one more `ackDeadline`, and gives the receipts of those that have ended.
+    /// Extends each lease to one `ackDeadline` from now. Returns the receipts of the leases that had already ended.
     pub async fn extend(&self, receipts: &[Receipt]) -> Result<Vec<Receipt>> {
         self.act(receipts, SettleRequest { action: Action::Extend.into(), ..Default::default() }).await
     }

@@ -14,18 +14,21 @@ use super::{ListOptions, Subscription};
 use crate::{connection::Connection, view::SubscriptionView};
 
 const GROUPS: usize = 100;
-/// Beyond this many values the smaller half is dropped, so a count may be short where nearly every failure has its own.
+/// The most distinct reasons or tenants that are tallied. Beyond it the smaller half is dropped, so a count may be too
+/// low where nearly every failure has a value of its own.
 const VALUES: usize = 20_000;
 
 #[derive(Default)]
 struct Tallies(BTreeMap<String, Tally>);
 
 impl Subscription {
-    /// Reads the attributes of every dead letter.
+    /// Counts the dead letters that match `filter`, by reason and by tenant, and returns the 100 largest groups of
+    /// each. It reads the attributes of every dead letter.
     pub async fn summarize_dead_letters(&self, filter: &FailureFilter) -> Result<FailureSummary> {
         self.summarize(ListOptions::default().matching(filter.clone()).request(false)).await
     }
 
+    /// Like [`Self::summarize_dead_letters`], for the messages that have failed and will be tried again.
     pub async fn summarize_failing(&self, filter: &FailureFilter) -> Result<FailureSummary> {
         self.summarize(ListOptions::default().matching(filter.clone()).request(true)).await
     }

@@ -22,24 +22,26 @@ const ABSENT_AFTER: f64 = 10.0;
 /// How many of a key's former partitions are followed.
 const MOVES: usize = 16;
 
-/// Names a message.
+/// The message that a [`Question`] is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sought {
-    /// By the event's own id. Of several, one that is still to be handled comes first.
+    /// The message with this `id` attribute. If several have it, one that is still to be handled is preferred.
     Id(String),
     /// The key's oldest unsettled message.
     Key(String),
+    /// The message at this partition and offset.
     At(PartitionId, Offset),
 }
 
+/// What [`Subscription::why`] is asked. Make one from a [`Sought`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Question {
     pub sought: Sought,
-    /// `None`: of any tenant.
+    /// Looks only at this tenant's messages.
     pub tenant: Option<String>,
-    /// That of an earlier answer to the same question.
+    /// Continues a search, from the cursor in an earlier answer to the same question.
     pub cursor: Option<SearchCursor>,
 }
 
@@ -50,8 +52,9 @@ impl From<Sought> for Question {
 }
 
 impl Subscription {
-    /// Says where a message stands, and what it waits for. If the answer has a `cursor`, the search has not found it yet:
-    /// ask again with that.
+    /// Explains a message's state in this subscription, and what the message waits for.
+    ///
+    /// If the answer has a `cursor`, the search has not found the message yet: ask again with that cursor.
     pub async fn why(&self, question: &Question) -> Result<Explanation> {
         let (view, start) = (self.fresh_view().await?, question.cursor.unwrap_or_default());
         let (sought, areas, partitions): (_, &[Area], Vec<u32>) = match question.sought.clone() {

@@ -18,9 +18,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// What a worker does with a batch. Any `Fn(LeasedBatch) -> impl Future<Output = BatchVerdict>` is one.
 pub trait BatchHandler: Send + Sync + 'static {
+    /// Handles one batch. The worker renews its leases meanwhile.
     fn handle(&self, batch: LeasedBatch) -> impl Future<Output = BatchVerdict> + Send;
 
-    /// No message is taken until this resolves.
+    /// The worker awaits this before each request for messages, so a handler can hold them off.
     fn ready(&self) -> impl Future<Output = ()> + Send {
         async {}
     }
@@ -45,10 +46,10 @@ where
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LeasedBatch {
-    /// At least one. Under `Keyed` delivery, no two have the same key.
+    /// At least one message. Under `Keyed` delivery, no two have the same key.
     pub messages: Vec<Leased>,
-    /// Under `Exclusive` and `Partitioned` delivery, the messages are of one partition and in its order.
-    /// Those after the first that is not acked are released, whatever their own verdicts.
+    /// Whether the messages are of one partition and in its order, as under `Exclusive` and `Partitioned` delivery.
+    /// Those after the first that is not acked are then released, whatever their own verdicts.
     pub in_order: bool,
 }
 
@@ -56,9 +57,9 @@ pub struct LeasedBatch {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BatchVerdict {
-    /// The same for every message.
+    /// The same verdict for every message.
     All(Verdict),
-    /// One for each message, in the batch's order. A list of another length fails the batch as `Split` does.
+    /// One verdict for each message, in the batch's order. A list of another length fails the batch as `Split` does.
     Each(Vec<Verdict>),
     /// The batch failed, and no message is known to be the cause. Its halves are tried next, at no cost in
     /// attempts. A batch of one message gets the verdict `alone`.
@@ -85,6 +86,7 @@ impl BatchVerdict {
     }
 }
 
+/// When [`Subscription::work_in_batches`] closes a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchOptions {
     pub(super) max_messages: usize,

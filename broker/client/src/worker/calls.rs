@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-/// At most this part of the slots waits at single leaders, where it is of no use to the others.
+/// At most one slot in this many is set aside for single leaders, since such a slot cannot take another leader's work.
 const ASIDE_ONE_IN: usize = 4;
 /// With fewer slots for each leader, every call would come back full.
 const LEAST_ASIDE: usize = 2;

@@ -21,7 +21,8 @@ use crate::{Leased, Subscription, Verdict};
 const PARTS_OF_DEADLINE: u32 = 5;
 /// A shortened `ackDeadline` is noticed within this time.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
-/// For one partition. Each reason takes a call, and one batch may fail for thousands of reasons.
+/// The most `Settle` calls in flight to one partition. Each reason takes a call, and one batch may fail for thousands
+/// of reasons.
 const SETTLES_AT_ONCE: usize = 256;
 
 pub struct Leases {
@@ -34,7 +35,7 @@ pub struct Leases {
     next_tick: Instant,
 }
 
-/// Both times begin as that of the grant.
+/// One lease. Both of its times start as the time of the grant.
 struct Held {
     /// When the last renewal was sent.
     renewed: Instant,

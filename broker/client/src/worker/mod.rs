@@ -31,9 +31,10 @@ const RELEASE: Verdict = Verdict::Release { delay: Duration::ZERO };
 
 /// What a worker does with a message. Any `Fn(Leased) -> impl Future<Output = Verdict>` is one.
 pub trait Handler: Send + Sync + 'static {
+    /// Handles one message. The worker renews its lease meanwhile.
     fn handle(&self, leased: Leased) -> impl Future<Output = Verdict> + Send;
 
-    /// No message is taken until this resolves.
+    /// The worker awaits this before each request for messages, so a handler can hold them off.
     fn ready(&self) -> impl Future<Output = ()> + Send {
         async {}
     }
@@ -49,6 +50,7 @@ where
     }
 }
 
+/// How a worker runs. The default handles one message at a time, and is never told to stop.
 #[derive(Clone, Debug)]
 pub struct WorkOptions {
     concurrency: usize,
@@ -74,7 +76,7 @@ impl WorkOptions {
         Self { concurrency: concurrency.clamp(1, limits::REQUEST_MESSAGES), ..self }
     }
 
-    /// The name under `Exclusive` and `Partitioned` delivery: a random one by default.
+    /// The worker's name under `Exclusive` and `Partitioned` delivery: a random one by default.
     pub fn member(self, member: impl Into<String>) -> Self {
         Self { member: member.into(), ..self }
     }
@@ -91,8 +93,11 @@ impl WorkOptions {
 }
 
 impl Subscription {
-    /// Handles messages until it is told to stop. It fails if it cannot look the subscription up at the start,
-    /// or later cannot use it at all. It outlasts any outage from then on. A handler that panics has failed its attempt.
+    /// Runs `handler` on the subscription's messages until the token of [`WorkOptions::until`] is cancelled. A handler
+    /// that panics has failed its attempt.
+    ///
+    /// The call fails if the subscription cannot be looked up at the start. After that it waits out any outage, and
+    /// fails only for an error that is not transient, such as a deleted subscription.
     pub async fn work(&self, options: WorkOptions, handler: impl Handler) -> Result<()> {
         let runner = Singly { handler: Arc::new(handler), concurrency: options.concurrency };
         self.run_worker(options, runner).await

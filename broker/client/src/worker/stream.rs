@@ -68,7 +68,7 @@ impl Subscription {
 }
 
 impl Messages {
-    /// Takes nothing more, and returns when every message that it gave out is settled and its verdict is stored.
+    /// Stops taking messages, and returns once the verdict of every message that the stream gave out is stored.
     pub async fn close(self) -> Result<()> {
         drop((self.stop, self.queue));
         let Some(worker) = self.worker else { return Ok(()) };
@@ -91,11 +91,12 @@ impl Stream for Messages {
 }
 
 impl Received {
+    /// Settles the message with [`Verdict::Ack`].
     pub fn ack(self) {
         self.settle(Verdict::Ack);
     }
 
-    /// The verdict is sent in the background. [`Messages::close`] waits for that.
+    /// Ends the lease with `verdict`, which is sent in the background. [`Messages::close`] waits until it is stored.
     pub fn settle(mut self, verdict: Verdict) {
         self.send(verdict);
     }
