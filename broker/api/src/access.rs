@@ -22,7 +22,7 @@ pub enum Caller {
 pub struct Account {
     pub name: Name,
     pub expires: Time,
-    /// Stands for the key that signed the token, which counts only while that is trusted.
+    /// Identifies the key that signed the token. The token counts only while that key is trusted.
     pub signer: u64,
 }
 
@@ -39,7 +39,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 3] = [Self::Viewer, Self::OnCall, Self::Admin];
 
-    /// That of its ClusterRole.
+    /// The name of the role's ClusterRole.
     pub fn name(self) -> &'static str {
         ["millrace-viewer", "millrace-on-call", "millrace-admin"][self as usize]
     }
@@ -105,7 +105,7 @@ impl Right {
 }
 
 impl Caller {
-    /// Its account, unless it has every right.
+    /// The caller's account, or `None` if the caller has every right.
     pub fn limited(&self) -> Option<&Arc<Account>> {
         match self {
             Self::Account(account) if account.role() != Some(Role::Admin) => Some(account),
@@ -113,7 +113,7 @@ impl Caller {
         }
     }
 
-    /// Fails if it is an account of another namespace.
+    /// Fails if the caller is a limited account of another namespace.
     pub fn check_own_namespace(&self, namespace: &str) -> Result<(), Error> {
         match self.limited().filter(|account| account.name.namespace != namespace) {
             Some(account) => {
@@ -123,7 +123,7 @@ impl Caller {
         }
     }
 
-    /// What a route that names none means.
+    /// The namespace of the caller's requests that name none.
     pub fn namespace(&self) -> &str {
         match self {
             Self::Administrator => "default",

@@ -52,13 +52,15 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// The value as text, whatever its JSON type.
     pub fn text(self) -> &'a str {
         let (Self::String(text) | Self::Literal(text)) = self;
         text
     }
 }
 
-/// A view of encoded attributes. Reading stops at the first malformed one; [`Self::check`] finds it.
+/// A borrowed view of a message's attributes. Reading stops at a malformed attribute, which a checked message never
+/// has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Attributes<'a>(&'a [u8]);
 
@@ -73,6 +75,7 @@ impl<'a> Attributes<'a> {
         self.0
     }
 
+    /// Each attribute's name and value.
     pub fn iter(self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         let mut rest = self.0;
         std::iter::from_fn(move || Field::take(&mut rest)?.decode())
@@ -84,12 +87,13 @@ impl<'a> Attributes<'a> {
         Some((name, value, self))
     }
 
+    /// The text of the attribute `name`, which must be in lower case.
     pub fn get(self, name: &str) -> Option<&'a str> {
         let [text] = self.get_each([name]);
         text
     }
 
-    /// Finds several in one pass.
+    /// Like [`Self::get`] for several names, in one pass.
     #[inline]
     #[doc(hidden)]
     pub fn get_each<const N: usize>(self, names: [&str; N]) -> [Option<&'a str>; N] {
@@ -110,6 +114,7 @@ impl<'a> Attributes<'a> {
         found
     }
 
+    /// When the message is due and when it expires, if its attributes say so.
     pub fn times(self) -> Times {
         let [deliver_at, expires_at] = self.get_each([DELIVER_AT, EXPIRES_AT]);
         Times {
@@ -190,12 +195,14 @@ impl Default for AttributesBuilder {
 }
 
 impl AttributesBuilder {
+    /// Adds an attribute whose value is a string.
     #[inline]
     pub fn with(mut self, name: &str, text: &str) -> Self {
         self.push(name, Value::String(text));
         self
     }
 
+    /// Adds an attribute. A name that is added twice makes [`Message::new`](crate::Message::new) fail.
     #[inline]
     pub fn push(&mut self, name: &str, value: Value<'_>) {
         let name: &str = &lower_case(name);
@@ -210,6 +217,7 @@ impl AttributesBuilder {
         varint::put_slice(&mut self.0, value.text().as_bytes());
     }
 
+    /// Whether the attribute `name` has been added.
     pub fn has(&self, name: &str) -> bool {
         Attributes(&self.0).get(&lower_case(name)).is_some()
     }

@@ -12,22 +12,25 @@ use crate::proto::{
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Its message is complete by itself. Its `source` is the failure in this process that led to it, such as an `io::Error`.
+/// Why a call failed. Match on `kind` to decide what to do.
+///
+/// The `message` is complete by itself. The error's `source` is the failure in this process that led to it, if any,
+/// such as an `io::Error`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
-    /// That of the key, where another was expected.
+    /// The key's actual version, if a publish expected another.
     pub current_version: Option<u64>,
     /// The places where an event's data breaks its schema.
     pub errors: Vec<Violation>,
-    /// How long a quota stays in debt.
+    /// How long to wait before trying again, if a quota has refused the call.
     pub retry_after: Option<Duration>,
     source: Source,
 }
 
-/// It takes no part in comparisons.
+/// An error's cause, which is ignored when errors are compared.
 #[derive(Debug, Default)]
 struct Source(Option<AssertUnwindSafe<Arc<dyn StdError + Send + Sync>>>);
 
@@ -52,27 +55,30 @@ impl fmt::Display for Error {
 }
 
 impl StdError for Error {
-    /// The innermost one, since the layers of gRPC between add nothing.
+    /// The innermost cause, since the layers of gRPC around it add nothing.
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         let outermost: &(dyn StdError + 'static) = &*self.source.0.as_ref()?.0;
         std::iter::successors(Some(outermost), |cause| (*cause).source()).last()
     }
 }
 
+/// The kinds of failure, sorted by what the caller can do about them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request is wrong, and will stay so.
     Invalid,
-    /// It is not known who calls.
+    /// The caller has not proved who it is.
     Unauthenticated,
     /// The caller may not do this.
     Forbidden,
+    /// The topic, subscription or other resource does not exist.
     NotFound,
     /// The request contradicts what is stored.
     Conflict,
     /// Retention has removed what was asked for.
     Gone,
+    /// The request, or a part of it, is over a limit on size or count.
     TooLarge,
     /// The body's encoding or format is not understood.
     Unsupported,
@@ -84,10 +90,11 @@ pub enum ErrorKind {
     Unavailable,
     /// Nothing was done, because the caller's view of leaders or routes is old.
     Moved,
-    /// It may or may not have been done.
+    /// The request may or may not have taken effect.
     UnknownOutcome,
     /// The change is recorded, and takes effect unaided once what it waits for is there.
     Pending,
+    /// A fault in Millrace itself.
     Internal,
     /// Nothing was done. The request needs a format that the cluster has only once its upgrade is finalized.
     NotFinalized,
@@ -131,6 +138,7 @@ const KINDS: [(ErrorKind, &str, Code, u16); 18] = [
 ];
 
 impl ErrorKind {
+    /// An error of this kind, with `message`.
     pub fn because(self, message: impl Into<String>) -> Error {
         Error {
             kind: self,
@@ -142,11 +150,12 @@ impl ErrorKind {
         }
     }
 
+    /// The status with which the HTTP API reports this kind.
     pub fn http_status(self) -> u16 {
         KINDS[self as usize].3
     }
 
-    /// That of a gRPC answer which failed before its first message.
+    /// The kind that the headers name, in a gRPC answer which failed before its first message.
     #[doc(hidden)]
     pub fn in_headers(headers: &http::HeaderMap) -> Option<Self> {
         let named = headers.get(KIND_HEADER)?;
@@ -166,6 +175,7 @@ impl Error {
         ErrorKind::Unsupported.because("the server does not offer this call")
     }
 
+    /// An error of the kind [`ErrorKind::Invalid`].
     pub fn invalid(message: impl Into<String>) -> Self {
         ErrorKind::Invalid.because(message)
     }
@@ -230,7 +240,7 @@ impl From<Error> for Problem {
 }
 
 impl Refusal {
-    /// Of the message at `index` in its batch.
+    /// The refusal of the message at `index` in its batch.
     pub fn new(index: u32, Error { kind, message, errors, retry_after, .. }: Error) -> Self {
         let retry_after_ms = retry_after.map(crate::duration::millis);
         Self { index, kind: KINDS[kind as usize].1.into(), detail: message, errors, retry_after_ms }

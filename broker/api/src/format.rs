@@ -63,7 +63,7 @@ impl fmt::Display for Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Need {
     pub format: Format,
-    /// As users know it, such as a manifest's field.
+    /// The feature's name as users know it, such as a manifest's field.
     pub feature: &'static str,
 }
 

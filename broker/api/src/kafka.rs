@@ -43,14 +43,14 @@ pub fn check_group_id(id: &str) -> Result<()> {
 }
 
 impl TopicConfig {
-    /// That of the topic called `name`, in its own namespace.
+    /// The name by which Kafka's clients in its own namespace know the topic called `name`.
     pub fn kafka_name_of<'a>(&'a self, name: &'a Name) -> &'a str {
         if self.kafka_name.is_empty() { &name.name } else { &self.kafka_name }
     }
 }
 
 impl SubscriptionConfig {
-    /// That of the subscription called `name`.
+    /// The id of the Kafka group that the subscription called `name` stands for.
     pub fn kafka_group_of<'a>(&'a self, name: &'a Name) -> &'a str {
         if self.kafka_group.is_empty() { &name.name } else { &self.kafka_group }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// The most that a topic may allow.
+/// The highest `maxMessageBytes` that a topic may have.
 pub const DATA_BYTES: usize = 16 * MIB;
 /// The names and values of one message's attributes.
 pub const ATTRIBUTE_BYTES: usize = 16 * KIB;
@@ -28,7 +28,7 @@ pub const REASON_BYTES: usize = 512;
 pub const WAIT: Duration = Duration::from_secs(300);
 /// How many tenants a subscription's status names.
 pub const LISTED_TENANTS: usize = 10;
-/// How many each broker reports, from which those are chosen.
+/// How many tenants each broker reports, from which the listed ones are chosen. Also the longest page of tenants.
 pub const MEASURED_TENANTS: usize = 1000;
 
 /// The tenants that one subscription may have paused, and the bytes of their names. Every partition holds the list.
@@ -39,7 +39,7 @@ pub const KEYS_LINGER: Duration = Duration::from_millis(1100);
 
 /// The partitions of a topic that take messages.
 pub const OPEN_PARTITIONS: usize = 1024;
-/// With those that are sealed.
+/// All partitions of a topic, the sealed ones included.
 pub const PARTITIONS: usize = 4096;
 
 /// How far ahead a message may be due.

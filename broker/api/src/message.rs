@@ -15,7 +15,8 @@ pub struct Message {
 }
 
 impl Message {
-    /// Fails if a publisher may not send these attributes.
+    /// Makes a message. Fails if a publisher may not send these attributes, or if `id`, `source` or `type` is missing:
+    /// [`AttributesBuilder::fill_in`] supplies those.
     pub fn new(attributes: AttributesBuilder, data: impl Into<Bytes>) -> Result<Self> {
         let message = Self::from_stored(attributes.into_encoded().into(), data.into());
         message.attributes().check()?;
@@ -38,6 +39,7 @@ impl Message {
         Attributes::new(&self.attributes)
     }
 
+    /// The `id` attribute.
     pub fn id(&self) -> &str {
         self.attributes().get("id").unwrap_or_default()
     }
@@ -46,7 +48,7 @@ impl Message {
         &self.data
     }
 
-    /// The bytes that it takes on the wire and on disk.
+    /// The bytes of the encoded attributes and the data together.
     pub fn size(&self) -> usize {
         self.attributes.len() + self.data.len()
     }
@@ -72,7 +74,8 @@ impl TopicConfig {
         Owner::new(tenant, key)
     }
 
-    /// Whose it is to the routes. To meet its duplicates, a message without a key goes by its id.
+    /// The owner by which the message is routed. With deduplication, a message without a key is routed by its id, so
+    /// that its duplicates reach the same partition.
     pub fn routed_as<'a>(&self, attributes: Attributes<'a>) -> Owner<'a> {
         let owner = self.owner(attributes);
         Owner {
@@ -81,7 +84,7 @@ impl TopicConfig {
         }
     }
 
-    /// Zero if it is off.
+    /// Zero if deduplication is off.
     pub fn deduplication_window(&self) -> std::time::Duration {
         std::time::Duration::from_millis(self.deduplication_window_ms)
     }
@@ -95,7 +98,7 @@ impl TopicConfig {
         self.compaction || self.entity_streams
     }
 
-    /// Checks what depends on the topic.
+    /// Checks a message against the topic's size limit, and for the attributes that the topic's features need.
     pub fn admit(&self, attributes: Attributes<'_>, data_bytes: usize) -> Result<()> {
         if data_bytes as u64 > self.max_message_bytes {
             return Err(ErrorKind::TooLarge.because(format!(

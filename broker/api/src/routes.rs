@@ -49,7 +49,7 @@ impl Routes {
         }
     }
 
-    /// Like [`Self::route`] for a message that `partition` has had, and keeps if it may.
+    /// Like [`Self::route`], for a copy of a message from `partition`. The copy stays there if the routes allow that.
     pub fn route_again(&self, owner: Owner<'_>, partition: PartitionId, spread: u64) -> Option<PartitionId> {
         if self.allows(owner, partition) { Some(partition) } else { self.route(owner, spread) }
     }
@@ -68,7 +68,7 @@ impl Routes {
         own.map_or(&self.shared, |set| &set.partitions)
     }
 
-    /// Every partition that they lead to.
+    /// Every partition that the routes lead to.
     pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
         self.sets.iter().flat_map(|set| &set.partitions).chain(&self.shared).copied().map(PartitionId)
     }

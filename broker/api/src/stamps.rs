@@ -10,16 +10,16 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamps {
-    /// Its place in its key's stream.
+    /// The message's version within its key, in an entity stream.
     pub version: Option<u64>,
-    /// Which of its subject's keys the data is encrypted with.
+    /// The id of the erasure key that the data is encrypted with.
     pub key: Option<u32>,
-    /// That key is gone, and so is the data.
+    /// Whether that erasure key has been forgotten, so that the data is gone.
     pub erased: bool,
 }
 
 impl Stamps {
-    /// Gives them, and the publisher's own attributes.
+    /// Separates the stamps from the publisher's own attributes.
     pub fn split(attributes: Attributes<'_>) -> (Self, Attributes<'_>) {
         let (mut stamps, mut own) = (Self::default(), attributes);
         while let Some((name, value, rest)) = own.split_first() {
@@ -34,7 +34,7 @@ impl Stamps {
         (stamps, own)
     }
 
-    /// The encoding of `own` attributes with these.
+    /// Encodes the stamps in front of the publisher's `own` attributes.
     pub fn join(self, own: Attributes<'_>) -> Vec<u8> {
         let mut stamps = AttributesBuilder::default();
         self.version.inspect(|version| stamps.push(VERSION, Value::Literal(&version.to_string())));

@@ -8,11 +8,11 @@ use crate::{
 };
 
 const TIERS: usize = 32;
-/// Of all of a topic's tiers together. Every partition and every client holds the lists.
+/// The most tenants that all of a topic's tiers may name together. Every partition and every client holds the lists.
 const TENANTS: usize = 20_000;
 const TENANT_BYTES: usize = 1 << 20;
 const WEIGHT: u32 = 10_000;
-/// Of the tenants that change tiers in the same way.
+/// How many tenants a [`TierChange`] names. The others are only counted.
 const TENANTS_NAMED: u32 = 5;
 
 impl TopicConfig {

@@ -15,6 +15,7 @@ crate::number! {
 }
 
 impl Time {
+    /// The time on this machine's wall clock.
     pub fn now() -> Self {
         SystemTime::now().into()
     }
@@ -47,13 +48,14 @@ impl Time {
         })
     }
 
+    /// The time in RFC 3339, in UTC.
     pub fn rfc3339(self) -> String {
         jiff::Timestamp::from_millisecond(self.0.try_into().unwrap_or(i64::MAX))
             .unwrap_or(jiff::Timestamp::MAX)
             .to_string()
     }
 
-    /// Zero if `earlier` is later.
+    /// The time that has passed from `earlier` to this one. Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -84,7 +86,9 @@ impl Add<Duration> for Time {
 /// Where a subscription or a reader begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
+    /// The oldest message that is stored.
     Earliest,
+    /// The next message to be stored.
     Latest,
     /// The first message that the broker stored at or after this time.
     At(Time),

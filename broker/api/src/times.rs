@@ -7,14 +7,16 @@ pub const DELIVER_AT: &str = "millracedeliverat";
 /// The attribute after whose RFC 3339 time a message is not handed out.
 pub const EXPIRES_AT: &str = "millraceexpiresat";
 
-/// What a message with either of them needs.
+/// The format that a message with a delay or an expiry needs.
 pub const TIMES: Need = Need::format_2("a delay or an expiry");
 
-/// What a message's attributes say.
+/// When a message is due and when it expires, as its attributes say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Times {
+    /// The message is not delivered before this time.
     pub deliver_at: Option<Time>,
+    /// The message is not handed out after this time.
     pub expires_at: Option<Time>,
 }
 

@@ -23,7 +23,7 @@ impl Timing {
         Self { due: Some(Due::After(delay)), ..self }
     }
 
-    /// Delivers no sooner than at `time`. One in the past means now.
+    /// Delivers no sooner than at `time`. A time in the past means now.
     pub fn deliver_at(self, time: Time) -> Self {
         Self { due: Some(Due::At(time)), ..self }
     }

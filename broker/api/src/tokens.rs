@@ -21,7 +21,7 @@ const SEARCH_CURSOR: u8 = b's';
 const DELAYED_CURSOR: u8 = b'y';
 const MAX_LENGTH: usize = 128 * 1024;
 
-/// Names one lease. It is good at any node.
+/// Names one lease, in order to settle or extend it. Any broker accepts it, and it can be kept as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Receipt {
     #[doc(hidden)]
@@ -50,7 +50,7 @@ pub struct Cursor {
     pub back_to: Option<Time>,
 }
 
-/// A place in the list of a subscription's tenants: the last that was listed.
+/// Where a page of a subscription's tenants ended. Parse it from the page's `cursor`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TenantCursor {
     #[doc(hidden)]
@@ -59,7 +59,7 @@ pub struct TenantCursor {
     pub tenant: TenantHash,
 }
 
-/// How far the search for a message has come.
+/// How far the search for a message has come. Parse it from an explanation's `cursor`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SearchCursor {
     /// How many areas have been searched.
@@ -84,6 +84,7 @@ pub struct DelayedCursor {
 /// they are plain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FailureId {
+    /// Whether the id names a failing message, and not a dead letter.
     pub failing: bool,
     pub partition: PartitionId,
     /// A dead letter's number, or a failing message's offset.

@@ -23,7 +23,7 @@ use crate::partition::{Hold, PartitionReplica};
 /// The longest hold: this, and more for each partition of the cut, up to `EXPIRES_AFTER`.
 const HOLD_FOR: Duration = Duration::from_secs(2);
 const HOLD_PER_PARTITION: Duration = Duration::from_millis(1);
-/// Without a renewal.
+/// A cut is dropped once its backup has not renewed it for this long.
 const EXPIRES_AFTER: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A further cut takes the place of the one that was renewed longest ago.
@@ -36,7 +36,7 @@ pub struct Cuts(Mutex<BTreeMap<u64, Cut>>);
 struct Cut {
     renewed: Instant,
     hold: Arc<Hold>,
-    /// Empty once they are pinned.
+    /// The held partitions, each with the step that it must stay at. Empty once their rows are pinned.
     held: Vec<(Arc<PartitionReplica>, Step)>,
     pinned: Option<(Pinned, BTreeSet<GroupId>)>,
 }

@@ -23,7 +23,7 @@ use crate::{
 };
 
 const TELL_EVERY: Duration = Duration::from_millis(50);
-/// What the namespaces hold is measured in one of so many rounds.
+/// The namespaces' stored bytes are measured once in this many rounds of `TELL_EVERY`.
 const ROUNDS_PER_MEASURE: u32 = 5;
 
 pub struct Quotas {
@@ -38,8 +38,8 @@ impl Quotas {
         Self { catalog, rates: Mutex::default(), ledger: Mutex::default(), usage: Mutex::default() }
     }
 
-    /// The messages whose quota is in debt. `attributes` is the first half of their batch, and `checked` has the indexes
-    /// of those whose call has passed a check.
+    /// The messages whose quota is in debt, by index. `attributes` is [`Batch::attributes`](millrace_api::Batch), and
+    /// `checked` has the indexes of the messages whose call has passed a check already.
     pub fn refusals(
         &self,
         topic: (TopicId, &TopicConfig),

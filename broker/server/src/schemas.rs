@@ -17,11 +17,11 @@ use millrace_core::{
 use millrace_schema::Schema;
 use parking_lot::Mutex;
 
-/// Checking a batch ends with so many refusals. Its publisher sends the other messages again.
+/// Checking a batch stops after this many refusals. The publisher then sends the other messages again.
 const REFUSALS: usize = 256;
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
-/// Those of each topic that has been published to.
+/// A cache of each topic's compiled schemas, filled when the topic is published to.
 #[derive(Default)]
 pub struct Schemas(Mutex<HashMap<TopicId, Arc<TopicSchemas>>>);
 
@@ -69,7 +69,7 @@ impl Schemas {
         current
     }
 
-    /// Drops those of topics that are no longer in `catalog`.
+    /// Drops the schemas of topics that are no longer in `catalog`.
     pub fn follow(&self, catalog: &Catalog) {
         self.0.lock().retain(|id, _| catalog.topic_by_id(*id).is_some());
     }

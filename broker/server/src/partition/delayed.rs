@@ -16,7 +16,7 @@ use super::PartitionReplica;
 const CANCELS_PER_ENTRY: usize = 1024;
 
 impl PartitionReplica {
-    /// Their data is as it is stored.
+    /// Lists one page of delayed messages. With erasure, their data is still encrypted.
     pub async fn list_delayed(&self, request: ListDelayedRequest) -> Result<ListDelayedResponse> {
         let page = (Key(request.from.into()), (request.limit as usize).min(limits::REQUEST_MESSAGES));
         let Found { messages, next } =

@@ -29,7 +29,7 @@ struct Search<'a> {
     tenant: Option<String>,
 }
 
-/// A [`Sighted`] that has outlived its chunk.
+/// An owned copy of a [`Sighted`], which borrows from its chunk.
 struct Found {
     offset: Offset,
     stored_at: Time,
@@ -164,8 +164,8 @@ impl Search<'_> {
         Ok(ExplainResponse { served_by, former, ..self.answer(explanation, message.attributes) })
     }
 
-    /// The oldest unsettled message that must go before `message`. One that has not come up and lies deep in the backlog
-    /// is not found, and then both merely wait for their turn.
+    /// The oldest unsettled message that must go out before `message`. The search is bounded, so it may miss one that
+    /// lies deep in the backlog. `message` is then reported as merely waiting for its turn.
     fn before(&self, message: Sighted<'_>) -> Result<Option<Found>> {
         let (Rules { subscription, delivery, topic, .. }, mut from) = (&*self.rules, Offset(0));
         let owner = topic.owner(message.attributes);

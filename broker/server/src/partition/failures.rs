@@ -14,7 +14,8 @@ use millrace_core::partition::{Chunk, Failed, Log, Refusal};
 
 use super::PartitionReplica;
 
-/// A page ends after this many have been examined, even if none of them matched. A failing message costs its chunk.
+/// The most failures that one page examines, even if none of them matches. The bound on failing messages is lower,
+/// since each may cost the read of a chunk.
 const DEAD_LETTERS_PER_PAGE: usize = 10_000;
 const FAILING_PER_PAGE: usize = 2000;
 /// A `numbers_only` page covers messages of this many times an answer's bytes, so that one call can

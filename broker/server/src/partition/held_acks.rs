@@ -36,7 +36,8 @@ pub(super) struct HeldAck {
 }
 
 impl HeldAcks {
-    /// Returns the acks to commit with an append. One that is not leased at once may be waiting for an ack.
+    /// Returns the acks to commit with an append. Holding stops if the batch was not leased at once, since its messages
+    /// may be waiting for an ack.
     pub(super) fn handle_append(&mut self, is_leased: bool, now: Instant) -> Vec<HeldAck> {
         let is_steady = self.last_append.replace(now).is_some_and(|last| now < last + HOLD_FOR);
         self.is_holding = is_leased && is_steady;

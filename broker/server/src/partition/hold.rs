@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::PartitionReplica;
 
-/// Ends by itself, so that a backup which dies cannot stop delivery.
+/// Keeps every command but appends from being proposed. It ends by itself, so that a backup which dies cannot stop
+/// delivery.
 pub struct Hold {
     until: Instant,
     released: CancellationToken,

@@ -38,7 +38,7 @@ pub struct Figures {
     pub failing: u64,
     pub dead_letters: u64,
     pub removed: u64,
-    /// Of those, by expiry.
+    /// How many of the `removed` messages had expired.
     pub expired: u64,
 }
 
@@ -116,7 +116,7 @@ impl PartitionReplica {
         Some(PartitionLoad(self.group().partition, load.ok()??))
     }
 
-    /// Gives the scan a moment to see all that is published by now. Says whether it has.
+    /// Waits up to `WAIT_FOR_SCAN` for the schedule to scan all that is published by now. Returns whether it has.
     pub(super) async fn await_scan(&self, subscription: SubscriptionId) -> Result<bool> {
         self.raft.confirm_leadership().await?;
         let published = self.as_leader(|_, _, end| end)?;

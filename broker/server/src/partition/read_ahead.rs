@@ -13,7 +13,7 @@ use millrace_core::partition::{OpenChunk, Stored};
 
 /// What a message costs here besides its own bytes.
 const ENTRY_BYTES: usize = 128;
-/// All is dropped this often, since a message's turn may never come.
+/// The whole cache is emptied this often, since a message's turn may never come.
 const KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// By a [section's](super::chunk_cache::Section) number and offset.
@@ -35,8 +35,8 @@ impl ReadAhead {
         self.messages.is_empty()
     }
 
-    /// Keeps those of `offsets` that the chunk has, while it holds less than `most_bytes`. It drops none to make room,
-    /// for the oldest are wanted first.
+    /// Keeps the messages of `chunk` that are at `offsets`, as far as the cache stays within `most_bytes`. It evicts
+    /// nothing to make room, since the oldest entries are wanted first.
     pub fn keep(&mut self, section: u64, chunk: &OpenChunk, offsets: &[Offset], most_bytes: usize) {
         if self.since.is_none_or(|since| since.elapsed() > KEPT_FOR) {
             *self = Self { since: Some(Instant::now()), ..Self::default() };

@@ -22,13 +22,13 @@ use crate::protocol::{DelayedAnswer, DelayedRequest, Peers, Request};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Lets messages that fall due one by one share a commit.
 const BETWEEN_PASSES: Duration = Duration::from_millis(2);
-/// While the due messages all wait for other partitions.
+/// The pause between passes while all due messages wait for other partitions.
 const RETRY_AFTER: Duration = Duration::from_millis(25);
-/// Other tenants' messages wait as long as this for a partition that does not answer.
+/// The time limit for a former partition's answer. It is short, since other tenants' messages wait meanwhile.
 const ANSWER_WITHIN: Duration = Duration::from_millis(250);
 const PARCELS_AT_ONCE: usize = 8;
 const PARCEL_WITHIN: Duration = Duration::from_secs(30);
-/// More than this waits for a permit, and goes to another node on a connection of its own.
+/// A larger release or parcel waits for a permit, and a larger parcel goes to another node on a connection of its own.
 const LIGHT_BYTES: u64 = 256 << 10;
 
 /// Releases the messages that are due, in passes over all lanes. Never returns.
@@ -100,7 +100,7 @@ pub async fn hand_over(replica: &PartitionReplica, peers: &Arc<Peers>) {
         let changed = replica.machine.releasing.notified();
         let mut targets =
             replica.with_partition(|partition| Vec::from_iter(partition.delayed().parcels().keys().copied()));
-        // Partitions that are down must not keep all the places.
+        // Shuffled, so that partitions which are down cannot take all of `PARCELS_AT_ONCE` every time.
         fastrand::shuffle(&mut targets);
         for target in targets {
             if busy.len() < PARCELS_AT_ONCE && busy.insert(target) {
@@ -132,7 +132,7 @@ async fn offer(replica: &PartitionReplica, target: PartitionId, peers: &Arc<Peer
     if taken {
         RarePath::DelayedHandedOver.reached();
     } else {
-        // The two have different routes, and the next release would be turned away as well until that has passed.
+        // The two partitions have different routes. Until they agree, the next parcel would be turned away too.
         RarePath::HandoverTurnedAway.reached();
         sleep(RETRY_AFTER).await;
     }
@@ -155,8 +155,8 @@ async fn turn_for(permits: &Semaphore, bytes: u64) -> Option<SemaphorePermit<'_>
 }
 
 impl PartitionReplica {
-    /// Decides which of the messages of `batch` that are `due` at some time must wait. Those are named by their index.
-    /// Also gives those that are refused for now: they are due, and a former partition of their key does not answer.
+    /// Decides, for each message of `batch` whose index is in `due`, whether it is stored as delayed or appended now.
+    /// Also returns the messages to refuse: those that are due while a former partition of their key does not answer.
     pub async fn decide_waits(
         &self,
         batch: &Batch,

@@ -164,7 +164,7 @@ impl PartitionReplica {
         self.machine.state.lock().partition.bytes()
     }
 
-    /// The same for its delayed messages.
+    /// Like [`Self::bytes`], for the partition's delayed messages.
     pub fn delayed_bytes(&self) -> u64 {
         self.machine.state.lock().partition.delayed().bytes()
     }

@@ -69,7 +69,8 @@ impl PartitionReplica {
         })
     }
 
-    /// Takes those from the end of `offsets` that share a chunk. Gives when they were stored, and the messages.
+    /// Removes the offsets of the last chunk from the end of `offsets`. Returns when that chunk was stored, and the
+    /// messages at those offsets.
     fn take_last_chunk(&self, offsets: &mut Vec<Offset>) -> Result<(Time, Vec<Message>), StorageError> {
         let (log, Some(last)) = (Log(&self.tables), offsets.pop()) else { return Ok(Default::default()) };
         // It may have been settled or removed meanwhile.

@@ -19,9 +19,10 @@ use tokio::time::Instant;
 
 use super::{PartitionReplica, read::Led};
 
-/// Each entry has the subscription's schedule begin again, so they are few and large.
+/// The most runs of offsets in one entry. Each entry restarts the subscription's schedule, so entries are few and
+/// large.
 const RUNS_PER_ENTRY: usize = 32_768;
-/// Well within a client's timeout.
+/// How long one call looks for the tenant's messages. Well within a client's timeout.
 const GATHER_FOR: Duration = Duration::from_secs(3);
 
 impl PartitionReplica {

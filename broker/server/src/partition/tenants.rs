@@ -128,7 +128,8 @@ impl PartitionReplica {
         Ok(self.tables.store.read(with_ages).await?)
     }
 
-    /// Sets each tenant's oldest message. A tenant that one call does not reach gets the place where that has stopped.
+    /// Finds the offset of each tenant's oldest unsettled message. A tenant that the bounded walk does not reach gets
+    /// the offset at which the walk stopped.
     fn find_oldest(
         &self,
         subscription: SubscriptionId,

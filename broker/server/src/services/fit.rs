@@ -12,7 +12,7 @@ use crate::protocol::{Peers, Request};
 
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 
-/// What each broker last said of its memory. One on release 0.1 says nothing.
+/// Each broker's `--memory`, as it last reported it. A broker of release 0.1 reports none.
 #[derive(Default)]
 pub struct Memories(BTreeMap<NodeId, Memory>);
 

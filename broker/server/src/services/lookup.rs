@@ -104,7 +104,8 @@ pub fn subscription(
     })
 }
 
-/// The resources of one `namespace`, or of all. Those of one `name` come whole.
+/// The resources of one `namespace`, or of all. Topics include their tiers, and schemas their documents, only if a
+/// `name` is given.
 pub async fn list(replica: &CatalogReplica, namespace: Option<&str>, name: Option<&str>) -> Vec<Listed> {
     let catalog = replica.current();
     let is_wanted = |own: &Name| {
@@ -143,7 +144,7 @@ pub async fn list(replica: &CatalogReplica, namespace: Option<&str>, name: Optio
     topics.chain(subscriptions).chain(groups).chain(schemas).map(listed).collect()
 }
 
-/// The stored bytes of those `topics` whose partitions can all tell.
+/// The stored bytes of each of `topics`. A topic is left out unless the leaders of all its partitions answer.
 async fn sizes<'a>(replica: &CatalogReplica, topics: Vec<&'a Topic>) -> BTreeMap<&'a Name, u64> {
     let ask = async |node| {
         let request = Request::Sizes(topics.iter().map(|topic| topic.id).collect());

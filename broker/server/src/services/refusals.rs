@@ -27,7 +27,8 @@ pub struct Demands<'a> {
 }
 
 impl Demands<'_> {
-    /// `has_room` leaves out the limit on the bytes of delayed messages.
+    /// The messages that are refused for their delay or expiry. With `has_room`, the delayed messages that the topic
+    /// already holds do not count against its limit.
     pub fn check_times(
         &self,
         partitions: &Partitions,
@@ -70,7 +71,8 @@ impl Demands<'_> {
             .await
     }
 
-    /// This node's copy, once it has the schemas that are in force. `apply` waits only for the partitions.
+    /// This node's copy of the catalog, once it has the schemas that are in force. It may lag, since `apply` waits only
+    /// for the partitions.
     async fn catalog(&self, partitions: &Partitions) -> Result<Arc<Catalog>> {
         let has_them = |catalog: &Arc<Catalog>| {
             catalog.topic_by_id(self.id).is_none_or(|topic| topic.schemas_step >= self.schemas_step)

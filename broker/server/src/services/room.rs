@@ -58,7 +58,7 @@ pub fn delayed_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
     total(partitions, topic, |profile| profile.delayed, PartitionReplica::delayed_bytes)
 }
 
-/// The same with the messages in the logs.
+/// The bytes of a topic that has a `maxBytes`: its logs and its delayed messages together.
 fn held_bytes(partitions: &Partitions, topic: TopicId) -> u64 {
     total(
         partitions,

@@ -16,7 +16,7 @@ const VALID_FOR: Duration = Duration::from_secs(8);
 const PODS_PER_GROUP: usize = 8;
 const CAUSE_BYTES: usize = 512;
 
-/// By group. Only groups of the catalog are reported on, which bounds it.
+/// The recent reports, by consumer group. Only groups in the catalog are accepted, which bounds the map.
 #[derive(Default)]
 pub struct Troubles(Mutex<BTreeMap<Name, Vec<(Instant, SidecarTrouble)>>>);
 

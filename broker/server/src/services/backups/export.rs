@@ -36,7 +36,7 @@ pub async fn describe(replica: &CatalogReplica, names: &[String]) -> Result<Desc
         true => catalog.declared_topics().collect(),
         false => names.iter().map(named).collect::<Result<_>>()?,
     };
-    // The keys of an original that is still here are its own affair, whatever a copy forgets.
+    // While the original topic still exists, a `forget` in its restored copy must not reach the original's saved keys.
     let without_live_keys = |origin: Origin| {
         let is_here =
             origin.cluster == replica.cluster_id() && catalog.topic_by_id(TopicId(origin.topic)).is_some();

@@ -179,7 +179,8 @@ fn hidden_ids(catalog: &Catalog, names: &[Name]) -> Vec<TopicId> {
     names.iter().filter_map(|name| Some(catalog.hidden_topic(name)?.id)).collect()
 }
 
-/// Like [`check_unwritten`], once the topics have stopped taking publishes. If one came first, they take them again.
+/// Like [`check_unwritten`], once the topics have stopped taking publishes. If a publish came first, the restore is
+/// cancelled, so that the topics take publishes again.
 async fn check_unwritten_or_cancel(admin: &AdminService, names: &[Name]) -> Result<()> {
     let (replica, catalog) = (&*admin.catalog, admin.catalog.current());
     admin.in_force(names.iter().filter_map(|name| catalog.topics.get(name).cloned()).collect()).await?;

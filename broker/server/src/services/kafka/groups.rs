@@ -28,7 +28,7 @@ use super::{KafkaService, check_is_program};
 
 /// Shorter than a client waits for an answer.
 const WAIT_FOR_REBALANCE: Duration = Duration::from_secs(3);
-/// Time ends sessions and rebalances too, and wakes nobody.
+/// How often a waiting member looks again, since nothing notifies it when a session or a rebalance times out.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 impl KafkaService {

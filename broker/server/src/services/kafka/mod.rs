@@ -158,7 +158,7 @@ impl KafkaService {
         self.partitions.get(GroupId { topic: TopicId(topic), partition: PartitionId(partition) })
     }
 
-    /// Fails while their topic waits for a restore.
+    /// This node's replicas of `partitions`. Fails while the topic waits for a restore.
     fn replicas(
         &self,
         topic: u64,

@@ -86,8 +86,8 @@ impl KafkaService {
         Ok(FetchOffsetsResponse { offsets: try_join_all(Vec::from_iter(lookups)).await? })
     }
 
-    /// The subscription that stands for `group` on `topic`. The caller needs the first of the rights on that, or else the
-    /// second on the topic.
+    /// The subscription that stands for `group` on `topic`, if there is one. The caller needs the right `declared` on
+    /// that subscription, or the right `undeclared` on the topic if there is none.
     async fn subscription_on(
         &self,
         caller: &Caller,
