@@ -1,7 +1,8 @@
-//! The bound on dead letters.
+//! The bound on dead letters, and their numbers.
 
 use millrace_api::{
-    AttributesBuilder, Batch, Epoch, Message, Offset, ProducerId, SubscriptionId, Time, proto::broker::Routes,
+    AttributesBuilder, Batch, Epoch, Format, Message, Offset, ProducerId, SubscriptionId, Time,
+    proto::broker::Routes,
 };
 use millrace_core::{
     partition::{Append, Command, Config, Outcome, Partition, Step, SubscriptionSettings, Verdict},
@@ -42,4 +43,17 @@ fn past_a_gibibyte_of_dead_letters_a_message_keeps_retrying() {
     }
     let progress = partition.progress(subscription).expect("it is there");
     assert_eq!((progress.dead_letters(), progress.failing(Offset(0)).collect()), (64, vec![Offset(64)]));
+}
+
+#[test]
+fn a_partition_that_a_recovery_began_again_reuses_no_dead_letters_number() {
+    let (subscription, mut partition, first_offset) =
+        (SubscriptionId(1), Partition::default(), Offset(1 << 50));
+    let subscriptions = [(subscription, SubscriptionSettings::default())].into();
+    let config =
+        Config { step: Step(1), format: Format::V2, first_offset, subscriptions, ..Config::default() };
+    partition
+        .apply(Time(1), Command::Configure(config.into()), &MemoryTables::default())
+        .expect("there are no rows");
+    assert_eq!(partition.progress(subscription).expect("it is there").next_dead_letter(), first_offset.0);
 }

@@ -72,6 +72,11 @@ impl Partition {
         let (first, not_before) =
             Position::from(start).resolve(config.partition, self.head.end, work.log)?.unwrap_or_default();
         let mut progress = Progress::new(id, self.settled_from(id, first), not_before);
+        if config.format >= Format::V2 {
+            // A partition that a recovery has begun again must reuse no number: the other partitions remember which
+            // of its former dead letters they have redriven, and would skip those.
+            progress.tally.next_dead_letter = config.first_offset.0;
+        }
         if queue && config.format >= Format::V2 {
             let passed = &mut progress.passed;
             self.held(self.head.floor..first).for_each(|run| passed.all.insert(run));
