@@ -1,5 +1,7 @@
 """A classic group's committed offsets are the position of its Subscription."""
 
+from urllib.error import HTTPError
+
 import pytest
 from confluent_kafka import OFFSET_INVALID, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 
@@ -30,6 +32,32 @@ def test_a_commit_shows_the_autoscaler_that_there_is_a_worker(broker, clients, n
     [workers] = broker.await_counts(name, backlog=6)["workers"]
     assert workers["backlog"] == 6
     assert workers["lastAskedSeconds"] < PATIENCE_SECONDS
+
+
+@pytest.fixture
+def dead_letter(broker, name):
+    """The offset of an expired message, which is the one dead letter of the Partitioned Subscription `name`."""
+    broker.apply(topic(name), subscription(name, "Partitioned", onExpired="DeadLetter"))
+    [stored] = broker.publish(name, [b"late"], millraceexpiresat=["2001-01-01T00:00:00Z"])
+    broker.await_counts(name, deadLetters=1)
+    return stored["offset"]
+
+
+def test_a_redrive_is_refused_until_a_worker_follows_kafkas_consumers(broker, clients, name, dead_letter):
+    redrive = f"/v1/subscriptions/{name}/dead-letters/redrive"
+    clients.consumer(name).commit_at(name, dead_letter + 1)
+    with pytest.raises(HTTPError, match="409"):
+        broker.call(redrive, {"all": True})
+    assert broker.subscription(name)["deadLetters"] == 1
+
+    assert broker.receive(name, wait="100ms") == []
+    assert broker.call(redrive, {"all": True})["count"] == 1
+
+
+def test_a_commit_beyond_a_redriven_copy_counts_it_as_removed(broker, clients, name, dead_letter):
+    broker.call(f"/v1/subscriptions/{name}/dead-letters/redrive", {"all": True})
+    clients.consumer(name).commit_at(name, dead_letter + 2)
+    assert broker.await_counts(name, backlog=0, removed=1)["removedBy"]["skip"] == 1
 
 
 def test_the_next_member_goes_on_where_one_closed(broker, clients, name, offsets):

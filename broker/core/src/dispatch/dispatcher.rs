@@ -291,7 +291,8 @@ impl Dispatcher {
     pub(super) fn handle_commit(&mut self, offset: Offset, count: u64, progress: &Progress, now: Now) {
         self.settled.add(count, now.wall);
         let meter = self.meters.entry(Class::default()).or_default();
-        (meter.asked_at, meter.committed) = (Some(now.steady), meter.committed + count);
+        (meter.asked_at, meter.has_workers) = (Some(now.steady), false);
+        meter.committed += count;
         self.drop_before(offset, progress, now);
     }
 

@@ -20,6 +20,8 @@ pub struct Meter {
     pub arrivals: Rate,
     /// When a worker last asked for messages.
     pub asked_at: Option<Instant>,
+    /// Whether a worker has asked for messages since a classic Kafka group last committed.
+    pub has_workers: bool,
     /// How many messages a classic Kafka group has committed. Such a group takes no leases.
     pub committed: u64,
     busy_seconds: f64,
@@ -109,6 +111,11 @@ impl Dispatcher {
             return first_from(Offset(0));
         }
         self.unpaused_items().map(|item| item.offset).chain(first_from(self.scanned)).min()
+    }
+
+    /// Whether a worker has asked this leader for messages since a classic Kafka group last committed.
+    pub fn has_workers(&self) -> bool {
+        self.meters.values().any(|meter| meter.has_workers)
     }
 
     fn unpaused_items(&self) -> impl Iterator<Item = &Item> {

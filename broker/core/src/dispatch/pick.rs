@@ -67,7 +67,8 @@ impl Picks {
 impl Dispatcher {
     pub fn offer(&mut self, Worker { member, tier, .. }: Worker<'_>, now: Instant) -> Offer {
         let Some(class) = self.classes.served_by(tier) else { return Offer::default() };
-        self.meters.entry(class).or_default().asked_at = Some(now);
+        let meter = self.meters.entry(class).or_default();
+        (meter.asked_at, meter.has_workers) = (Some(now), true);
         if self.front(class, self.bound(member), now).is_none() {
             let again_at = self.throttle.all_held_until(now).or(self.turns.next_unparking());
             return Offer {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_api::{Offset, SubscriptionId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Generation, Log, Outcome, Partition, Refusal, Work, keys};
+use super::{Cause, Generation, Log, Outcome, Partition, Refusal, Work, keys};
 use crate::tables::{Key, StorageError};
 
 /// How long an undeclared group is remembered after it was last in use.
@@ -60,6 +60,13 @@ impl Committer {
             }
         };
         Ok(row.map(|row| row.committed))
+    }
+}
+
+impl Log<'_> {
+    /// Whether a classic Kafka group has ever committed this subscription's position here.
+    pub fn has_commit(&self, id: SubscriptionId) -> Result<bool, StorageError> {
+        Ok(self.0.load::<Row>(&keys::committed(id))?.is_some())
     }
 }
 
@@ -143,6 +150,11 @@ impl Partition {
                 progress.revise();
             }
             None => {
+                // Kafka's consumers are not given redriven copies, so a commit beyond one settles it undelivered.
+                let copies = self.copies.within(position.min(offset)..offset);
+                let undelivered = copies.flat_map(|(run, _)| progress.unsettled(run));
+                let undelivered = undelivered.map(|run| run.end.0 - run.start.0).sum();
+                progress.count_removed(Cause::Skip, undelivered, work.format);
                 progress.settle(Offset(0)..offset);
                 work.settled.push(position.min(offset)..offset);
             }

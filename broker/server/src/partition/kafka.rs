@@ -104,6 +104,19 @@ impl PartitionReplica {
         Ok(self.tables.store.read_briefly(|| Log(&self.tables).stored_records(producer, sequence)).await?.0)
     }
 
+    /// Fails while Kafka's consumers have the subscription, since they would pass over a redriven copy.
+    pub async fn check_takes_copies(&self, id: SubscriptionId) -> Result<()> {
+        let has_workers = self
+            .as_leader(|_, leader, _| leader.schedule.dispatcher(id).is_some_and(|own| own.has_workers()))?;
+        if !has_workers && self.tables.store.read_briefly(|| Log(&self.tables).has_commit(id)).await? {
+            return Err(ErrorKind::Conflict.because(
+                "a classic Kafka group consumes this subscription, and is not given redriven messages: publish them \
+                 again, or first start a worker that does not speak Kafka's protocol",
+            ));
+        }
+        Ok(())
+    }
+
     pub fn committer(
         &self,
         group: String,

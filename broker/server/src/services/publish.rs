@@ -207,6 +207,7 @@ impl Publisher {
             .await?;
         }
         let (subscription, source) = (SubscriptionId(request.subscription), PartitionId(request.source));
+        replica.check_takes_copies(subscription).await?;
         let redrive = Redrive {
             subscription,
             epoch: epoch.unwrap_or_default(),
