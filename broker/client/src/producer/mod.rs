@@ -173,7 +173,9 @@ async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipme
         tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
     }
     let fate = match (view, refusal) {
-        (Ok(view), Some(error)) if view.config == shipment.view.config => Fate::Failed(error),
+        (Ok(view), Some(error)) if view.config == shipment.view.config && shipment.is_admitted() => {
+            Fate::Failed(error)
+        }
         (Ok(view), _) => Fate::TurnedAway(view),
         (Err(error), _) => Fate::Failed(error),
     };

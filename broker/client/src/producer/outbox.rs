@@ -83,6 +83,14 @@ impl Shipment {
         self.entries.iter().map(|entry| &entry.message).collect()
     }
 
+    /// Whether the batch's view admits every message. A limit may have been lowered while a message was queued.
+    pub fn is_admitted(&self) -> bool {
+        let config = &self.view.config;
+        self.entries
+            .iter()
+            .all(|entry| config.admit(entry.message.attributes(), entry.message.data().len()).is_ok())
+    }
+
     /// The indexes of the messages whose call has been checked against the quotas.
     pub fn checked(&self) -> Vec<u32> {
         (0..)
@@ -468,6 +476,16 @@ mod tests {
         assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().batch().data, "02");
         assert_eq!(errors(large), [ErrorKind::TooLarge; 2]);
         assert_eq!(errors(later), [ErrorKind::Unavailable]);
+    }
+
+    #[test]
+    fn a_batch_knows_of_a_limit_that_was_lowered_while_it_was_queued() {
+        for (limit, is_admitted) in [(100, true), (2, false)] {
+            let mut outbox = Outbox::new(view(1, 100));
+            let _large = push(&mut outbox, &[("k", "large")]);
+            outbox.handle_view(view(1, limit));
+            assert_eq!(outbox.poll_shipment(Instant::now()).unwrap().is_admitted(), is_admitted);
+        }
     }
 
     #[test]
