@@ -36,7 +36,7 @@ const JSON: [&str; 7] =
     ["Violation", "FinalizeResponse", "PoolUse", "ClusterStatus", "NodeStatus", "RecoverResponse", "Rebuilt"];
 
 /// The others that must be able to gain fields.
-const GROWING: [&str; 4] = ["FailureFilter", "MessageState", "Schema", "SchemaVersion"];
+const GROWING: [&str; 5] = ["FailureFilter", "MessageState", "Schema", "SchemaVersion", "Violation"];
 
 /// The fields that JSON leaves out while they are not set.
 const OPTIONAL: [&str; 23] = [

@@ -129,8 +129,8 @@ fn detail(kind: &Kind) -> String {
 }
 
 fn violation(pointer: &str, detail: &str) -> Violation {
-    Violation {
-        pointer: shorten(pointer, limits::POINTER_BYTES),
-        detail: shorten(detail, limits::DETAIL_BYTES),
-    }
+    let mut violation = Violation::default();
+    (violation.pointer, violation.detail) =
+        (shorten(pointer, limits::POINTER_BYTES), shorten(detail, limits::DETAIL_BYTES));
+    violation
 }
