@@ -1,17 +1,22 @@
 //! A deserializer that makes its input up.
 
-use std::fmt::Display;
+use std::{collections::BTreeSet, fmt::Display};
 
 use serde::de::{
     DeserializeSeed, Deserializer, EnumAccess, Error as _, IntoDeserializer, MapAccess, SeqAccess,
     VariantAccess, Visitor, value::Error,
 };
 
+/// An enum's name, and those of its variants.
+type Enum = (&'static str, &'static [&'static str]);
+
 /// Makes one specimen. Options are set, and collections have one element.
 #[derive(Default)]
 pub struct Maker {
-    /// For each enum in the order in which it is met: the variant to take, and how many it has.
-    choices: Vec<(usize, usize)>,
+    /// For each enum in the order in which it is met: the variant to take, and the enum.
+    choices: Vec<(usize, Enum)>,
+    /// The enums whose variants have all been taken. `None` if every combination of variants is wanted.
+    covered: Option<BTreeSet<Enum>>,
     enums_met: usize,
     values_made: u8,
     /// The struct field whose value comes next.
@@ -20,6 +25,11 @@ pub struct Maker {
 }
 
 impl Maker {
+    /// A maker whose successors go through each enum's variants once, and from then on take its first.
+    pub fn sparing() -> Self {
+        Self { covered: Some(BTreeSet::new()), ..Self::default() }
+    }
+
     /// The variants that were taken, and the innermost fields with their ordinals.
     pub fn description(&self) -> String {
         self.words.join(" ")
@@ -27,9 +37,17 @@ impl Maker {
 
     /// The maker of the next combination of variants.
     pub fn successor(mut self) -> Option<Self> {
-        while self.choices.pop_if(|(taken, count)| *taken + 1 == *count).is_some() {}
-        self.choices.last_mut()?.0 += 1;
-        Some(Self { choices: self.choices, ..Self::default() })
+        loop {
+            let (taken, met) = self.choices.pop()?;
+            let is_covered = self.covered.as_ref().is_some_and(|covered| covered.contains(&met));
+            if !is_covered && taken + 1 < met.1.len() {
+                self.choices.push((taken + 1, met));
+                return Some(Self { choices: self.choices, covered: self.covered, ..Self::default() });
+            }
+            if let Some(covered) = &mut self.covered {
+                covered.insert(met);
+            }
+        }
     }
 
     fn next_ordinal(&mut self, prefix: &str) -> u8 {
@@ -90,9 +108,10 @@ impl<'de> Deserializer<'de> for &mut Maker {
         self.deserialize_str(visitor)
     }
 
-    /// As protobuf, these bytes are a field that no message has, so they pass for any message.
+    /// As protobuf, these bytes are a field that no message has, so they pass for any message. The last
+    /// byte is a whole varint only below 128.
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
-        visitor.visit_byte_buf(vec![0xf8, 0x7f, self.next_ordinal("x")])
+        visitor.visit_byte_buf(vec![0xf8, 0x7f, self.next_ordinal("x") & 0x7f])
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
@@ -142,12 +161,12 @@ impl<'de> Deserializer<'de> for &mut Maker {
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        _: &str,
+        name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Made<V::Value> {
         if self.enums_met == self.choices.len() {
-            self.choices.push((0, variants.len()));
+            self.choices.push((0, (name, variants)));
         }
         let (taken, _) = self.choices[self.enums_met];
         self.enums_met += 1;

@@ -43,7 +43,7 @@ pub(super) struct Kept {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Counts {
+pub(super) struct Counts {
     /// The number of the oldest [`Arrival`], and the number that the next one gets.
     first: u64,
     next: u64,
@@ -52,7 +52,7 @@ struct Counts {
 
 /// The messages that one command has found to be unmatched.
 #[derive(Serialize, Deserialize)]
-struct Arrival {
+pub(super) struct Arrival {
     time: Time,
     runs: Vec<Range<Offset>>,
 }

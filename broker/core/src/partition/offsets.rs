@@ -38,7 +38,7 @@ pub struct Committed {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Row {
+pub(super) struct Row {
     committed: Committed,
     generation: Generation,
     time: Time,

@@ -16,7 +16,7 @@ use crate::tables::StorageError;
 const BATCHES: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Stored {
+pub(super) struct Stored {
     sequence: u32,
     records: RecordSet,
     first: Offset,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_api::{
-    AttributesBuilder, Batch, Digest, Epoch, Message, Name, Offset, PartitionId, ProducerId, TopicId,
+    AttributesBuilder, Batch, Digest, Epoch, Format, Message, Name, Offset, PartitionId, ProducerId, TopicId,
     proto::admin::{
         Grant, Grants, GroupConfig, Handler, Kind, PoolConfig, SubscriptionConfig, Tier, TopicConfig,
         TopicType,
@@ -18,7 +18,7 @@ use crate::world::{Dice, World};
 
 const NODES: u64 = 6;
 /// Each has other options.
-const TOPICS: [&str; 4] = ["stream", "queue", "compacted", "entities"];
+pub const TOPICS: [&str; 4] = ["stream", "queue", "compacted", "entities"];
 
 impl World {
     pub fn catalog_command(&mut self) -> Option<catalog::Command> {
@@ -26,7 +26,7 @@ impl World {
         let (dice, catalog) = (&mut self.dice, &self.catalog);
         let node = NodeId(dice.below(NODES));
         if catalog.nodes.len() < 4 {
-            return Some(Register(record(node, dice)));
+            return Some(Register(record(node, catalog.format, dice)));
         }
         let (kind, number) = (dice.pick(TOPICS)?, dice.below(2));
         let (topic_name, subscription_name) = (name(kind), name(&format!("{kind}-{number}")));
@@ -42,7 +42,7 @@ impl World {
         let (placement, step) = (dice.pick(&topic.partitions)?, topic.step);
         let (partition, version) = (placement.id, placement.version);
         Some(match dice.below(24) {
-            0 => Register(record(node, dice)),
+            0 => Register(record(node, catalog.format, dice)),
             1 => Apply {
                 resources: vec![Declared::Group(name("group"), group(subscription_name, dice))],
                 away,
@@ -184,11 +184,11 @@ impl World {
     }
 }
 
-fn name(name: &str) -> Name {
+pub fn name(name: &str) -> Name {
     Name { namespace: "shop".into(), name: name.into() }
 }
 
-fn record(id: NodeId, dice: &mut Dice) -> Node {
+pub fn record(id: NodeId, format: Format, dice: &mut Dice) -> Node {
     let address = if dice.one_in(10) { dice.below(NODES) } else { id.0 };
     Node {
         id,
@@ -198,12 +198,12 @@ fn record(id: NodeId, dice: &mut Dice) -> Node {
         pool_size: if id.0 == 0 { 1 } else { 3 },
         zone: format!("zone-{}", id.0 % 2),
         host: format!("host-{}", id.0 % 3),
-        format: 1,
+        format: format.0,
         ..Node::default()
     }
 }
 
-fn topic(kind: &str, dice: &mut Dice) -> TopicConfig {
+pub fn topic(kind: &str, dice: &mut Dice) -> TopicConfig {
     let moves_keys = matches!(kind, "stream" | "queue");
     let grants = |account: Option<&str>| Grants {
         grants: vec![Grant { namespace: "shop".into(), service_account: account.map(Into::into) }],
@@ -241,7 +241,7 @@ fn topic(kind: &str, dice: &mut Dice) -> TopicConfig {
     }
 }
 
-fn subscription(topic: &str, number: u64, dice: &mut Dice) -> SubscriptionConfig {
+pub fn subscription(topic: &str, number: u64, dice: &mut Dice) -> SubscriptionConfig {
     let replays = topic != "queue" && dice.one_in(3);
     SubscriptionConfig {
         topic_namespace: "shop".into(),
@@ -268,7 +268,7 @@ fn subscription(topic: &str, number: u64, dice: &mut Dice) -> SubscriptionConfig
     }
 }
 
-fn group(subscription: Name, dice: &mut Dice) -> GroupConfig {
+pub fn group(subscription: Name, dice: &mut Dice) -> GroupConfig {
     let handler = Handler {
         port: 8080,
         path: "/events".into(),
@@ -282,7 +282,7 @@ fn group(subscription: Name, dice: &mut Dice) -> GroupConfig {
     GroupConfig { subscription: subscription.name, handler: Some(handler), tier, scaled: true }
 }
 
-fn batch(dice: &mut Dice) -> Batch {
+pub fn batch(dice: &mut Dice) -> Batch {
     let message = |_| {
         let attributes = [("id", 30), ("key", 4), ("tenant", 2), ("source", 1), ("type", 1), ("time", 0)];
         let attributes =

@@ -1,16 +1,17 @@
-//! The protobuf messages inside stored values. A replica of 0.1 drops any field that it does not know, so
-//! every field and enum value that format 1 lacks must make its message [need](Versioned::need) a later one.
+//! The protobuf messages inside stored values. A replica drops any field that it does not know, so every field
+//! and enum value that a released format lacks must make its message [need](Versioned::need) a later one.
 
 use std::collections::BTreeSet;
 
 use millrace_api::{
-    Versioned,
+    Format, Versioned,
     proto::{
         DESCRIPTORS,
-        admin::{GroupConfig, PoolConfig, SubscriptionConfig, TopicConfig},
-        broker::Routes,
+        admin::{GroupConfig, PoolConfig, SchemaConfig, SubscriptionConfig, TopicConfig},
+        broker::{Origin, Routes},
     },
 };
+use millrace_specimens::assert_frozen;
 use prost::{Message, encoding};
 use prost_types::{FileDescriptorSet, field_descriptor_proto::Type};
 
@@ -66,12 +67,14 @@ fn uses(files: &FileDescriptorSet, name: &str, outer: &[&str]) -> Vec<Use> {
     all
 }
 
-/// Each use in the stored messages, with whether it needs a format after the first.
-fn gated_uses() -> BTreeSet<(String, bool)> {
-    fn of<M: Message + Default + Versioned>(name: &str) -> Vec<(String, bool)> {
+/// Each use in the stored messages, with the format that it needs.
+fn needs() -> BTreeSet<(String, Format)> {
+    fn of<M: Message + Default + Versioned>(name: &str) -> Vec<(String, Format)> {
         let files = FileDescriptorSet::decode(DESCRIPTORS).expect("the descriptors decode");
-        let is_gated = |bytes: &[u8]| M::decode(bytes).expect("it is well formed").need().is_some();
-        uses(&files, name, &[name]).into_iter().map(|(line, bytes)| (line, is_gated(&bytes))).collect()
+        let needed = |bytes: &[u8]| {
+            M::decode(bytes).expect("it is well formed").need().map_or(Format::V1, |need| need.format)
+        };
+        uses(&files, name, &[name]).into_iter().map(|(line, bytes)| (line, needed(&bytes))).collect()
     }
     let all = [
         of::<TopicConfig>(".millrace.admin.v1.TopicConfig"),
@@ -79,8 +82,15 @@ fn gated_uses() -> BTreeSet<(String, bool)> {
         of::<GroupConfig>(".millrace.admin.v1.GroupConfig"),
         of::<PoolConfig>(".millrace.admin.v1.PoolConfig"),
         of::<Routes>(".millrace.broker.v1.Routes"),
+        of::<SchemaConfig>(".millrace.admin.v1.SchemaConfig"),
+        of::<Origin>(".millrace.broker.v1.Origin"),
     ];
     all.concat().into_iter().collect()
+}
+
+/// Each use in the stored messages, with whether it needs a format after the first.
+fn gated_uses() -> BTreeSet<(String, bool)> {
+    needs().into_iter().map(|(line, format)| (line, format > Format::V1)).collect()
 }
 
 fn mistakes(format_1: &str) -> Vec<String> {
@@ -105,4 +115,13 @@ fn a_new_field_without_its_gate_is_caught_however_deep_it_lies() {
         matches!(&found[..], [one] if one.starts_with("new") && one.contains(".Tier.weight ")),
         "{found:?}"
     );
+}
+
+/// A new field adds a line unless it needs a later format, even inside a message that needs format 2 as a whole.
+#[test]
+fn every_field_that_format_2_lacks_needs_a_later_format() {
+    let released = needs().into_iter().filter(|(_, needed)| *needed <= Format::V2);
+    let lines: String =
+        released.map(|(line, needed)| format!("{line} since format {}\n", needed.0)).collect();
+    assert_frozen("2/protobuf.txt", &lines);
 }

@@ -1,13 +1,16 @@
 //! A catalog and its partitions, which apply made-up commands and digest all that those do.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use millrace_api::{PartitionId, Time, TopicId};
+use millrace_api::{Format, PartitionId, Time, TopicId};
 use millrace_core::{
     catalog::{self, Catalog},
     codec,
     partition::{self, Lease, Outcome, Partition},
-    tables::{Change, Changes, MemoryTables, Table},
+    tables::{Change, Changes, MemoryTables, Table, Tables},
 };
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
@@ -36,7 +39,7 @@ pub struct Replica {
     pub partition: Partition,
     /// Those that have been granted, stale ones too.
     pub leases: Vec<Lease>,
-    tables: MemoryTables,
+    pub tables: MemoryTables,
 }
 
 pub struct World {
@@ -46,6 +49,8 @@ pub struct World {
     pub replicas: BTreeMap<(TopicId, PartitionId), Replica>,
     /// The first key and value of each kind of row.
     pub examples: BTreeMap<String, [Vec<u8>; 2]>,
+    /// The kinds of command of format 2 that have changed a row.
+    pub effective: BTreeSet<&'static str>,
     catalog_tables: MemoryTables,
     digest: Xxh3,
 }
@@ -59,6 +64,7 @@ impl World {
             catalog,
             replicas,
             examples,
+            effective: BTreeSet::new(),
             catalog_tables,
             digest,
         }
@@ -72,17 +78,23 @@ impl World {
         let longest = if self.dice.one_in(100) { 100_000_000 } else { 3000 };
         self.now = self.now + Duration::from_millis(self.dice.below(longest));
         if self.replicas.is_empty() || self.dice.one_in(5) {
-            self.catalog_command().into_iter().for_each(|command| self.tell_catalog(command));
+            self.catalog_command().into_iter().for_each(|command| _ = self.tell_catalog(command));
         } else if let Some((place, command)) = self.partition_command() {
             self.tell_partition(place, command);
         }
     }
 
-    pub fn tell_catalog(&mut self, command: catalog::Command) {
-        self.digest.update(&codec::encode(&command));
-        let outcome = self.catalog.apply(self.now, &command.clone().into());
+    /// Returns whether the catalog has changed.
+    pub fn tell_catalog(&mut self, command: catalog::Command) -> bool {
+        let entry = match self.catalog.format >= Format::V2 {
+            true => self.catalog.decide(self.now, command.clone(), &[]),
+            false => catalog::Entry::from(command.clone()),
+        };
+        self.digest.update(&codec::encode(&entry));
+        let outcome = self.catalog.apply(self.now, &entry);
         self.check_decided(command, outcome.as_ref().ok().map(|(next, _)| next));
-        let Ok((next, _)) = outcome else { return };
+        let Ok((next, _)) = outcome else { return false };
+        let has_changed = next != self.catalog;
         let changes = next.changes_since(&self.catalog);
         note_examples("catalog", &changes, &mut self.examples);
         self.catalog_tables.write(changes);
@@ -98,6 +110,7 @@ impl World {
                 self.tell_partition((topic.id, placement.id), partition::Command::Configure(config.into()));
             }
         }
+        has_changed
     }
 
     /// A command that places partitions must be known to, or its entry in format 2 would lack the choices.
@@ -106,16 +119,33 @@ impl World {
         assert_eq!(self.catalog.apply(self.now, &entry).is_ok(), undecided.is_some(), "{entry:?}");
     }
 
-    fn tell_partition(&mut self, place: (TopicId, PartitionId), command: partition::Command) {
+    /// Returns whether a row other than the head has changed.
+    pub fn tell_partition(&mut self, place: (TopicId, PartitionId), command: partition::Command) -> bool {
         self.digest.update(&codec::encode(&command));
         let Replica { partition, leases, tables } = self.replicas.entry(place).or_default();
         let applied = partition.apply(self.now, command, tables).expect("the rows are whole");
-        if let Outcome::Leased(grants) = applied.outcome {
-            leases.extend(grants.iter().map(|grant| grant.lease));
-        }
+        let grants = match applied.outcome {
+            Outcome::Leased(grants) => grants,
+            Outcome::AppendedAndLeased(_, grants, _) => grants.concat(),
+            _ => Vec::new(),
+        };
+        leases.extend(grants.iter().map(|grant| grant.lease));
+        let has_changed = applied.changes.0.iter().any(|change| alters(change, tables));
         note_examples("partition", &applied.changes, &mut self.examples);
         tables.write(applied.changes);
         digest_rows(tables, &mut self.digest);
+        has_changed
+    }
+}
+
+/// The head does not count, because in format 2 any command may store its time there.
+fn alters(change: &Change, tables: &MemoryTables) -> bool {
+    match change {
+        Change::Put(table, key, value) => {
+            key.0 != b"h" && tables.get(*table, key).expect("memory is readable").as_ref() != Some(value)
+        }
+        Change::Delete(table, key) => tables.get(*table, key).expect("memory is readable").is_some(),
+        Change::DeletePrefix(..) => true,
     }
 }
 
@@ -125,12 +155,18 @@ fn digest_rows(tables: &MemoryTables, digest: &mut Xxh3) {
     }
 }
 
-/// A row's kind is its table and its first letter, and below a subscription also the letter after the id.
+/// A row's kind is its table and its first letter, and in a partition also the letters that divide those rows:
+/// the ones after a subscription's id, and the second one of kept and of delayed messages.
 fn note_examples(machine: &str, changes: &Changes, examples: &mut BTreeMap<String, [Vec<u8>; 2]>) {
     for change in &changes.0 {
         let Change::Put(table, key, value) = change else { continue };
-        let second = key.0.get(9).filter(|_| machine == "partition" && key.0[0] == b's');
-        let letters: String = key.0[..1].iter().chain(second).map(|letter| char::from(*letter)).collect();
+        let further = match (machine, key.0[0]) {
+            ("partition", b's') if key.0[9] == b'p' => &key.0[9..11],
+            ("partition", b's') => &key.0[9..10],
+            ("partition", b'u' | b'y') => &key.0[1..2],
+            _ => &key.0[..0],
+        };
+        let letters: String = key.0[..1].iter().chain(further).map(|letter| char::from(*letter)).collect();
         let shown = if *table == Table::Data { &value[..value.len().min(16)] } else { value };
         examples
             .entry(format!("{machine} {table:?} {letters}"))

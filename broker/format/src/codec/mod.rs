@@ -71,7 +71,9 @@ fn measure(mut format: Format, value: &impl Serialize) -> (Format, usize) {
     }
 }
 
-fn within<T>(format: Format, work: impl FnOnce() -> T) -> T {
+/// Runs `work` with the fields and variants of `format` in use. Public only for making specimens.
+#[doc(hidden)]
+pub fn within<T>(format: Format, work: impl FnOnce() -> T) -> T {
     let outer = FORMAT.replace(format);
     let outcome = work();
     FORMAT.set(outer);

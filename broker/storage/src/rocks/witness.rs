@@ -102,3 +102,18 @@ impl Witness {
 fn failed(error: io::Error) -> StorageError {
     StorageError::Io(format!("{FILE}: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use millrace_api::Format;
+    use millrace_specimens::{assert_frozen, lines_in};
+
+    use super::{Mark, Record};
+
+    #[test]
+    fn the_record_of_synced_writes_is_stored_as_in_format_2() {
+        let rows =
+            [lines_in::<Mark>(Format::V2, "synced-row"), lines_in::<Record>(Format::V2, "synced-file")];
+        assert_frozen("2/store-rows.txt", &rows.concat());
+    }
+}
