@@ -7,6 +7,7 @@ use millrace_tests::{Api, BackupFolder, Broker, repository};
 use crate::{
     brokers::Size,
     data::{self, Leases},
+    format_2,
 };
 
 const KEY: &str = "a key for the recorded backups\n";
@@ -14,11 +15,13 @@ const KEY: &str = "a key for the recorded backups\n";
 /// Writes a plain and an encrypted backup of `release`'s lone broker into `folder`.
 pub async fn record(release: &Path, folder: &Path) {
     let broker = data::open(release, Size::Lone).await;
-    std::fs::create_dir_all(folder).unwrap();
-    std::fs::write(folder.join("key.txt"), KEY).unwrap();
-    for arguments in variants(folder) {
+    // A manifest holds the URL of its keys, which must not tell where the repository was checked out.
+    let staging = tempfile::tempdir().unwrap();
+    std::fs::write(staging.path().join("key.txt"), KEY).unwrap();
+    for arguments in variants(staging.path()) {
         broker.cli(&format!("backup create {}", arguments.replace("-from ", "-to ")), "").await.ok();
     }
+    data::copy(staging.path(), folder);
 }
 
 fn variants(folder: &Path) -> [String; 2] {
@@ -29,6 +32,7 @@ fn variants(folder: &Path) -> [String; 2] {
 
 async fn check(broker: &Api, release: &Path) {
     data::check(broker, &Size::Lone.folder(release), Leases::Gone).await;
+    format_2::check(broker, release, Size::Lone).await;
 }
 
 #[tokio::test]

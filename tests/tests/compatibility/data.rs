@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use millrace_api::{Time, proto::admin::PoolConfig};
+use millrace_api::{Format, Time, proto::admin::PoolConfig};
 use millrace_tests::{
     Api, Release, Trust, eventually, field,
     manifest::{group, subscription, topic},
@@ -11,9 +11,12 @@ use millrace_tests::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::brokers::{Brokers, Size};
+use crate::{
+    brokers::{Brokers, Size},
+    format_2,
+};
 
-const YEAR_MS: u64 = 365 * 86_400_000;
+pub const YEAR_MS: u64 = 365 * 86_400_000;
 const LARGE: usize = 10_000;
 
 fn orders(partitions: u32, gold: &str) -> String {
@@ -43,8 +46,8 @@ fn fixed_topics() -> String {
     .concat()
 }
 
-pub async fn record(folder: &Path, release: Release, size: Size) {
-    let mut broker = Brokers::start(release, size).await;
+pub async fn record(folder: &Path, size: Size) {
+    let mut broker = Brokers::start(Release::This, size).await;
     broker.apply(&fixed_topics()).await;
     let pool = PoolConfig {
         namespace_quotas: Vec::new(),
@@ -52,7 +55,7 @@ pub async fn record(folder: &Path, release: Release, size: Size) {
         restricted: true,
         allowed_namespaces: vec!["default".into()],
     };
-    broker.client().declare_pool("default", Some(pool)).await.unwrap();
+    broker.client().declare_pool("default", Some(pool.clone())).await.unwrap();
     broker
         .client()
         .trust_token_keys(&fs::read_to_string(Trust::default().file("keys.json")).unwrap())
@@ -73,10 +76,12 @@ pub async fn record(folder: &Path, release: Release, size: Size) {
     broker.settle("replayed", "ack", &broker.take("replayed", 1).await).await;
     broker.cli("delete subscription replayed", "").await.ok();
     broker.cli("delete topic retired", "").await.ok();
+    format_2::record(&broker, &pool, 1).await;
 
     // So far, everything goes into RocksDB's tables and blob files. The rest is only in the Raft logs, in the WAL.
     broker.stop(Signal::TERM).await;
     broker.restart().await;
+    format_2::record(&broker, &pool, 2).await;
     let shipping =
         subscription("shipping", "orders", "ackDeadline: 7d, retry: {backoff: 365d, maxBackoff: 365d}");
     broker.apply(&(orders(1, "") + &shipping + &group("gold", "shipping", "tier: gold"))).await;
@@ -115,6 +120,9 @@ async fn a_clusters_data_of_each_release_opens_whole() {
 
 async fn check_releases(size: Size, finalized: bool) {
     for release in crate::releases() {
+        if finalized && format(&release) == Format::NEWEST {
+            continue;
+        }
         let broker = open(&release, size).await;
         if finalized {
             eventually("it is finalized", async || broker.cli("finalize", "").await, |output| output.success)
@@ -122,8 +130,15 @@ async fn check_releases(size: Size, finalized: bool) {
         }
 
         check(&broker, &size.folder(&release), Leases::Kept).await;
+        format_2::check(&broker, &release, size).await;
+        format_2::check_namespace_quota(&broker, &release).await;
         broker.cli("apply -n other -f -", &topic("t", "")).await.fails_with("other");
     }
+}
+
+/// The format of what `release` has recorded.
+pub fn format(release: &Path) -> Format {
+    Format(fs::read_to_string(release.join("data/FORMAT")).unwrap().trim().parse().unwrap())
 }
 
 /// This build's brokers, on a copy of what `release` has recorded.
@@ -155,7 +170,7 @@ pub async fn check(broker: &Api, folder: &Path, leases: Leases) {
     assert_eq!(broker.drain("replayed", 1).await, ["a2"]);
 }
 
-async fn read(broker: &Api, topic: &str, query: &str) -> Vec<String> {
+pub async fn read(broker: &Api, topic: &str, query: &str) -> Vec<String> {
     texts(broker.read(topic, query).await["messages"].as_array().unwrap())
 }
 
@@ -217,7 +232,7 @@ async fn a_newer_format_is_refused_and_left_as_it_is() {
 }
 
 /// Leaves out the files that hold no state.
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     fs::create_dir(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
