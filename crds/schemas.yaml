@@ -49,16 +49,14 @@ spec:
           spec:
             properties:
               compatibility:
-                default: Backward
-                description: "Backward: a new version must accept all that the earlier ones allowed. Full: the reverse must hold too. None: versions are not compared."
+                description: "Backward: a new version must accept all that the earlier ones allowed. Full: the reverse must hold too. None: versions are not compared. Backward if omitted."
                 enum:
                 - Backward
                 - Full
                 - None
                 type: string
               enforcement:
-                default: Refuse
-                description: "Refuse: an event that does not fit is not stored. Report: it is stored, counted and logged."
+                description: "Refuse: an event that does not fit is not stored. Report: it is stored, counted and logged. Refuse if omitted."
                 enum:
                 - Refuse
                 - Report
@@ -106,8 +104,9 @@ spec:
                       pattern: ^[A-Za-z0-9._-]+$
                       type: string
                     retired:
-                      default: false
-                      description: Refuses this version from publishers, and keeps it for readers.
+                      description: >-
+                        Refuses this version from publishers, and keeps it for readers. False if
+                        omitted.
                       type: boolean
                   required:
                   - jsonSchema
