@@ -50,7 +50,7 @@ def test_a_redrive_is_refused_until_a_worker_follows_kafkas_consumers(broker, cl
         broker.call(redrive, {"all": True})
     assert broker.subscription(name)["deadLetters"] == 1
 
-    assert broker.receive(name, wait="100ms") == []
+    assert broker.receive(name, member="worker", wait="100ms") == []
     assert broker.call(redrive, {"all": True})["count"] == 1
 
 
