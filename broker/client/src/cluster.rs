@@ -38,6 +38,8 @@ const NODES_PER_LOOKUP: usize = 3;
 const SHUNNED_FOR: Duration = Duration::from_secs(5);
 /// How long calls go through the seed once their node could not be dialled.
 const DETOUR_FOR: Duration = Duration::from_secs(10);
+/// How old a broker's list of the nodes may be when it passes a call on.
+const RELAY_FRESH_FOR: Duration = Duration::from_secs(1);
 
 pub type Answer<T> = Result<tonic::Response<T>, Status>;
 
@@ -63,6 +65,8 @@ struct Known {
     seed_relays: bool,
     catalog_leader: String,
     nodes: HashMap<String, Node>,
+    /// When a lookup last listed the nodes.
+    learned: Option<Instant>,
     /// The nodes that have failed a lookup, each with the time of that failure. The seed has the empty address.
     shunned: HashMap<String, Instant>,
 }
@@ -211,17 +215,32 @@ impl Cluster {
                 informant = Some(address);
                 connection
             }
-            Some(node) => match self.connection_to(node) {
-                Ok(connection) => connection,
-                Err(_) => self.refresh().await.and_then(|_| self.connection_to(node))?,
-            },
+            Some(node) => self.relay_connection_to(node).await?,
         };
         connection.oneshot(request).await.map_err(|error| {
             let status = Status::from_error(error.into());
-            node.inspect(|node| self.note_failure(node, &status));
+            if let Some(node) = node.filter(|_| Error::is_failure_to_connect(&status)) {
+                self.note_failure(&node, &status);
+                // A sidecar that only relays makes no lookup that would correct the IP.
+                self.known.lock().dial_by_name(&node);
+            }
             self.known.lock().shunned.extend(informant.map(|address| (address, Instant::now())));
             status.into()
         })
+    }
+
+    /// A relay does not read the lookups that it passes on, so only its own tell it that a node has a new IP.
+    /// They cost a broker no round trip.
+    async fn relay_connection_to(&self, address: &str) -> Result<Connection> {
+        let is_stale = self.seed.is_local()
+            && self.known.lock().learned.is_none_or(|time| time.elapsed() > RELAY_FRESH_FOR);
+        match self.connection_to(address) {
+            Ok(connection) if !is_stale => Ok(connection),
+            known => match self.refresh().await {
+                Ok(_) => self.connection_to(address),
+                Err(error) => known.or(Err(error)),
+            },
+        }
     }
 
     fn connection_to(&self, address: &str) -> Result<Connection> {
@@ -294,6 +313,7 @@ impl Known {
     }
 
     fn learn(&mut self, view: &ClusterView) {
+        self.learned = Some(Instant::now());
         self.catalog_leader.clone_from(&view.catalog_leader);
         self.nodes.retain(|address, _| view.nodes.contains(address));
         for address in &view.nodes {

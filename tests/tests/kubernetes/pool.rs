@@ -3,7 +3,7 @@
 use millrace_tests::{Kubernetes, storefront::Shop};
 use serde_json::Value;
 
-use crate::{injection, runner::scenario};
+use crate::{injection, runner::scenario, workers::await_figure};
 
 const SYSTEM: &str = "-n millrace-system";
 
@@ -32,9 +32,18 @@ pub async fn delivers_without_the_operator(kube: &Kubernetes, shop: &mut Shop<'_
     let operators = format!("{SYSTEM} pods -l app.kubernetes.io/component=operator");
     kube.await_object(&operators, "are gone", |pods| pods["items"] == Value::Array(Vec::new())).await;
     scenario!(injection::a_labelled_pod_is_refused_and_others_start(kube)).await;
-    shop.sells_through(async || kube.replace(&format!("{SYSTEM} pod/millrace-default-2"), 30).await).await;
+    let pod = format!("{SYSTEM} pod/millrace-default-2");
+    let replace = shop.sells_through(async || kube.replace(&pod, 30).await);
+    scenario!(a_broker_relays_to_the_new_pod_of_another(kube, replace)).await;
     shop.has_shipped_everything_in_order().await;
     scale(1).await;
+}
+
+/// A command in one broker's pod reaches the other brokers through that broker, and a new pod has a new IP.
+async fn a_broker_relays_to_the_new_pod_of_another(kube: &Kubernetes, replace: impl Future<Output = ()>) {
+    await_figure(kube, "billing", "backlog", |_| true).await;
+    replace.await;
+    await_figure(kube, "billing", "backlog", |_| true).await;
 }
 
 async fn change(kube: &Kubernetes, spec: &str) {
