@@ -76,4 +76,12 @@ impl Plan {
         };
         Self { conditions, faults: faults.to_vec(), scenarios: vec![scenario], ..self }
     }
+
+    /// Whether most brokers' time keeps to the simulation's. A broker begins with its machine's clock, so jumps of
+    /// single clocks can reach a majority if brokers start meanwhile.
+    pub fn has_steady_clocks(&self) -> bool {
+        let has = |fault| self.faults.contains(&fault);
+        let starts_brokers = self.faults.iter().any(|fault| fault.starts_a_broker());
+        !(has(Fault::ClockJumpEverywhere) || (has(Fault::ClockJump) && starts_brokers))
+    }
 }

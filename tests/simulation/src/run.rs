@@ -19,7 +19,7 @@ use tracing_subscriber::{
 
 use crate::{
     cluster::{CLIENTS, Cluster},
-    faults::{self, Fault},
+    faults,
     machine::SEEDS,
     network,
     outcome::Outcome,
@@ -94,7 +94,7 @@ async fn drive(plan: &Plan, cluster: &Rc<Cluster>, outcome: &RefCell<Outcome>) -
             random: random.fork(),
             calm: calm.clone(),
             slowness: plan.conditions.slowness,
-            steady_clocks: !plan.faults.contains(&Fault::ClockJumpEverywhere),
+            steady_clocks: plan.has_steady_clocks(),
         };
         scenarios.push((scenario, spawn_local(scenario.run(context))));
     }

@@ -106,6 +106,14 @@ impl Fault {
         matches!(self, Self::ClockJump | Self::ClockJumpEverywhere)
     }
 
+    pub fn starts_a_broker(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            Crash | Restart | PowerLoss | PowerLossEverywhere | WipedVolume | LostSyncs | FailingDisk | Grow
+        )
+    }
+
     /// The fault's relative chance of being drawn. Faults that stop a broker are rare, or no group
     /// would keep a leader for long.
     fn weight(self) -> usize {

@@ -69,7 +69,7 @@ pub struct Context {
     /// Cancelled once the faults have ended, and every broker is ready.
     pub calm: CancellationToken,
     pub slowness: u32,
-    /// The brokers' time keeps to the simulation's: no fault moves most of their clocks together.
+    /// The brokers' time keeps to the simulation's.
     pub steady_clocks: bool,
 }
 
