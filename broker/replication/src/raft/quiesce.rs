@@ -145,7 +145,7 @@ impl<A: Application> Raft<A> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let metrics = self.raft.data_metrics();
         let metrics = metrics.borrow_watched();
-        let (mut voters_present, mut longest_silence) = (0, Duration::ZERO);
+        let (mut voters_present, mut longest_silence, mut last_return) = (0, Duration::ZERO, None);
         for member in membership.nodes().map(super::members::replica) {
             let Some(report) = reports.0.get(&member.node) else { continue };
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&member.id.0)?);
@@ -154,17 +154,19 @@ impl<A: Application> Raft<A> {
             }
             if member.id != self.id {
                 let answered = metrics.heartbeat.as_ref().and_then(|all| *all.get(&member.id.0)?)?;
-                if !report.ready
-                    && answered.elapsed() >= self.host.peers.contact(member.node).ok()?.since.elapsed()
-                {
-                    return None;
+                if !report.ready {
+                    let returned = self.host.peers.contact(member.node).ok()?.since;
+                    if answered.elapsed() >= returned.elapsed() {
+                        return None;
+                    }
+                    last_return = last_return.max(Some(returned));
                 }
                 longest_silence = longest_silence.max(answered.elapsed());
             }
             voters_present += usize::from(membership.voter_ids().any(|id| id == member.id.0));
         }
         (metrics.cluster_committed == metrics.last_log && voters_present > membership.voter_ids().count() / 2)
-            .then(|| InSync { last_index: metrics.last_log.map(|id| id.index), longest_silence })
+            .then(|| InSync { last_index: metrics.last_log.map(|id| id.index), longest_silence, last_return })
     }
 }
 
@@ -173,19 +175,24 @@ struct InSync {
     last_index: Option<u64>,
     /// Every replica has answered a call that was sent at most this long ago.
     longest_silence: Duration,
+    /// When the last of the nodes that are not ready came back into contact.
+    last_return: Option<Instant>,
 }
 
 /// Since when the group has been [`InSync`], and at which index.
 ///
 /// A replica that has the last entry may not know that it is committed, and would not apply it until the next write.
-/// So the heartbeats go on until each replica has answered one that was sent after the commit.
+/// So the heartbeats go on until each replica has answered one that was sent after the commit. They also begin again when
+/// a node returns: it may catch up by a snapshot between two rounds, and a snapshot does not say what is committed.
 #[derive(Default)]
 pub(super) struct InSyncSince(Option<(Option<u64>, Instant)>);
 
 impl InSyncSince {
     /// Returns whether every replica knows of the commit.
     fn observe(&mut self, in_sync: Option<InSync>, now: Instant) -> bool {
-        self.0.take_if(|(index, _)| in_sync.as_ref().is_none_or(|in_sync| in_sync.last_index != *index));
+        self.0.take_if(|(index, since)| {
+            in_sync.as_ref().is_none_or(|new| new.last_index != *index || new.last_return > Some(*since))
+        });
         in_sync.is_some_and(|in_sync| {
             in_sync.longest_silence < now - self.0.get_or_insert((in_sync.last_index, now)).1
         })
@@ -200,7 +207,11 @@ mod tests {
     fn heartbeats_go_on_until_every_replica_has_answered_one_since_the_last_commit() {
         let (mut since, start) = (InSyncSince::default(), Instant::now());
         let mut observe = |second, index, silence| {
-            let in_sync = InSync { last_index: Some(index), longest_silence: Duration::from_secs(silence) };
+            let in_sync = InSync {
+                last_index: Some(index),
+                longest_silence: Duration::from_secs(silence),
+                last_return: None,
+            };
             since.observe(Some(in_sync), start + Duration::from_secs(second))
         };
         assert!(!observe(0, 7, 0));
@@ -208,5 +219,20 @@ mod tests {
         assert!(observe(3, 7, 1));
         assert!(observe(60, 7, 58));
         assert!(!observe(61, 8, 0));
+    }
+
+    #[test]
+    fn a_node_that_returns_and_catches_up_between_two_rounds_still_gets_a_heartbeat() {
+        let (mut since, start) = (InSyncSince::default(), Instant::now());
+        let at = |second| start + Duration::from_secs(second);
+        let mut observe = |second, last_return| {
+            let in_sync =
+                InSync { last_index: Some(7), longest_silence: Duration::from_secs(1), last_return };
+            since.observe(Some(in_sync), at(second))
+        };
+        assert!(!observe(0, None));
+        assert!(observe(50, None));
+        assert!(!observe(60, Some(at(58))));
+        assert!(observe(62, Some(at(58))));
     }
 }
