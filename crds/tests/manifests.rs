@@ -176,6 +176,21 @@ fn a_no_break_space_that_breaks_the_syntax_is_named() {
 }
 
 #[test]
+fn a_comment_in_json_is_named() {
+    let json =
+        "{\n\"apiVersion\": \"millrace.dev/v1\",\n\"kind\": \"Topic\",\n\"metadata\": {\"name\": \"a\"}\n}";
+    read(json.to_owned()).unwrap();
+    for (line, commented) in [
+        (1, format!("// The shop\n{json}")),
+        (3, json.replace("\"Topic\",", "\"Topic\", // for now")),
+        (4, json.replace("\"a\"", "\"é\" /* for now */").replace('\n', "\r\n")),
+    ] {
+        let error = read(commented).map(drop).unwrap_err();
+        assert!(error.starts_with(&format!("shop.yaml:{line}: JSON has no comments")), "{error}");
+    }
+}
+
+#[test]
 fn unknown_types_are_allowed_and_expired_messages_dropped_unless_a_manifest_says_otherwise() {
     let with = |unknown_types: &str, on_expired: &str| {
         let text = CLEAN

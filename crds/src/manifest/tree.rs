@@ -32,8 +32,15 @@ enum Content {
 
 /// The documents that are not empty.
 pub fn parse(text: &str) -> Result<Vec<Node>, Finding> {
+    let pieces = match split_json(text) {
+        Ok(pieces) => pieces,
+        Err(error) if is_at_comment(text, &error) => {
+            return Err((error.line() as u64, "JSON has no comments: remove this one, or write YAML".into()));
+        }
+        Err(_) => vec![(0, text)],
+    };
     let mut documents = Vec::new();
-    for (lines_before, piece) in split_json(text).unwrap_or_else(|| vec![(0, text)]) {
+    for (lines_before, piece) in pieces {
         let finding = |error: serde_saphyr::Error| {
             let cause = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
@@ -62,17 +69,24 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Finding> {
 }
 
 /// JSON objects may follow each other with nothing between them. Gives each with the lines before it.
-fn split_json(text: &str) -> Option<Vec<(u64, &str)>> {
-    text.trim_start().starts_with('{').then_some(())?;
+fn split_json(text: &str) -> serde_json::Result<Vec<(u64, &str)>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut pieces, mut start, mut lines) = (Vec::new(), 0, 0);
     while let Some(value) = values.next() {
-        value.ok()?;
+        value?;
         let piece = &text[start..values.byte_offset()];
         pieces.push((lines, piece));
         (start, lines) = (values.byte_offset(), lines + piece.matches('\n').count() as u64);
     }
-    Some(pieces)
+    Ok(pieces)
+}
+
+/// Whether reading `text` as JSON has stopped at a comment, such as JavaScript has.
+fn is_at_comment(text: &str, error: &serde_json::Error) -> bool {
+    // Both count from 1, and the column in bytes.
+    let line = text.lines().nth(error.line().saturating_sub(1));
+    let rest = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
+    rest.is_some_and(|rest| rest.starts_with("//") || rest.starts_with("/*"))
 }
 
 impl Node {
