@@ -161,8 +161,13 @@ impl Context {
     }
 
     /// The pull secrets that a pod of `account` must name to keep those of its ServiceAccount beside the chart's.
-    /// Kubernetes adds an account's only to a pod that names none.
-    pub async fn inherited_pull_secrets(&self, namespace: &str, account: &str) -> kube::Result<Vec<Value>> {
+    /// Kubernetes adds an account's only to a pod that names none. It takes an empty name for `default`.
+    pub async fn inherited_pull_secrets(
+        &self,
+        namespace: &str,
+        account: Option<&str>,
+    ) -> kube::Result<Vec<Value>> {
+        let account = account.filter(|name| !name.is_empty()).unwrap_or("default");
         if self.settings.image_pull_secrets.is_empty() || Name::check(account).is_err() {
             return Ok(Vec::new());
         }
@@ -232,7 +237,8 @@ mod tests {
         settings.image_pull_secrets = vec!["chart".into()];
         let context = Context::new(kube::Client::new(server, "default"), settings).unwrap();
 
-        let inherited = context.inherited_pull_secrets("system", "default").await.unwrap();
+        let inherited = context.inherited_pull_secrets("system", None).await.unwrap();
+        assert_eq!(context.inherited_pull_secrets("system", Some("")).await.unwrap(), inherited);
         let set = brokers::stateful_set(
             &Owner::default(),
             &BrokerPoolSpec::default(),

@@ -72,7 +72,7 @@ impl Kind for BackupPlan {
             context.delete::<Job>(name).await?;
         }
         if let Some(run) = &decision.start {
-            let account = spec.service_account_name.as_deref().unwrap_or("default");
+            let account = spec.service_account_name.as_deref();
             let inherited = context.inherited_pull_secrets(namespace, account).await?;
             let job = desired::backups::job(owner, spec, run, &inherited, &context.settings);
             context.apply::<Job>(&job).await?;

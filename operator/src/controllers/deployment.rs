@@ -37,8 +37,7 @@ pub async fn converge(
         );
         return Err(State::stalled("NameTaken", cause));
     }
-    let account =
-        template.0.get("spec").and_then(|pod| pod["serviceAccountName"].as_str()).unwrap_or("default");
+    let account = template.0.get("spec").and_then(|pod| pod["serviceAccountName"].as_str());
     let inherited = context.inherited_pull_secrets(&owner.namespace, account).await?;
     let desired = workers::deployment(owner, spec, template, &inherited, &context.settings);
     let mut desired =

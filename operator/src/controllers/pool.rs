@@ -156,7 +156,7 @@ async fn apply_children(
     context.apply::<PodDisruptionBudget>(&brokers::disruption_budget(owner)).await?;
     let storage = existing.as_ref().and_then(volumes::template_of).unwrap_or_else(|| spec.storage.clone());
     let possible = BrokerPoolSpec { replicas: size, storage, ..spec.clone() };
-    let inherited = context.inherited_pull_secrets(&owner.namespace, "default").await?;
+    let inherited = context.inherited_pull_secrets(&owner.namespace, None).await?;
     context
         .apply_over(existing, &brokers::stateful_set(owner, &possible, &inherited, &context.settings))
         .await
