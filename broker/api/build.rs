@@ -32,8 +32,17 @@ const ANSWERS: [&str; 18] = [
 ];
 
 /// The others that are written as JSON.
-const JSON: [&str; 7] =
-    ["Violation", "FinalizeResponse", "PoolUse", "ClusterStatus", "NodeStatus", "RecoverResponse", "Rebuilt"];
+const JSON: [&str; 9] = [
+    ".millrace.v1.Schema",
+    ".millrace.v1.SchemaVersion",
+    "Violation",
+    "FinalizeResponse",
+    "PoolUse",
+    "ClusterStatus",
+    "NodeStatus",
+    "RecoverResponse",
+    "Rebuilt",
+];
 
 /// The others that must be able to gain fields.
 const GROWING: [&str; 5] = ["FailureFilter", "MessageState", "Schema", "SchemaVersion", "Violation"];
@@ -94,6 +103,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .field_attribute("TopicSummary.status", "#[serde(flatten)]")
         .field_attribute("SubscriptionSummary.status", "#[serde(flatten)]")
         .field_attribute("Explanation.state", r#"#[serde(serialize_with = "crate::proto::state_by_name")]"#)
+        .field_attribute(
+            ".millrace.v1.SchemaVersion.json_schema",
+            r#"#[serde(serialize_with = "crate::proto::as_json")]"#,
+        )
         .bytes(".")
         .btree_map(".")
         .compile_fds(all)?;

@@ -208,6 +208,12 @@ pub(crate) fn state_by_name<S: serde::Serializer>(state: &i32, serializer: S) ->
     serializer.collect_str(&format_args!("{:?}", v1::MessageState::try_from(*state).unwrap_or_default()))
 }
 
+/// Writes the text as the JSON that it is, and not as a string.
+pub(crate) fn as_json<S: serde::Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    let json: &serde_json::value::RawValue = serde_json::from_str(text).map_err(serde::ser::Error::custom)?;
+    serde::Serialize::serialize(json, serializer)
+}
+
 impl broker::InspectRequest {
     /// Whether it asks for only some failures by what they are, and not by their numbers.
     pub fn narrows(&self) -> bool {

@@ -1,7 +1,7 @@
 //! `millrace schemas`.
 
 use millrace_client::{Schema, SchemaVersion};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     global::{Format, Global},
@@ -16,7 +16,7 @@ pub struct Args {
 pub async fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let schemas = global.client()?.topic(&args.topic).schemas().await?;
     if global.output == Format::Json {
-        output::json(&json!({"schemas": schemas.iter().map(as_json).collect::<Result<Vec<_>, _>>()?}))?;
+        output::json(&json!({"schemas": serde_json::to_value(schemas)?}))?;
     } else if schemas.is_empty() {
         output::note("The topic has no schemas.");
     } else {
@@ -35,18 +35,4 @@ fn cells(Schema { name, r#type, versions, compatibility, enforcement, .. }: Sche
         compatibility,
         enforcement,
     ]
-}
-
-fn as_json(
-    Schema { name, r#type, versions, compatibility, enforcement, .. }: &Schema,
-) -> serde_json::Result<Value> {
-    let version = |SchemaVersion { name, json_schema, retired, .. }: &SchemaVersion| {
-        Ok(
-            json!({"name": name, "jsonSchema": serde_json::from_str::<Value>(json_schema)?, "retired": retired}),
-        )
-    };
-    let versions = versions.iter().map(version).collect::<serde_json::Result<Vec<_>>>()?;
-    Ok(
-        json!({"name": name, "type": r#type, "versions": versions, "compatibility": compatibility, "enforcement": enforcement}),
-    )
 }

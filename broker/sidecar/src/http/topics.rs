@@ -14,9 +14,8 @@ use millrace_api::{
     },
     proto::v1::TopicStatus,
 };
-use millrace_client::{Published, SchemaVersion, Stored};
+use millrace_client::{Published, Schema, Stored};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::{
     Problem,
@@ -207,40 +206,8 @@ pub struct Schemas {
     schemas: Vec<Schema>,
 }
 
-#[derive(Serialize)]
-struct Schema {
-    name: String,
-    r#type: String,
-    versions: Vec<Version>,
-    compatibility: String,
-    enforcement: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    name: String,
-    json_schema: Box<RawValue>,
-    retired: bool,
-}
-
 pub async fn schemas(target: Target) -> Result<Json<Schemas>, Problem> {
-    let version = |SchemaVersion { name, json_schema, retired, .. }| {
-        let json_schema = RawValue::from_string(json_schema);
-        Ok(Version {
-            name,
-            json_schema: json_schema.map_err(|error| ErrorKind::Internal.because(error.to_string()))?,
-            retired,
-        })
-    };
-    let mut schemas = Vec::new();
-    for millrace_client::Schema { name, r#type, versions, compatibility, enforcement, .. } in
-        target.topic(Right::DescribeTopic).await?.schemas().await?
-    {
-        let versions = versions.into_iter().map(version).collect::<millrace_api::Result<_>>()?;
-        schemas.push(Schema { name, r#type, versions, compatibility, enforcement });
-    }
-    Ok(Json(Schemas { schemas }))
+    Ok(Json(Schemas { schemas: target.topic(Right::DescribeTopic).await?.schemas().await? }))
 }
 
 #[derive(Deserialize)]
