@@ -181,7 +181,13 @@ impl Cluster {
         F: Future<Output = Answer<T>>,
     {
         let connection = self.connection_to(node)?;
-        let answer = async { call(connection).await.inspect_err(|status| self.note_failure(node, status)) };
+        let answer = async {
+            call(connection).await.inspect_err(|status| {
+                if Error::is_failure_to_connect(status) {
+                    self.switch_way_to(node);
+                }
+            })
+        };
         within(ANSWER_WITHIN + wait, answer).await.map(tonic::Response::into_inner)
     }
 
@@ -220,7 +226,7 @@ impl Cluster {
         connection.oneshot(request).await.map_err(|error| {
             let status = Status::from_error(error.into());
             if let Some(node) = node.filter(|_| Error::is_failure_to_connect(&status)) {
-                self.note_failure(&node, &status);
+                self.switch_way_to(&node);
                 // A sidecar that only relays makes no lookup that would correct the IP.
                 self.known.lock().dial_by_name(&node);
             }
@@ -261,10 +267,9 @@ impl Cluster {
         })
     }
 
-    /// After a failure to connect, the next call tries the other way.
-    fn note_failure(&self, address: &str, status: &Status) {
-        if Error::is_failure_to_connect(status)
-            && !self.seed.is_local()
+    /// Has calls go through the seed if they went to the node directly, and the other way round.
+    fn switch_way_to(&self, address: &str) {
+        if !self.seed.is_local()
             && let Some(node) = self.known.lock().nodes.get_mut(address)
         {
             let now = Instant::now();
@@ -332,5 +337,32 @@ async fn within<T>(limit: Duration, call: impl Future<Output = Answer<T>>) -> Re
     match tokio::time::timeout(limit, call).await {
         Ok(answer) => Ok(answer?),
         Err(_) => Err(ErrorKind::UnknownOutcome.because(format!("no answer within {} s", limit.as_secs()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sidecar_that_cannot_relay_to_an_ip_tries_its_seed_and_then_the_nodes_name() {
+        static DIALLED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+        let dialer = Dialer::simulated(|to| {
+            DIALLED.lock().extend(to.host().map(str::to_owned));
+            Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
+        });
+        let cluster = Cluster::new("seed:7070", Connection::lazy("seed:7070", &dialer).unwrap(), dialer);
+        cluster.known.lock().learn(&ClusterView {
+            nodes: vec!["node:7070".into()],
+            resolved: [("node:7070".into(), "192.0.2.1:7070".into())].into(),
+            ..ClusterView::default()
+        });
+        for _ in 0..3 {
+            let request = Request::builder().header(NODE_HEADER, "node:7070").body(Body::empty()).unwrap();
+            cluster.relay(request).await.unwrap_err();
+        }
+        assert_eq!(*DIALLED.lock(), ["192.0.2.1", "seed", "node"]);
     }
 }
