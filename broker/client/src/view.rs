@@ -78,6 +78,13 @@ impl TopicView {
         self.ended.contains_key(&partition)
     }
 
+    /// Whether the partition has been removed, however long ago. Ids only grow, so a view that lacks one below its
+    /// highest is not merely behind.
+    pub fn is_gone(&self, partition: u32) -> bool {
+        self.has_outlived(partition)
+            || self.partitions.range(partition..).next().is_some_and(|(id, _)| *id != partition)
+    }
+
     pub fn partitions(&self) -> impl Iterator<Item = u32> {
         self.partitions.keys().copied()
     }
@@ -269,5 +276,20 @@ impl<V: Lookup> Cached<V> {
                 Err(error)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_is_gone_only_if_the_view_cannot_be_behind() {
+        let view = TopicView {
+            partitions: [0, 2].map(|id| (id, PartitionView::default())).into(),
+            ended: [(4, 10)].into(),
+            ..TopicView::default()
+        };
+        assert_eq!(Vec::from_iter((0..6).filter(|id| view.is_gone(*id))), [1, 4]);
     }
 }

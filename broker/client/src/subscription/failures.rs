@@ -264,6 +264,9 @@ impl Subscription {
         }
         let (cluster, numbers, maybe_done) = (&self.view.cluster, &numbers, &AtomicBool::new(false));
         let dispose = |view: Arc<SubscriptionView>| async move {
+            if view.topic.is_gone(partition) {
+                return Ok(Default::default());
+            }
             let request = DisposeRequest {
                 topic: view.topic.id,
                 partition,
@@ -330,14 +333,17 @@ impl Subscription {
         let message = |letter: &&Record| Message::from_stored(letter.attributes.clone(), letter.data.clone());
         let batch: &Batch = &letters.iter().map(message).collect::<Vec<_>>().iter().collect();
         let copy = |view: Arc<SubscriptionView>| async move {
+            if view.topic.is_gone(partition) {
+                return Ok(false);
+            }
             let Batch { attributes, data } = batch.clone();
             let numbers = letters.iter().map(|letter| letter.number).collect();
             let (topic, subscription) = (view.topic.id, view.id);
             let request =
                 RedriveRequest { topic, partition, subscription, epoch, source, numbers, attributes, data };
             let call = |to: Connection| async { to.broker().redrive(request).await };
-            cluster.call(view.topic.leader(partition), Duration::ZERO, call).await
+            Ok(!cluster.call(view.topic.leader(partition), Duration::ZERO, call).await?.turned_away)
         };
-        Ok(!self.view.run(cluster.retry().of_write(), copy).await?.turned_away)
+        self.view.run(cluster.retry().of_write(), copy).await
     }
 }

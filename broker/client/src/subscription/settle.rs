@@ -116,7 +116,7 @@ impl Subscription {
         let (cluster, receipts) = (&self.view.cluster, &receipts);
         let settle = |view: Arc<SubscriptionView>| async move {
             if receipts.iter().any(|receipt| receipt.subscription.0 != view.id)
-                || view.topic.has_outlived(partition.0)
+                || view.topic.is_gone(partition.0)
             {
                 return Ok(receipts.clone());
             }
