@@ -44,15 +44,14 @@ def peer_address():
 class Process(Api):
     """A broker or a sidecar. `url` is its HTTP API, and `kafka` its Kafka listener."""
 
-    def __init__(self, folder: Path, command, arguments):
+    def __init__(self, folder: Path, command, arguments, launcher=()):
         self.folder = folder / f"{command}-{next(_numbers)}"
         self.folder.mkdir()
         self.admin_arguments = []
         listen = ["--listen=127.0.0.1:0", "--kafka-listen=127.0.0.1:0"]
         with open(self.folder / "out", "w") as out, open(self.folder / "log", "w") as log:
-            self._child = subprocess.Popen(
-                [_binary(), command, *listen, *arguments], cwd=self.folder, env=_environment(), stdout=out, stderr=log
-            )
+            line = [*launcher, _binary(), command, *listen, *arguments]
+            self._child = subprocess.Popen(line, cwd=self.folder, env=_environment(), stdout=out, stderr=log)
 
     def await_ready(self, tls=None, token=None):
         def addresses():
@@ -117,14 +116,20 @@ class Processes:
             print(f"The log of {process.folder.name} ends with:\n{process.log()[-2000:]}")
         self._data.cleanup()
 
-    def spawn(self, command, *arguments):
+    def spawn(self, command, *arguments, launcher=()):
         if command == "serve":
             arguments += (f"--data-dir={self._data.name}/{len(self._started)}",)
-        self._started.append(Process(self._folder, command, arguments))
+        self._started.append(Process(self._folder, command, arguments, launcher))
         return self._started[-1]
 
     def broker(self, *arguments):
         return self.spawn("serve", *arguments).await_ready()
+
+    def broker_on_small_disk(self):
+        """Its disk is 96 MiB of memory, mounted in a namespace of its own."""
+        mount = 'mount -t tmpfs -o size=96m none "$0" && exec "$@"'
+        launcher = ["unshare", "--mount", "--map-root-user", "sh", "-c", mount, self._data.name]
+        return self.spawn("serve", launcher=launcher).await_ready()
 
     def sidecar(self, broker, *arguments):
         return self.spawn("sidecar", f"--server={broker.url}", *arguments).await_ready()

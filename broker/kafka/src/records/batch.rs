@@ -73,7 +73,12 @@ impl RawBatch {
         self.flags & CODEC != 0
     }
 
-    pub fn for_each(&self, mut visit: impl FnMut(usize, &Record<'_>) -> Result<()>) -> Result<()> {
+    /// Fails if the records have more than `limit` bytes once they are unpacked.
+    pub fn for_each(
+        &self,
+        limit: usize,
+        mut visit: impl FnMut(usize, &Record<'_>) -> Result<()>,
+    ) -> Result<()> {
         if self.flags & TRANSACTIONAL_OR_CONTROL != 0 {
             return Err(Error::invalid(NO_TRANSACTIONS));
         }
@@ -82,9 +87,14 @@ impl RawBatch {
                 .because(format!("a batch may have up to {} records", RecordSet::CAPACITY)));
         }
         let packed = &self.bytes[HEADER_BYTES..];
-        let unpacked =
-            self.is_compressed().then(|| compression::unpack(self.flags & CODEC, packed)).transpose()?;
+        let unpacked = self
+            .is_compressed()
+            .then(|| compression::unpack(self.flags & CODEC, packed, limit))
+            .transpose()?;
         let (mut rest, mut record) = (unpacked.as_deref().unwrap_or(packed), Record::default());
+        if rest.len() > limit {
+            return Err(compression::too_large(limit));
+        }
         for index in 0..self.count {
             record.read(&mut rest, self.first_timestamp).ok_or_else(malformed)?;
             visit(index, &record).map_err(|error| error.about(format_args!("record {index}")))?;

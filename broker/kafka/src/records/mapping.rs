@@ -38,6 +38,9 @@ const MEANINGFUL: [&str; 11] = [
 ];
 /// A longer header without the prefix is kept only among the headers.
 const PLAIN_BYTES: usize = 1024;
+/// The most that a batch's records may have, unless the topic admits a single larger one. It is eight times Kafka's
+/// default. A batch is stored as one entry, which takes about nine times its size in memory on the way.
+const BATCH_BYTES: usize = 8 << 20;
 
 pub struct Messages {
     pub batch: Batch,
@@ -64,7 +67,8 @@ pub fn to_messages(
 ) -> Result<Messages> {
     let (mut batch, mut attributes) = (BatchBuilder::default(), AttributesBuilder::default());
     let (mut id, mut size, mut has_times) = (stream.to_owned(), 0, false);
-    records.for_each(|index, record| {
+    let limit = BATCH_BYTES.max(config.max_message_bytes as usize + 2 * limits::ATTRIBUTE_BYTES);
+    records.for_each(limit, |index, record| {
         id.truncate(stream.len());
         id.push_str(itoa::Buffer::new().format(sequence as usize + index));
         attributes.clear();
@@ -80,7 +84,7 @@ pub fn to_messages(
         config.admit(attributes, data.len())?;
         size += attributes.encoded().len() + data.len();
         if size > limits::REQUEST_BYTES {
-            return Err(too_large());
+            return Err(too_large(limits::REQUEST_BYTES));
         }
         batch.push_parts(attributes.encoded(), data);
         Ok(())

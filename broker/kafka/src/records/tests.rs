@@ -99,7 +99,7 @@ fn one_changed_bit_is_noticed() {
 
 #[test]
 fn a_bomb_stops_at_the_limit() {
-    let zeros = vec![0; (32 << 20) + 1];
+    let zeros = vec![0; (1 << 20) + 1];
     let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
     lz4.write_all(&zeros).unwrap();
     let snappy_that_claims_4_gib = vec![0xff, 0xff, 0xff, 0xff, 0x0f];
@@ -108,6 +108,6 @@ fn a_bomb_stops_at_the_limit() {
         (3, lz4.finish().unwrap()),
         (4, zstd::encode_all(&zeros[..], 1).unwrap()),
     ] {
-        assert_eq!(compression::unpack(codec, &packed).unwrap_err().kind, ErrorKind::TooLarge);
+        assert_eq!(compression::unpack(codec, &packed, 1 << 20).unwrap_err().kind, ErrorKind::TooLarge);
     }
 }
