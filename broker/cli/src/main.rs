@@ -95,6 +95,7 @@ enum Command {
 }
 
 fn main() {
+    native::give_large_blocks_back_at_once();
     let Cli { command, mut global } = Cli::parse();
     if global.asked_output == Output::Json {
         global.output = Format::Json;
