@@ -9,6 +9,8 @@ WITH_CONSOLE_TOOLS := $(WITH_TOOLS) PATH="$$MILLRACE_CACHE/console/node_modules/
 BENCH := --manifest-path bench/Cargo.toml
 # What is measured is built as `make dist` builds it.
 SHIPPED := $(CARGO_TARGET_DIR)/shipped
+# The simulation would give tokio a clock that can be paused, which is slower to read.
+BUILD_HARNESS := cargo build --release --workspace --exclude millrace-simulation --locked
 SCRIPTS := .ci/run $(wildcard scripts/*) tests/cluster tests/interop/install tests/kube-sandbox $(wildcard examples/*/demo* examples/*/*.sh)
 EVERY_CHART_OPTION := --set 'watchNamespaces={shop},tls.secretName=own,networkPolicy.enabled=true' \
 	--set logs.format=json,tracing.endpoint=http://collector:4317,tracing.protocol=grpc \
@@ -124,14 +126,12 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
+# The simulation has no real clock, so it can run on what processor time the other tests leave while they wait.
 test-all: ## Run every test: those of `make test`, of the simulation, of clients, of the console, of Kafka's clients, of upgrades and on Kubernetes
 	$(MAKE) test
-	$(MAKE) test-simulation
-	$(MAKE) test-clients
-	$(MAKE) test-console
-	$(MAKE) test-kafka
-	$(MAKE) test-upgrade
-	$(MAKE) test-kubernetes
+	log=$$(mktemp); nice -n 19 $(MAKE) test-simulation >"$$log" 2>&1 & trap 'kill $$!' INT; \
+		$(MAKE) -j1 test-clients test-console test-kafka test-upgrade test-kubernetes; status=$$?; \
+		wait $$! || status=1; cat "$$log"; rm "$$log"; exit $$status
 
 .PHONY: interop
 interop: ## Run Kafka's Java client, Connect, Debezium and librdkafka's own tests against this build
@@ -148,12 +148,14 @@ simulate: ## Simulate whole clusters under faults: make simulate [SEED=n] [SEEDS
 
 soak: ## Run the fault harness: make soak [DURATION=20m] [SEED=n]
 	@scripts/setup build
-	$(WITH_TOOLS) cargo build --release --workspace --exclude millrace-simulation --locked
+	$(WITH_TOOLS) $(BUILD_HARNESS)
 	"$$CARGO_TARGET_DIR/release/soak" $(if $(DURATION),--duration $(DURATION)) $(if $(SEED),--seed $(SEED))
 
 measure: ## Repeat a measurement of docs/design/measurements.md: make measure NAME=failover
 	@scripts/setup build
-	scripts/build-standalone "$(SHIPPED)" measure shop
+	scripts/build-standalone "$(SHIPPED)"
+	$(WITH_TOOLS) $(BUILD_HARNESS)
+	install "$$CARGO_TARGET_DIR/release/measure" "$$CARGO_TARGET_DIR/release/shop" "$(SHIPPED)"
 	$(WITH_TOOLS) "$(SHIPPED)/measure" $(NAME)
 
 # The peers come with a Perl and an OpenSSL of their own, so they are on PATH only here.
