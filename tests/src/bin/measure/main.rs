@@ -55,6 +55,8 @@ enum Measurement {
     Resources,
     /// What a broker with 512 MiB makes of ten times the load that it can take
     Overload,
+    /// The memory that publishes of up to 31 MiB take
+    LargeCalls,
     /// How long reading one entity takes in a small topic and in a large one
     Entities,
     /// What each of a topic's options costs in publish rate
@@ -92,6 +94,7 @@ async fn main() {
         Measurement::Autoscaling => operator::autoscaling().await,
         Measurement::Resources => operator::resources().await,
         Measurement::Overload => overload::overload().await,
+        Measurement::LargeCalls => overload::large_calls().await,
         Measurement::Entities => records::entities().await,
         Measurement::Options => records::options().await,
         Measurement::Delays => delays::waiting().await,

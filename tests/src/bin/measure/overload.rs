@@ -1,4 +1,4 @@
-//! Ten times the load that a broker can take.
+//! Ten times the load that a broker can take, and the largest publishes.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::join_all;
 use millrace_client::{ReadFrom, ReadOptions};
-use millrace_tests::{Broker, manifest::topic};
+use millrace_tests::{Broker, eventually, manifest::topic};
 use tokio::task::JoinSet;
 
 const EVENTS: usize = 1000;
@@ -79,4 +79,31 @@ pub async fn overload() {
     };
     println!("confirmed and missing: {}; refused and stored: {}", wrong(201, false), wrong(429, true));
     assert_eq!((wrong(201, false), wrong(429, true), total), (0, 0, stored.len() * EVENTS));
+}
+
+pub async fn large_calls() {
+    for (memory, mebibytes) in [("256Mi", 1), ("256Mi", 8), ("256Mi", 16), ("256Mi", 31), ("512Mi", 31)] {
+        let broker = Broker::start_with(&topic("t", ""), &["--memory", memory]).await;
+        let data = Vec::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20));
+        let event = serde_json::json!({
+            "specversion": "1.0", "id": "a", "source": "s", "type": "t",
+            "datacontenttype": "text/plain", "data": String::from_iter(data),
+        });
+        let body = bytes::Bytes::from(serde_json::to_vec(&vec![event; mebibytes]).unwrap());
+        let send = async |_| {
+            for _ in 0..100 / mebibytes {
+                let publish = async || {
+                    let request =
+                        broker.to_topic("t").header("content-type", "application/cloudevents-batch+json");
+                    request.body(body.clone()).send().await.map_or(0, |response| response.status().as_u16())
+                };
+                eventually("the call is confirmed", publish, |status| *status == 201).await;
+            }
+        };
+        join_all((0..6).map(send)).await;
+        println!(
+            "calls of {mebibytes} MiB under {memory}: at most {} MiB",
+            broker.process.peak_memory() >> 20
+        );
+    }
 }
