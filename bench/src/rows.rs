@@ -104,6 +104,7 @@ impl Row {
             Self::Kafka => vec![
                 shown(PublishBesideKafka),
                 judged(KafkaProduce, AtLeast(0.7), Base::Own(PublishBesideKafka, "our own client")),
+                judged(KafkaProduceIdempotent, AtLeast(0.7), Base::Own(PublishBesideKafka, "our own client")),
                 shown(DrainBesideKafka),
                 judged(KafkaConsume, AtLeast(0.7), Base::Own(DrainBesideKafka, "our own client")),
             ],

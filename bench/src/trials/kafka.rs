@@ -32,22 +32,24 @@ pub async fn run(site: Site<'_>, duration: Duration) -> Outcome {
     let (count, drained) = (published.messages, own.drain(published.messages).await?);
     drop(own);
 
-    let (address, lines) = (free_address()?, site.folder.join("lines"));
-    let broker = Millrace::start(
-        site,
-        1,
-        &Topology { delivery: "Partitioned", kafka: Some(address), ..Topology::default() },
-    )
-    .await?;
+    let lines = site.folder.join("lines");
     let mut file = BufWriter::new(File::create(&lines)?);
     for payload in Noise::generate().payloads(SMALL, Extent::Count(count)) {
         file.write_all(&Vec::from_iter(payload.iter().map(|byte| (*byte).max(b' ')).chain([b'\n'])))?;
     }
     file.into_inner()?.sync_all()?;
-    let producing =
-        kcat(address, &format!("-P -X enable.idempotence=true -t {TOPIC}"), File::open(lines)?.into())
-            .await?;
-    broker.verify(count, count).await?;
+    let produce = async |site, is_idempotent: bool| {
+        let address = free_address()?;
+        let topology = Topology { delivery: "Partitioned", kafka: Some(address), ..Topology::default() };
+        let broker = Millrace::start(site, 1, &topology).await?;
+        let arguments = format!("-P -X enable.idempotence={is_idempotent} -t {TOPIC}");
+        let took = kcat(address, &arguments, File::open(&lines)?.into()).await?;
+        broker.verify(count, count).await?;
+        anyhow::Ok((took, broker, address))
+    };
+    let plain_folder = tempfile::tempdir_in(site.folder)?;
+    let producing = produce(Site { folder: plain_folder.path(), ..site }, false).await?.0;
+    let (producing_once, broker, address) = produce(site, true).await?;
     let consuming =
         kcat(address, &format!("{READ_AHEAD} -q -c {count} -G {} {TOPIC}", subscription(0)), Stdio::null())
             .await?;
@@ -56,6 +58,7 @@ pub async fn run(site: Site<'_>, duration: Duration) -> Outcome {
         (Figure::PublishBesideKafka, published.per_second()),
         (Figure::DrainBesideKafka, drained.per_second()),
         (Figure::KafkaProduce, count as f64 / producing.as_secs_f64()),
+        (Figure::KafkaProduceIdempotent, count as f64 / producing_once.as_secs_f64()),
         (Figure::KafkaConsume, count as f64 / consuming.as_secs_f64()),
     ];
     Ok((broker.server().version.clone(), figures.into()))
