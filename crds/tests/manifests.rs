@@ -179,7 +179,8 @@ fn a_no_break_space_that_breaks_the_syntax_is_named() {
 fn a_comment_in_json_is_named() {
     let json =
         "{\n\"apiVersion\": \"millrace.dev/v1\",\n\"kind\": \"Topic\",\n\"metadata\": {\"name\": \"a\"}\n}";
-    read(json.to_owned()).unwrap();
+    read(json).unwrap();
+    read(json.replace("\"a\"", "\"a\", \"annotations\": {\"source\": //shop/orders}")).unwrap();
     for (line, commented) in [
         (1, format!("// The shop\n{json}")),
         (3, json.replace("\"Topic\",", "\"Topic\", // for now")),

@@ -85,8 +85,11 @@ fn split_json(text: &str) -> serde_json::Result<Vec<(u64, &str)>> {
 fn is_at_comment(text: &str, error: &serde_json::Error) -> bool {
     // Both count from 1, and the column in bytes.
     let line = text.lines().nth(error.line().saturating_sub(1));
-    let rest = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
-    rest.is_some_and(|rest| rest.starts_with("//") || rest.starts_with("/*"))
+    let parts = line.and_then(|line| line.split_at_checked(error.column().saturating_sub(1)));
+    // In place of a value, it may be YAML's text without quotes.
+    parts.is_some_and(|(before, rest)| {
+        !before.trim_end().ends_with(':') && (rest.starts_with("//") || rest.starts_with("/*"))
+    })
 }
 
 impl Node {
