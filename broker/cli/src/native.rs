@@ -24,22 +24,17 @@ pub fn give_large_blocks_back_at_once() {
     // Large by the default threshold too, which holds on other systems than Linux.
     let block = std::hint::black_box(Vec::<u8>::with_capacity(8 << 20));
     let (mut address, mut arena, mut delay_ms) = (block.as_ptr(), 0 as c_uint, 0_isize);
-    // SAFETY: the names end with a zero byte, and each pointer is to a value of the type that jemalloc's manual gives.
-    let status = unsafe {
-        let (name, size) = (c"arenas.lookup".as_ptr(), &mut size_of_val(&arena));
-        let found =
-            mallctl(name, (&raw mut arena).cast(), size, (&raw mut address).cast(), size_of_val(&address));
-        let name = format!("arena.{arena}.dirty_decay_ms\0");
-        found
-            | mallctl(
-                name.as_ptr().cast(),
-                null_mut(),
-                null_mut(),
-                (&raw mut delay_ms).cast(),
-                size_of_val(&delay_ms),
-            )
-    };
-    debug_assert!(status == 0 && arena > 0, "jemalloc answered {status} for arena {arena}");
+    let (old, new) = ((&raw mut arena).cast(), (&raw mut address).cast());
+    // SAFETY: the name ends with a zero byte, and the pointers are to the types that jemalloc's manual gives.
+    unsafe { mallctl(c"arenas.lookup".as_ptr(), old, &mut size_of::<c_uint>(), new, size_of::<*const u8>()) };
+    // The first arena is for blocks of every size. MALLOC_CONF can leave large ones there.
+    if arena > 0 {
+        let (name, new) = (format!("arena.{arena}.dirty_decay_ms\0"), (&raw mut delay_ms).cast());
+        // SAFETY: as above.
+        let status =
+            unsafe { mallctl(name.as_ptr().cast(), null_mut(), null_mut(), new, size_of::<isize>()) };
+        debug_assert_eq!(status, 0);
+    }
 }
 
 /// Ends the process without running RocksDB's static destructors, which abort if one of its
