@@ -118,7 +118,7 @@ test-kubernetes: ## Test the chart and the operator on a throwaway Kubernetes
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
 	$(WITH_TOOLS) cargo test --workspace --locked --test kubernetes
 
-# Kubernetes gets the machine to itself.
+# The test on Kubernetes runs after the others, since it needs most of the machine.
 test-upgrade: ## Test upgrading from the last release, rolling back and finalizing
 	@scripts/setup kubernetes
 	$(WITH_TOOLS) cargo build --workspace --all-targets --locked
@@ -126,10 +126,13 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 	$(WITH_TOOLS) RUST_TEST_THREADS=$${RUST_TEST_THREADS:-3} cargo test --workspace --locked --test upgrade -- --skip helm::
 	$(WITH_TOOLS) cargo test --workspace --locked --test upgrade -- helm::
 
-# The simulation has no real clock, so it can run on what processor time the other tests leave while they wait.
+# The simulation's results do not depend on its speed, so it runs while the other tests wait. It has a process group of
+# its own, which ends with the recipe.
+test-all: SHELL := bash
 test-all: ## Run every test: those of `make test`, of the simulation, of clients, of the console, of Kafka's clients, of upgrades and on Kubernetes
 	$(MAKE) test
-	log=$$(mktemp); nice -n 19 $(MAKE) test-simulation >"$$log" 2>&1 & trap 'kill $$!' INT; \
+	log=$$(mktemp); set -m; nice -n 10 $(MAKE) test-simulation </dev/null >"$$log" 2>&1 & set +m; \
+		trap 'kill -- -$$!; exit 1' INT TERM; \
 		$(MAKE) -j1 test-clients test-console test-kafka test-upgrade test-kubernetes; status=$$?; \
 		wait $$! || status=1; cat "$$log"; rm "$$log"; exit $$status
 
