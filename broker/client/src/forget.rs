@@ -70,13 +70,10 @@ impl Topic {
     async fn forget_stored(&self, request: &ForgetStoredRequest) -> Result<ForgetTenantResponse> {
         let cluster = &self.view.cluster;
         let forget = |view: Arc<TopicView>| async move {
-            if !view.partitions.contains_key(&request.partition) {
-                return Ok(ForgetTenantResponse::default());
-            }
             let call = |to: Connection| async { to.broker().forget_stored(request.clone()).await };
-            cluster.call(view.leader(request.partition), Duration::ZERO, call).await
+            view.call_leader(cluster, request.partition, call).await
         };
-        self.view.run(cluster.retry().of_write(), forget).await
+        Ok(self.view.run(cluster.retry().of_write(), forget).await?.unwrap_or_default())
     }
 
     async fn at_any_node<T, F: Future<Output = Answer<T>>>(

@@ -16,7 +16,11 @@ use millrace_api::{
 };
 use parking_lot::Mutex;
 
-use crate::{cluster::Cluster, connection::Connection, retry::Retry};
+use crate::{
+    cluster::{Answer, Cluster},
+    connection::Connection,
+    retry::Retry,
+};
 
 /// A copy that is older than this is still used, while a new one is fetched in the background.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -33,6 +37,8 @@ pub struct TopicView {
     pub change: Option<String>,
     /// The last partitions to have been removed, each with the offset at which it ended.
     pub ended: BTreeMap<u32, u64>,
+    /// No partition with a lower id is still to come into use. 0 if the broker does not say.
+    pub first_unused: u32,
     pub unmatched_dropped: u64,
     pub format: Format,
     /// Whether the topic's schemas may refuse a message.
@@ -80,9 +86,27 @@ impl TopicView {
 
     /// Whether the partition has been removed, however long ago. Ids only grow, so a view that lacks one below its
     /// highest is not merely behind.
-    pub fn is_gone(&self, partition: u32) -> bool {
-        self.has_outlived(partition)
-            || self.partitions.range(partition..).next().is_some_and(|(id, _)| *id != partition)
+    fn is_gone(&self, partition: u32) -> bool {
+        match self.partitions.range(partition..).next() {
+            Some((next, _)) => *next != partition,
+            None => partition < self.first_unused || self.has_outlived(partition),
+        }
+    }
+
+    /// One try of a call to the partition's leader. `None` if the partition has been removed.
+    pub async fn call_leader<T, F>(
+        &self,
+        cluster: &Cluster,
+        partition: u32,
+        call: impl FnOnce(Connection) -> F,
+    ) -> Result<Option<T>>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        if self.is_gone(partition) {
+            return Ok(None);
+        }
+        cluster.call(self.leader(partition), Duration::ZERO, call).await.map(Some)
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = u32> {
@@ -170,6 +194,7 @@ impl TopicView {
             tiers: view.tiers,
             change: view.change,
             ended: view.ended,
+            first_unused: view.first_unused,
             unmatched_dropped: view.unmatched_dropped,
         }
     }
@@ -291,5 +316,7 @@ mod tests {
             ..TopicView::default()
         };
         assert_eq!(Vec::from_iter((0..6).filter(|id| view.is_gone(*id))), [1, 4]);
+        let told = TopicView { first_unused: 5, ..view };
+        assert_eq!(Vec::from_iter((0..6).filter(|id| told.is_gone(*id))), [1, 3, 4]);
     }
 }

@@ -194,4 +194,9 @@ async fn a_sealed_partition_goes_away_once_it_holds_nothing() {
     broker.get(&format!("/v1/topics/t/messages?from={cursor}")).await.is_problem(410, "retention");
     broker.call("s", "dead-letters/purge", json!({"all": true})).await;
     eventually("the other is gone", ids, |ids| *ids == [0]).await;
+
+    // By this, a client tells a removed partition from one that its view is too old to have.
+    let mut client = BrokerClient::connect(broker.url.clone()).await.unwrap();
+    let view = client.lookup_topic(LookupRequest { name: "t".into(), ..Default::default() }).await.unwrap();
+    assert_eq!(view.get_ref().first_unused, 3);
 }

@@ -6,7 +6,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use millrace_api::{
@@ -264,9 +263,6 @@ impl Subscription {
         }
         let (cluster, numbers, maybe_done) = (&self.view.cluster, &numbers, &AtomicBool::new(false));
         let dispose = |view: Arc<SubscriptionView>| async move {
-            if view.topic.is_gone(partition) {
-                return Ok(Default::default());
-            }
             let request = DisposeRequest {
                 topic: view.topic.id,
                 partition,
@@ -275,13 +271,12 @@ impl Subscription {
                 numbers: numbers.clone(),
             };
             let call = |to: Connection| async { to.broker().dispose(request).await };
-            let answer = cluster.call(view.topic.leader(partition), Duration::ZERO, call).await;
-            answer.inspect_err(|error| {
+            view.topic.call_leader(cluster, partition, call).await.inspect_err(|error| {
                 _ = maybe_done.fetch_or(error.kind == ErrorKind::UnknownOutcome, Relaxed)
             })
         };
-        let (count, listed) =
-            (self.view.run(cluster.retry().of_write(), dispose).await?.count, numbers.len() as u64);
+        let answer = self.view.run(cluster.retry().of_write(), dispose).await?;
+        let (count, listed) = (answer.map_or(0, |answer| answer.count), numbers.len() as u64);
         // The last try does not count what an earlier one has done.
         match (maybe_done.load(Relaxed) && count < listed, failing) {
             (false, _) => Ok(count),
@@ -333,17 +328,14 @@ impl Subscription {
         let message = |letter: &&Record| Message::from_stored(letter.attributes.clone(), letter.data.clone());
         let batch: &Batch = &letters.iter().map(message).collect::<Vec<_>>().iter().collect();
         let copy = |view: Arc<SubscriptionView>| async move {
-            if view.topic.is_gone(partition) {
-                return Ok(false);
-            }
             let Batch { attributes, data } = batch.clone();
             let numbers = letters.iter().map(|letter| letter.number).collect();
             let (topic, subscription) = (view.topic.id, view.id);
             let request =
                 RedriveRequest { topic, partition, subscription, epoch, source, numbers, attributes, data };
             let call = |to: Connection| async { to.broker().redrive(request).await };
-            Ok(!cluster.call(view.topic.leader(partition), Duration::ZERO, call).await?.turned_away)
+            view.topic.call_leader(cluster, partition, call).await
         };
-        self.view.run(cluster.retry().of_write(), copy).await
+        Ok(self.view.run(cluster.retry().of_write(), copy).await?.is_some_and(|answer| !answer.turned_away))
     }
 }

@@ -139,15 +139,9 @@ impl Subscription {
     {
         let call = &call;
         let once = |view: Arc<SubscriptionView>| async move {
-            if !view.topic.partitions.contains_key(&partition) {
-                return Ok(T::default());
-            }
-            self.view
-                .cluster
-                .call(view.topic.leader(partition), Duration::ZERO, |to| call(to, view.clone()))
-                .await
+            view.topic.call_leader(&self.view.cluster, partition, |to| call(to, view.clone())).await
         };
-        self.view.run(retry, once).await.map_err(unknown_call)
+        Ok(self.view.run(retry, once).await.map_err(unknown_call)?.unwrap_or_default())
     }
 
     /// The view as the catalog has it now.

@@ -115,9 +115,7 @@ impl Subscription {
     ) -> Result<Vec<Receipt>> {
         let (cluster, receipts) = (&self.view.cluster, &receipts);
         let settle = |view: Arc<SubscriptionView>| async move {
-            if receipts.iter().any(|receipt| receipt.subscription.0 != view.id)
-                || view.topic.is_gone(partition.0)
-            {
+            if receipts.iter().any(|receipt| receipt.subscription.0 != view.id) {
                 return Ok(receipts.clone());
             }
             let request = SettleRequest {
@@ -129,7 +127,9 @@ impl Subscription {
                 ..template.clone()
             };
             let call = |to: Connection| async { to.broker().settle(request).await };
-            let response = cluster.call(view.topic.leader(partition.0), Duration::ZERO, call).await?;
+            let Some(response) = view.topic.call_leader(cluster, partition.0, call).await? else {
+                return Ok(receipts.clone());
+            };
             Ok(response.stale.into_iter().filter_map(|index| receipts.get(index as usize).copied()).collect())
         };
         self.view.run(cluster.retry().of_write(), settle).await

@@ -136,6 +136,12 @@ impl Topic {
     pub fn in_use(&self) -> impl Iterator<Item = &Placement> {
         self.partitions.iter().filter(|placement| placement.stage != Stage::Prepared)
     }
+
+    /// The lowest id that may still come into use.
+    pub fn first_unused(&self) -> PartitionId {
+        let prepared = self.partitions.iter().filter(|placement| placement.stage == Stage::Prepared);
+        prepared.map(|placement| placement.id).min().unwrap_or(self.next_partition)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -75,6 +75,7 @@ pub fn topic(
         has_quotas: catalog.limits_rate_of(topic),
         was_rerouted: topic.was_rerouted(replica.clock.time()),
         origins: topic.origins.iter().map(|origin| origin.0.clone()).collect(),
+        first_unused: topic.first_unused().0,
         partitions: partitions.collect(),
         cluster: Some(cluster(replica, catalog)),
     })
