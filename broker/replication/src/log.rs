@@ -84,10 +84,15 @@ impl<A: Application> Memory<A> {
         true
     }
 
+    /// A lone entry stays however large it is, since reading it back would take more memory than keeping it.
+    fn is_overfull(&self) -> bool {
+        self.tail_bytes > TAIL_BYTES && self.tail.len() > 1
+    }
+
     fn evict(&mut self) {
         while let Some(index) = self.tail.front().map(|(entry, _)| entry.log_id.index)
             && (Some(index) <= self.purged.map(|id| id.index)
-                || (index < self.written && (index < self.applied || self.tail_bytes > TAIL_BYTES)))
+                || (index < self.written && (index < self.applied || self.is_overfull())))
         {
             self.tail_bytes -= self.tail.pop_front().map_or(0, |(_, size)| size);
         }

@@ -118,7 +118,7 @@ async fn run(
     }
 }
 
-async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, shipment: Shipment) -> (Shipment, Fate) {
+async fn ship(cached: &Arc<Cached<TopicView>>, producer: Bytes, mut shipment: Shipment) -> (Shipment, Fate) {
     let batch = shipment.batch();
     let request = &AppendRequest {
         topic: shipment.view.id,

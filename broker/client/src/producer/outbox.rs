@@ -79,8 +79,14 @@ pub enum Fate {
 }
 
 impl Shipment {
-    pub fn batch(&self) -> Batch {
-        self.entries.iter().map(|entry| &entry.message).collect()
+    /// Copies the messages together. Those of a large batch then refer to it, so that they are not held twice.
+    pub fn batch(&mut self) -> Batch {
+        let batch: Batch = self.entries.iter().map(|entry| &entry.message).collect();
+        if batch.size() > BATCH_BYTES {
+            let copies = Batch::rows(&batch.attributes).filter_map(|row| batch.message(&row));
+            self.entries.iter_mut().zip(copies).for_each(|(entry, copy)| entry.message = copy);
+        }
+        batch
     }
 
     /// Whether the batch's view admits every message. A limit may have been lowered while a message was queued.
@@ -442,6 +448,18 @@ mod tests {
     }
 
     #[test]
+    fn a_large_call_is_held_once_and_can_be_sent_again() {
+        let (mut outbox, data) = (Outbox::new(view(1, 1 << 20)), ["a", "b"].map(|text| text.repeat(1 << 20)));
+        let _call = push(&mut outbox, &[("k", &data[0]), ("k", &data[1])]);
+        let mut shipment = outbox.poll_shipment(Instant::now()).unwrap();
+        let batch = shipment.batch();
+        assert_eq!(shipment.entries[0].message.data().as_ptr(), batch.data.as_ptr());
+
+        outbox.handle_fate(shipment, Fate::TurnedAway(view(1, 1 << 20)), Instant::now());
+        assert!(outbox.poll_shipment(Instant::now()).unwrap().batch() == batch);
+    }
+
+    #[test]
     fn a_key_that_moves_waits_for_the_batch_that_may_hold_it_and_no_other_key_does() {
         let mut outbox = Outbox::new(view(2, 100));
         let routes = view(2, 100).routes.clone();
@@ -456,7 +474,7 @@ mod tests {
         outbox.handle_view(view(1, 100));
         let _second = push(&mut outbox, &[(moving, "2"), (staying, "x")]);
 
-        let other = outbox.poll_shipment(Instant::now()).unwrap();
+        let mut other = outbox.poll_shipment(Instant::now()).unwrap();
         assert_eq!(other.batch().data, "x");
         outbox.handle_fate(other, Fate::Stored(Offset(0)), Instant::now());
         assert!(outbox.poll_shipment(Instant::now()).is_none());

@@ -6,6 +6,7 @@ use axum::{
     http::{StatusCode, Uri, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use millrace_api::{
     ErrorKind, Right, Time, Timing,
     cloudevents::{
@@ -85,7 +86,7 @@ pub async fn publish(target: Target, request: axum::extract::Request) -> Result<
         Ok(topic) => topic,
         Err(error) => return Err(Problem::from(error).after_reading(request).await),
     };
-    let (uri, payload) = (request.uri().clone(), Payload::from_request(request, &()).await?);
+    let (uri, mut payload) = (request.uri().clone(), Payload::from_request(request, &()).await?);
     let PublishQuery { expected_version, deliver_at, delay, ttl } = query(&uri)?;
     let [delay, ttl] = [delay, ttl].map(|span| span.map(|span| span.0));
     let timing = match deliver_at {
@@ -107,6 +108,8 @@ pub async fn publish(target: Target, request: axum::extract::Request) -> Result<
             return Err(ErrorKind::Unsupported.because(cause).into());
         }
     };
+    // The messages may be copies. Its room stays taken for them.
+    payload.body = Bytes::new();
     let outcomes = publish::start(&topic, messages, expected_version, timing).await?.await?;
     let status = if outcomes.iter().all(|(_, result)| result.is_ok()) {
         StatusCode::CREATED

@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::join_all;
 use millrace_client::{ReadFrom, ReadOptions};
-use millrace_tests::{Broker, eventually, manifest::topic};
+use millrace_tests::{Broker, Cluster, eventually, manifest::topic};
 use tokio::task::JoinSet;
 
 const EVENTS: usize = 1000;
@@ -82,28 +82,37 @@ pub async fn overload() {
 }
 
 pub async fn large_calls() {
-    for (memory, mebibytes) in [("256Mi", 1), ("256Mi", 8), ("256Mi", 16), ("256Mi", 31), ("512Mi", 31)] {
-        let broker = Broker::start_with(&topic("t", ""), &["--memory", memory]).await;
-        let data = Vec::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20));
-        let event = serde_json::json!({
-            "specversion": "1.0", "id": "a", "source": "s", "type": "t",
-            "datacontenttype": "text/plain", "data": String::from_iter(data),
-        });
-        let body = bytes::Bytes::from(serde_json::to_vec(&vec![event; mebibytes]).unwrap());
-        let send = async |_| {
-            for _ in 0..100 / mebibytes {
-                let publish = async || {
-                    let request =
-                        broker.to_topic("t").header("content-type", "application/cloudevents-batch+json");
-                    request.body(body.clone()).send().await.map_or(0, |response| response.status().as_u16())
-                };
-                eventually("the call is confirmed", publish, |status| *status == 201).await;
-            }
-        };
-        join_all((0..6).map(send)).await;
+    let cases = [("256Mi", 1), ("256Mi", 4), ("256Mi", 8), ("256Mi", 16), ("256Mi", 31), ("512Mi", 31)];
+    for (memory, mebibytes) in cases {
+        let (one, three) = (peak_of(1, memory, mebibytes).await, peak_of(3, memory, mebibytes).await);
         println!(
-            "calls of {mebibytes} MiB under {memory}: at most {} MiB",
-            broker.process.peak_memory() >> 20
+            "calls of {mebibytes} MiB under {memory}: one broker has {one} MiB, one of three {three} MiB"
         );
     }
+}
+
+/// The most MiB that a broker has while six senders, with a key each, publish calls of so many `mebibytes`.
+async fn peak_of(brokers: usize, memory: &str, mebibytes: usize) -> u64 {
+    let arguments = format!("--memory {memory}");
+    let manifest = topic("t", &format!("partitions: {brokers}"));
+    let mut cluster = Cluster::plain(&vec![arguments.as_str(); brokers], &manifest).await;
+    let data = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20));
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let send = async |sender: usize| {
+        let event = serde_json::json!({
+            "specversion": "1.0", "id": "a", "source": "s", "type": "t", "partitionkey": sender.to_string(),
+            "datacontenttype": "text/plain", "data": data,
+        });
+        let body = bytes::Bytes::from(serde_json::to_vec(&vec![event; mebibytes]).unwrap());
+        let url = format!("{}/v1/topics/t/messages", cluster[sender % brokers].url);
+        for _ in 0..100 / mebibytes {
+            let publish = async || {
+                let request = http.post(&url).header("content-type", "application/cloudevents-batch+json");
+                request.body(body.clone()).send().await.map_or(0, |response| response.status().as_u16())
+            };
+            eventually("the call is confirmed", publish, |status| *status == 201).await;
+        }
+    };
+    join_all((0..6).map(send)).await;
+    cluster.nodes.iter_mut().map(|node| node.process().peak_memory() >> 20).max().unwrap()
 }
