@@ -131,7 +131,7 @@ async fn check_releases(size: Size, finalized: bool) {
 
         check(&broker, &size.folder(&release), Leases::Kept).await;
         format_2::check(&broker, &release, size).await;
-        format_2::check_namespace_quota(&broker, &release).await;
+        format_2::check_beyond_backups(&broker, &release).await;
         broker.cli("apply -n other -f -", &topic("t", "")).await.fails_with("other");
     }
 }

@@ -8,9 +8,11 @@
 use std::{error::Error, fs, path::Path};
 
 use millrace_api::{
-    Format, Time,
+    AttributesBuilder, Batch, Format, Message, Time,
+    kafka::RecordSet,
     proto::{
         admin::{NamespaceQuota, PoolConfig},
+        broker::{AppendRequest, LookupRequest, broker_client::BrokerClient},
         kafka::{
             CommitOffsetsRequest, Committed, FetchOffsetsRequest, FindTopicsRequest, GroupName,
             kafka_client::KafkaClient,
@@ -43,6 +45,7 @@ fn fixed_resources() -> String {
         topic("tasks", "tenantQuota: {perSecond: 1000, bytesPerSecond: 1Mi}"),
         subscription("tasks", "tasks", ""),
         group("batches", "tasks", "handler: {port: 8080, batch: {maxMessages: 7, maxWait: 20ms}}"),
+        topic("produced", ""),
         topic("clicks", &format!("kafkaName: {KAFKA_TOPIC}, partitioner: Client")),
         subscription("counter", "clicks", &format!("delivery: Partitioned, kafkaGroup: {DECLARED_GROUP}")),
     ]
@@ -80,6 +83,7 @@ pub async fn record(broker: &Api, pool: &PoolConfig, round: u32) {
     broker.client().declare_pool("default", Some(pool)).await.unwrap();
 
     record_offsets(broker, round).await;
+    assert_eq!(produce(broker, round).await, u64::from(round - 1));
     let backups = BackupFolder::default();
     backups.create(broker, "--topic default/clicks").await;
     backups.restore(broker, &format!("--topic default/clicks --as copy-{round}")).await.ok();
@@ -144,7 +148,7 @@ async fn record_tenants(broker: &Api, round: u32) {
     }
 }
 
-/// Checks that the brokers have all that `release` recorded for this `size`, except for the pool's quota.
+/// Checks that the brokers have all that `release` recorded for this `size`, except for what a backup lacks.
 pub async fn check(broker: &Api, release: &Path, size: Size) {
     if data::format(release) < Format::V2 {
         return;
@@ -161,12 +165,15 @@ pub async fn check(broker: &Api, release: &Path, size: Size) {
     check_schema(broker).await;
 }
 
-/// Apart from [`check`], since a backup does not hold pools.
-pub async fn check_namespace_quota(broker: &Api, release: &Path) {
-    if data::format(release) >= Format::V2 {
-        let refused = broker.cli("apply --dry-run -f -", &topic("wide", "partitions: 33")).await;
-        refused.fails_with("namespaceQuotas.partitions of 32");
+/// A backup holds neither pools nor producers.
+pub async fn check_beyond_backups(broker: &Api, release: &Path) {
+    if data::format(release) < Format::V2 {
+        return;
     }
+    let refused = broker.cli("apply --dry-run -f -", &topic("wide", "partitions: 33")).await;
+    refused.fails_with("namespaceQuotas.partitions of 32");
+    assert_eq!([produce(broker, 1).await, produce(broker, 2).await], [0, 1]);
+    assert_eq!(data::read(broker, "produced", "").await, ["k1", "k2"]);
 }
 
 async fn check_offsets(broker: &Api) {
@@ -247,6 +254,30 @@ async fn check_schema(broker: &Api) {
     broker.publish("tasks", [("abc", json!({"type": "invoice"}))]).await;
 }
 
+/// Sends a Kafka producer's batch as a listener does, and gives its offset. A repeat is not stored again.
+async fn produce(broker: &Api, sequence: u32) -> u64 {
+    let attributes = AttributesBuilder::default().with("datacontenttype", "application/json").fill_in();
+    let message = Message::new(attributes, format!(r#""k{sequence}""#)).unwrap();
+    let append = async || -> Result<_, Box<dyn Error>> {
+        let mut leader = BrokerClient::connect(leader_url(broker, "produced").await?).await?;
+        let name = LookupRequest { name: "produced".into(), ..Default::default() };
+        let view = leader.lookup_topic(name).await?.into_inner();
+        let Batch { attributes, data } = Batch::from_iter([&message]);
+        let request = AppendRequest {
+            topic: view.id,
+            epoch: view.routes.unwrap().epoch,
+            producer: vec![1; 16].into(),
+            sequence: sequence.into(),
+            records: RecordSet::first(1).0.into(),
+            attributes,
+            data,
+            ..Default::default()
+        };
+        Ok(leader.append(request).await?.into_inner().first_offset.ok_or("it was turned away")?)
+    };
+    eventually("the batch is confirmed", append, Result::is_ok).await.unwrap()
+}
+
 /// What a Kafka group commits in `round`.
 fn offset(round: u32) -> Committed {
     Committed { partition: 0, offset: Some(round.into()), metadata: format!("round {round}") }
@@ -276,11 +307,15 @@ async fn fetch(broker: &Api, id: &str) -> Result<Vec<Committed>, Box<dyn Error>>
 
 /// The service that a Kafka listener calls, at the leader of the one partition of `clicks`, and that topic's id.
 async fn connect_to_leader(broker: &Api) -> Result<(KafkaClient<Channel>, u64), Box<dyn Error>> {
-    let status = broker.topic("clicks").await;
-    let address = status["partitions"][0]["leader"].as_str().ok_or("the partition has no leader")?;
-    let mut leader = KafkaClient::connect(format!("http://{address}")).await?;
+    let mut leader = KafkaClient::connect(leader_url(broker, "clicks").await?).await?;
     let request =
         FindTopicsRequest { namespace: "default".into(), names: vec![KAFKA_TOPIC.into()], all: false };
     let topics = leader.find_topics(request).await?.into_inner().topics;
     Ok((leader, topics[0].id))
+}
+
+async fn leader_url(broker: &Api, topic: &str) -> Result<String, Box<dyn Error>> {
+    let status = broker.topic(topic).await;
+    let address = status["partitions"][0]["leader"].as_str().ok_or("the partition has no leader")?;
+    Ok(format!("http://{address}"))
 }
