@@ -6,6 +6,9 @@ pub const NAMESPACE_HEADER: &str = "millrace-namespace";
 /// The request header that names the node which a call is for. Whoever gets the call passes it on.
 pub const NODE_HEADER: &str = "millrace-node";
 
+/// The request header that marks a call which a broker makes to another, for a request that it has admitted.
+pub const FORWARDED_HEADER: &str = "millrace-forwarded";
+
 /// The response header with which a server asks that every call go through it.
 pub const RELAY_HEADER: &str = "millrace-relay";
 

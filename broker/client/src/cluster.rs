@@ -48,7 +48,6 @@ pub struct Cluster {
     url: String,
     seed: Connection,
     known: Arc<Mutex<Known>>,
-    acts_for: Option<Principal>,
     /// Cancelled when calls are to wait for messages no longer.
     pub waits_ended: CancellationToken,
     /// The name of this process's pod.
@@ -84,7 +83,6 @@ impl Cluster {
             url: url.to_owned(),
             seed,
             known: Arc::new(Known { dialer, ..Known::default() }.into()),
-            acts_for: None,
             waits_ended: CancellationToken::new(),
             pod: OnceLock::new(),
             patience: OnceLock::new(),
@@ -95,9 +93,8 @@ impl Cluster {
     pub(crate) fn acting_for(&self, principal: Principal) -> Self {
         Self {
             url: self.url.clone(),
-            seed: self.seed.acting_for(Some(principal.clone())),
+            seed: self.seed.acting_for(principal),
             known: self.known.clone(),
-            acts_for: Some(principal),
             waits_ended: self.waits_ended.clone(),
             pod: self.pod.clone(),
             patience: self.patience.clone(),
@@ -260,11 +257,7 @@ impl Cluster {
         let node =
             known.nodes.get(address).ok_or_else(|| ErrorKind::Moved.because("no broker has that address"))?;
         let detour = known.seed_relays || node.detour_until.is_some_and(|until| Instant::now() < until);
-        Ok(if detour {
-            self.seed.towards(address)
-        } else {
-            node.connection.acting_for(self.acts_for.clone())
-        })
+        Ok(if detour { self.seed.towards(address) } else { node.connection.calling_as(&self.seed) })
     }
 
     /// Has calls go through the seed if they went to the node directly, and the other way round.
@@ -292,11 +285,7 @@ impl Cluster {
         fastrand::shuffle(&mut all[1..]);
         all.sort_by_key(|(address, _)| known.shunned.contains_key(*address));
         let informant = |(address, connection): (&str, &Connection)| {
-            (
-                address.to_owned(),
-                connection.acting_for(self.acts_for.clone()),
-                known.shunned.contains_key(address),
-            )
+            (address.to_owned(), connection.calling_as(&self.seed), known.shunned.contains_key(address))
         };
         all.into_iter().take(NODES_PER_LOOKUP).map(informant).collect()
     }

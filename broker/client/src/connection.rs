@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use millrace_api::{
     Caller, Error, Result, limits,
     proto::{
-        NODE_HEADER, admin::admin_client::AdminClient, broker::broker_client::BrokerClient,
+        FORWARDED_HEADER, NODE_HEADER, admin::admin_client::AdminClient, broker::broker_client::BrokerClient,
         kafka::kafka_client::KafkaClient,
     },
 };
@@ -40,6 +40,8 @@ pub struct Connection {
     /// The node that calls are for, where the other end may be another.
     node: Option<HeaderValue>,
     acts_for: Option<Principal>,
+    /// Whether a broker is calling.
+    forwards: bool,
 }
 
 #[derive(Clone)]
@@ -70,11 +72,16 @@ impl Connection {
                 endpoint.connect_with_connector_lazy(service_fn(move |to| dial(to).map_ok(TokioIo::new)))
             }
         };
-        Ok(Self { transport: Transport::Network(channel, dialer), node: None, acts_for: None })
+        Ok(Self {
+            transport: Transport::Network(channel, dialer),
+            node: None,
+            acts_for: None,
+            forwards: false,
+        })
     }
 
     pub fn local(routes: Routes) -> Self {
-        Self { transport: Transport::Local(routes.prepare()), node: None, acts_for: None }
+        Self { transport: Transport::Local(routes.prepare()), node: None, acts_for: None, forwards: false }
     }
 
     pub fn is_local(&self) -> bool {
@@ -87,8 +94,13 @@ impl Connection {
     }
 
     /// The same connection, for calls with the rights of `principal`.
-    pub fn acting_for(&self, principal: Option<Principal>) -> Self {
-        Self { acts_for: principal, ..self.clone() }
+    pub fn acting_for(&self, principal: Principal) -> Self {
+        Self { acts_for: Some(principal), ..self.clone() }
+    }
+
+    /// The same connection, for calls by whoever calls `seed`.
+    pub fn calling_as(&self, seed: &Self) -> Self {
+        Self { forwards: seed.is_local(), acts_for: seed.acts_for.clone(), ..self.clone() }
     }
 
     pub fn kafka(self) -> KafkaClient<Self> {
@@ -117,6 +129,10 @@ impl Service<Request<Body>> for Connection {
         match self.node.clone() {
             Some(node) => request.headers_mut().insert(NODE_HEADER, node),
             None => request.headers_mut().remove(NODE_HEADER),
+        };
+        match self.forwards {
+            true => request.headers_mut().insert(FORWARDED_HEADER, HeaderValue::from_static("true")),
+            false => request.headers_mut().remove(FORWARDED_HEADER),
         };
         if let Some((caller, token)) = self.acts_for.as_deref() {
             request.extensions_mut().insert(caller.clone());

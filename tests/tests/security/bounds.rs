@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_tests::{
-    Broker, Reply, eventually,
+    Api, Broker, Cluster, Reply, eventually,
     manifest::{pair, topic},
 };
 use tokio::{
@@ -78,20 +78,45 @@ async fn a_caller_that_opens_every_connection_it_can_keeps_out_no_other_and_no_p
     eventually("it has room again", async || call(&secured, &greedy).await.0, |status| *status == 200).await;
 }
 
-#[tokio::test]
-async fn senders_that_stall_hold_only_so_much() {
-    let broker = small_broker().await;
+/// Begins large publishes and leaves them unfinished, until the broker refuses a further one.
+async fn stall_publishes(broker: &Api) -> Vec<TcpStream> {
     let head = "POST /v1/topics/t/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 33554432\r\n\r\n";
     let (most, mut stalled) = ([head.as_bytes(), &vec![b'x'; 31 << 20]].concat(), Vec::new());
-    let publish = async |bytes: usize| Reply::to(broker.to_topic("t").body(vec![b'x'; bytes])).await.status;
     let with_one_more = async || {
         stalled.push(TcpStream::connect(broker.address).await.unwrap());
         // It may be the one that is refused.
         let _ = stalled.last_mut().unwrap().write_all(&most).await;
-        publish(4 << 20).await
+        publish(broker, 4 << 20).await
     };
     eventually("large requests are refused", with_one_more, |status| *status == 429).await;
-    assert_eq!(publish(100).await, 201);
+    stalled
+}
+
+async fn publish(broker: &Api, bytes: usize) -> u16 {
+    Reply::to(broker.to_topic("t").body(vec![b'x'; bytes])).await.status
+}
+
+#[tokio::test]
+async fn senders_that_stall_hold_only_so_much() {
+    let broker = small_broker().await;
+    let stalled = stall_publishes(&broker).await;
+    assert_eq!(publish(&broker, 100).await, 201);
     drop(stalled);
-    eventually("they are taken again", async || publish(1 << 20).await, |status| *status == 201).await;
+    eventually("they are taken again", async || publish(&broker, 1 << 20).await, |status| *status == 201)
+        .await;
+}
+
+#[tokio::test]
+async fn a_full_broker_still_takes_what_another_has_admitted() {
+    let cluster = Cluster::plain(&["--memory=64Mi"; 3], &(pair("", "") + &topic("quiet", ""))).await;
+    let leader = cluster.leader("t").await;
+    let (full, other) = (&cluster[leader], &cluster[(leader + 1) % 3]);
+    let mut polls: FuturesUnordered<_> =
+        (0..257).map(|_| full.get("/v1/topics/quiet/messages?wait=2m")).collect();
+    polls.next().await.unwrap().is_problem(429, "too many");
+    let _stalled = stall_publishes(full).await;
+
+    assert_eq!(publish(other, 1 << 20).await, 201);
+    other.take("s", 1).await;
+    assert_eq!(publish(full, 1 << 20).await, 429);
 }

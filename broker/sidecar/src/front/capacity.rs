@@ -2,6 +2,9 @@
 //!
 //! Publishes, waits for messages and everything else each have places of their own, so that no flood of one
 //! keeps out the acks which would end it. Within each, the caller that holds the most is refused first.
+//!
+//! Calls that another broker forwards have all of these again. A request keeps its place while it is forwarded, so
+//! two full brokers would otherwise each wait for the other to make room.
 
 use std::{
     pin::Pin,
@@ -12,7 +15,7 @@ use std::{
 use axum::{body::Body, extract::Request, http::Method, response::Response};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use millrace_api::{Caller, ErrorKind, Result, limits};
+use millrace_api::{Caller, ErrorKind, Result, limits, proto::FORWARDED_HEADER};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::shares::{Share, Shares};
@@ -28,12 +31,17 @@ const LEAST_FULL_AT: usize = 16 << 20;
 const SMALL_BYTES: usize = 16 << 10;
 
 pub struct Capacity {
+    direct: Entrance,
+    forwarded: Entrance,
+    /// The bytes of answers that their callers have not taken yet.
+    unsent: Arc<Shares>,
+}
+
+struct Entrance {
     /// The requests under way, for each [`Kind`] in its order.
     places: [Arc<Shares>; 3],
     /// For the bodies of publishes, and of the rest.
     rooms: [Arc<Bodies>; 2],
-    /// The bytes of answers that their callers have not taken yet.
-    unsent: Arc<Shares>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,23 +82,25 @@ impl Capacity {
         let bodies = |bytes| {
             Arc::new(Bodies { bytes: Arc::new(Semaphore::new(bytes)), full_at, holders: Shares::new(0) })
         };
-        Self {
+        let entrance = || Entrance {
             places: [(memory / MEMORY_PER_REQUEST).clamp(256, 65_536) as usize; 3].map(Shares::new),
             rooms: [ROOM_BYTES; 2].map(bodies),
-            unsent: Shares::new((memory / 16) as usize),
-        }
+        };
+        Self { direct: entrance(), forwarded: entrance(), unsent: Shares::new((memory / 16) as usize) }
     }
 
     pub fn admit(&self, request: &Request, caller: &Caller) -> Result<Place> {
         let kind = Kind::of(request.method(), request.uri().path());
+        let Entrance { places, rooms } =
+            if request.headers().contains_key(FORWARDED_HEADER) { &self.forwarded } else { &self.direct };
         // Answers grow after their calls are admitted, so one caller's may pass the bound.
         let may_fetch =
             || self.unsent.admits(caller) || (self.unsent.is_newcomer(caller) && !self.unsent.is_overrun());
-        let share = self.places[kind as usize].take(caller).filter(|_| kind != Kind::Fetch || may_fetch());
+        let share = places[kind as usize].take(caller).filter(|_| kind != Kind::Fetch || may_fetch());
         let (what, bodies) = match kind {
-            Kind::Publish => ("publishes", &self.rooms[0]),
-            Kind::Fetch => ("calls for messages", &self.rooms[1]),
-            Kind::Other => ("requests", &self.rooms[1]),
+            Kind::Publish => ("publishes", &rooms[0]),
+            Kind::Fetch => ("calls for messages", &rooms[1]),
+            Kind::Other => ("requests", &rooms[1]),
         };
         Ok(Place {
             _share: share.ok_or_else(|| ErrorKind::Busy.because(format!("too many {what} are under way")))?,
