@@ -62,8 +62,11 @@ pub async fn overload() {
     println!("offered {:.1} times that; by status (0: no answer): {statuses:?}", sent as f64 / 60.0 / rate);
     println!("peak memory: {} MiB", broker.process.peak_memory() >> 20);
 
+    // Its idle connections would leave the reader none.
+    drop(http);
     let (topic, mut options, mut stored, mut total) =
         (broker.client().topic("t"), ReadOptions::default(), HashSet::new(), 0);
+    eventually("the broker has room", async || topic.status().await, Result::is_ok).await.unwrap();
     options.limit = 10_000;
     loop {
         let page = topic.read(&options).await.unwrap();
