@@ -8,13 +8,15 @@ use crate::clock::TOLERANCE;
 
 impl Partition {
     pub fn adapt(&self, config: &mut Config, now: Time) {
-        // A seek to the end goes by time, and would stop short of messages whose stamps lie in the future.
-        if self.last_stored_at() > now + TOLERANCE {
-            let positions =
-                config.subscriptions.values_mut().filter_map(|settings| settings.position.as_mut());
-            positions
-                .filter(|to| matches!(to, Position::LatestAsOf(_)))
-                .for_each(|to| *to = Position::Latest);
+        // A seek to the end goes by time. It would stop short of messages whose stamps lie in the future, and of
+        // those that a rewind has stamped anew while the seek waited.
+        let is_ahead = self.last_stored_at() > now + TOLERANCE;
+        for to in config.subscriptions.values_mut().filter_map(|settings| settings.position.as_mut()) {
+            match to {
+                Position::LatestAsOf(_) if is_ahead => *to = Position::Latest,
+                Position::LatestAsOf(time) => *time = self.rewound_at.max(*time),
+                _ => {}
+            }
         }
         // Under format 1, only one of a Queue's first subscriptions would get the messages that are already stored.
         let is_first = self.config().is_none_or(|known| known.subscriptions.is_empty());

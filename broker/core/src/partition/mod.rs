@@ -86,6 +86,8 @@ pub struct Partition {
     /// `None` until the catalog's leader has sent the first configuration.
     config: Option<Arc<Config>>,
     head: Head,
+    /// The time of the last [rewind], which is the time that it gave to the messages that lay ahead.
+    rewound_at: Time,
     /// The offsets that are no longer in the log. A chunk is deleted once all of its offsets are.
     gone: OffsetSet,
     extents: Extents,
@@ -169,6 +171,7 @@ impl Partition {
                 .collect::<Result<_, _>>()?,
             config: config.map(Arc::new),
             head: tables.load(&keys::head())?.unwrap_or_default(),
+            rewound_at: Log(tables).ceilings()?.last_time().unwrap_or_default(),
             gone: OffsetSet::load(keys::gone(), tables)?,
             extents: Extents::default(),
             markers: tables.load(&keys::markers())?.unwrap_or_default(),

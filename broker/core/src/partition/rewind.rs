@@ -72,6 +72,7 @@ impl Partition {
         let mut ceilings = work.log.ceilings()?;
         ceilings.add(self.head.end, work.time, self.head.floor);
         (ceilings.highest, self.head.last_stored_at) = (ceilings.highest.max(ahead), work.time);
+        self.rewound_at = work.time;
         work.changes.save(keys::ceilings(), &ceilings);
         for progress in self.subscriptions.values_mut() {
             // A start that had been reached would lie in the future again, and pass over every message.

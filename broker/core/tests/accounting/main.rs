@@ -3,6 +3,8 @@
 
 mod world;
 
+use millrace_api::{Offset, SubscriptionId};
+use millrace_core::partition::Position;
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use world::{Action, Setup, World};
 
@@ -79,6 +81,23 @@ fn a_start_that_has_passed_stays_so_when_the_time_steps_back() {
     }
     world.drain();
     world.assert_nothing_is_lost();
+}
+
+#[test]
+fn a_seek_to_the_end_passes_over_what_a_rewind_stamped_while_it_waited() {
+    for meanwhile in [Action::Step, Action::Failover] {
+        let mut world = World::new(Setup { queue: false, unmatched_for_ms: None, scans_first: true });
+        world.act(Action::Declare { subscription: 0, types: 7, start: "" });
+        let requested = world.now();
+        let stamp_ahead = [Action::WaitHours(3), Action::Publish(vec![(0, 0); 2]), Action::Rewind(2)];
+        let publish_later = [Action::WaitHours(1), Action::Publish(vec![(0, 0)]), meanwhile];
+        stamp_ahead.into_iter().chain(publish_later).for_each(|action| world.act(action));
+
+        world.seek(SubscriptionId(0), Position::LatestAsOf(requested));
+        let progress = world.partition.progress(SubscriptionId(0)).unwrap();
+        let left: Vec<_> = progress.unsettled(Offset(0)..world.partition.end()).collect();
+        assert_eq!(left, [Offset(2)..Offset(3)]);
+    }
 }
 
 #[test]

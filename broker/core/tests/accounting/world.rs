@@ -129,7 +129,11 @@ impl World {
                 self.config.subscriptions.remove(&SubscriptionId(subscription));
                 self.configure();
             }
-            Action::Seek { subscription, to } => self.seek(SubscriptionId(subscription), offset(to)),
+            Action::Seek { subscription, to } => {
+                // The books allow only for seeks forward.
+                let to = if self.setup.queue { offset(to) } else { self.partition.end() };
+                self.seek(SubscriptionId(subscription), Position::One(PartitionId(0), to));
+            }
             Action::Remove(before) => drop(self.apply(Command::Remove { before: offset(before) })),
             Action::Shed(before) => drop(self.apply(Command::Kept(KeptChange::Shed(offset(before))))),
             Action::WaitHours(hours) => self.now.wall = self.now.wall + Duration::from_secs(3600 * hours),
@@ -143,6 +147,10 @@ impl World {
                 self.schedule = Schedule::new(&self.partition, Budget::new(1 << 30), self.now);
             }
         }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now.wall
     }
 
     pub fn drain(&mut self) {
@@ -241,13 +249,11 @@ impl World {
         books.entered.extend(numbers.into_iter().filter(matches).filter(|_| self.setup.scans_first));
     }
 
-    /// Only forward, and once no lease is out.
-    fn seek(&mut self, id: SubscriptionId, to: Offset) {
+    /// Only once no lease is out.
+    pub fn seek(&mut self, id: SubscriptionId, to: Position) {
         let Some(settings) = self.config.subscriptions.get_mut(&id) else { return };
         if self.out.iter().all(|(holder, ..)| *holder != id) {
-            let to = if self.setup.queue { to } else { self.partition.end() };
-            (settings.position, settings.generation.0) =
-                (Some(Position::One(PartitionId(0), to)), settings.generation.0 + 1);
+            (settings.position, settings.generation.0) = (Some(to), settings.generation.0 + 1);
             self.configure();
         }
     }
@@ -353,7 +359,9 @@ impl World {
 
     fn configure(&mut self) {
         self.config.step.0 += 1;
-        self.apply(Command::Configure(self.config.clone().into()));
+        let mut config = self.config.clone();
+        self.partition.adapt(&mut config, self.now.wall);
+        self.apply(Command::Configure(config.into()));
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
