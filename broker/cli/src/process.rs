@@ -14,6 +14,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 const WIND_DOWN_WITHIN: Duration = Duration::from_secs(3);
+/// The connections that may wait to be accepted; the kernel may allow fewer. Tokio's 128 overflow when many clients
+/// come at once, and those then wait for a second or are reset.
+const BACKLOG: i32 = 4096;
 const DEFAULT_MEMORY: u64 = 1 << 30;
 const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
@@ -54,7 +57,12 @@ pub fn allow_more_files() {
 }
 
 pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    let listening = async {
+        let listener = TcpListener::bind(address).await?;
+        rustix::net::listen(&listener, BACKLOG)?;
+        io::Result::Ok(listener)
+    };
+    listening.await.with_context(|| format!("cannot listen on {address}"))
 }
 
 pub fn split_address(address: &str) -> Result<(&str, u16), &'static str> {

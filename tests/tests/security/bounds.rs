@@ -1,10 +1,13 @@
 //! More callers than a broker has room for. Under `--memory 64Mi` it admits 256 requests of each kind.
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use std::time::Duration;
+
+use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use millrace_tests::{
     Api, Broker, Cluster, Reply, eventually,
     manifest::{pair, topic},
 };
+use rustix::process::Signal;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -66,7 +69,9 @@ async fn a_caller_that_opens_every_connection_it_can_keeps_out_no_other_and_no_p
         open.push(stream);
         assert!(open.len() <= 768);
     }
-    assert_eq!(call(&secured, &greedy).await.0, 429);
+    let ((status, mut refused), mut answer) = (call(&secured, &greedy).await, String::new());
+    refused.read_to_string(&mut answer).await.unwrap();
+    assert!(status == 429 && answer.contains("\r\nconnection: close\r\n"), "{status}{answer}");
     // These never say who they are.
     for _ in 0..600 {
         open.push(TcpStream::connect(secured.broker.address).await.unwrap());
@@ -76,6 +81,15 @@ async fn a_caller_that_opens_every_connection_it_can_keeps_out_no_other_and_no_p
     assert!(secured.broker.is_ready().await);
     drop(open);
     eventually("it has room again", async || call(&secured, &greedy).await.0, |status| *status == 200).await;
+}
+
+#[tokio::test]
+async fn connections_that_come_at_once_wait_for_a_broker_that_is_held_up() {
+    let broker = small_broker().await;
+    broker.process.signal(Signal::STOP);
+    let connect = try_join_all((0..500).map(|_| TcpStream::connect(broker.address)));
+    let connected = tokio::time::timeout(Duration::from_secs(20), connect).await;
+    assert!(connected.is_ok_and(|streams| streams.is_ok()), "the queue of connections has overflowed");
 }
 
 /// Begins large publishes and leaves them unfinished, until the broker refuses a further one.

@@ -9,11 +9,13 @@ use std::{sync::Arc, time::Instant};
 
 use axum::{
     extract::{Request, State},
-    http::header::{AUTHORIZATION, CONTENT_TYPE},
+    http::{
+        Version,
+        header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE},
+    },
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use capacity::Place;
 pub use capacity::{Capacity, Room};
 use millrace_api::{Caller, Error, ErrorKind, Result};
 
@@ -44,6 +46,13 @@ pub async fn refuse(request: Request, error: Error) -> Response {
     }
 }
 
+/// Over HTTP/1.1 the answer also ends the connection. The client would otherwise use it again, and be cut off
+/// in the middle of a request.
+async fn refuse_connection(request: Request, error: Error) -> Response {
+    let close = (request.version() < Version::HTTP_2).then_some([(CONNECTION, "close")]);
+    (close, refuse(request, error).await).into_response()
+}
+
 pub fn is_grpc(request: &Request) -> bool {
     request.headers().get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
@@ -58,8 +67,16 @@ impl Front {
         if [hooks::HEALTH, "/readyz", "/metrics", "/grpc.health.v1.Health/Check"].contains(&path) {
             return next.run(frames::bound_small(request)).await;
         }
-        let (caller, place) = match self.admit(&request) {
-            Ok(admitted) => admitted,
+        let (origin, seat) = request.extensions().get::<(Origin, Arc<Seat>)>().cloned().unzip();
+        let caller = match self.identify(&request, origin.unwrap_or(Origin::Plain)) {
+            Ok(caller) => caller,
+            Err(error) => return refuse(request, error).await,
+        };
+        if let Some(Err(error)) = seat.map(|seat| seat.claim(&caller)) {
+            return refuse_connection(request, error).await;
+        }
+        let place = match self.capacity.admit(&request, &caller) {
+            Ok(place) => place,
             Err(error) => return refuse(request, error).await,
         };
         request.extensions_mut().insert(caller);
@@ -71,14 +88,6 @@ impl Front {
             frames::bound(request, &place.room)
         };
         place.hold_for(next.run(request).await)
-    }
-
-    /// Also claims the request's connection for the caller.
-    fn admit(&self, request: &Request) -> Result<(Caller, Place)> {
-        let (origin, seat) = request.extensions().get::<(Origin, Arc<Seat>)>().cloned().unzip();
-        let caller = self.identify(request, origin.unwrap_or(Origin::Plain))?;
-        seat.map_or(Ok(()), |seat| seat.claim(&caller))?;
-        self.capacity.admit(request, &caller).map(|place| (caller, place))
     }
 
     fn identify(&self, request: &Request, origin: Origin) -> Result<Caller> {

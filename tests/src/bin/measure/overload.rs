@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    error::Error,
     time::{Duration, Instant},
 };
 
@@ -31,7 +32,7 @@ pub async fn overload() {
                 let status = response.status().as_u16();
                 response.bytes().await.map(|_| status)
             };
-            (number, answered.await.unwrap_or(0))
+            (number, answered.await.map_err(|error| cause(&error)))
         }
     };
 
@@ -39,7 +40,7 @@ pub async fn overload() {
     let patiently = async |_| {
         let mut count = 0;
         while start.elapsed() < Duration::from_secs(5) {
-            count += u32::from(send("warm", 0).await.1 == 201);
+            count += u32::from(send("warm", 0).await.1 == Ok(201));
         }
         count
     };
@@ -59,7 +60,7 @@ pub async fn overload() {
     answers.extend(under_way.join_all().await);
     let mut statuses = BTreeMap::<_, u64>::new();
     answers.iter().for_each(|(_, status)| *statuses.entry(status).or_default() += 1);
-    println!("offered {:.1} times that; by status (0: no answer): {statuses:?}", sent as f64 / 60.0 / rate);
+    println!("offered {:.1} times that; by status or failure: {statuses:?}", sent as f64 / 60.0 / rate);
     println!("peak memory: {} MiB", broker.process.peak_memory() >> 20);
 
     // Its idle connections would leave the reader none.
@@ -78,10 +79,16 @@ pub async fn overload() {
         options.from = ReadFrom::Cursor(page.cursor);
     }
     let wrong = |status, present| {
-        answers.iter().filter(|(n, s)| *s == status && stored.contains(n) == present).count()
+        answers.iter().filter(|(n, s)| *s == Ok(status) && stored.contains(n) == present).count()
     };
     println!("confirmed and missing: {}; refused and stored: {}", wrong(201, false), wrong(429, true));
     assert_eq!((wrong(201, false), wrong(429, true), total), (0, 0, stored.len() * EVENTS));
+}
+
+/// Why a request got no answer, and whether it had a connection by then.
+fn cause(error: &reqwest::Error) -> String {
+    let root = std::iter::successors(Some(error as &dyn Error), |&error| error.source()).last().unwrap();
+    format!("{}: {root}", if error.is_connect() { "connecting" } else { "connected" })
 }
 
 pub async fn large_calls() {
