@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 const WIND_DOWN_WITHIN: Duration = Duration::from_secs(3);
 /// The connections that may wait to be accepted; the kernel may allow fewer. Tokio's 128 overflow when many clients
-/// come at once, and those then wait for a second or are reset.
-const BACKLOG: i32 = 4096;
+/// come at once, and those then wait for a second or are reset. With more, a probe could time out behind silent ones.
+const BACKLOG: i32 = 2048;
 const DEFAULT_MEMORY: u64 = 1 << 30;
 const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 

@@ -89,7 +89,10 @@ async fn connections_that_come_at_once_wait_for_a_broker_that_is_held_up() {
     broker.process.signal(Signal::STOP);
     let connect = try_join_all((0..500).map(|_| TcpStream::connect(broker.address)));
     let connected = tokio::time::timeout(Duration::from_secs(20), connect).await;
-    assert!(connected.is_ok_and(|streams| streams.is_ok()), "the queue of connections has overflowed");
+    assert!(
+        connected.is_ok_and(|streams| streams.is_ok()),
+        "the queue has overflowed: see net.core.somaxconn"
+    );
 }
 
 /// Begins large publishes and leaves them unfinished, until the broker refuses a further one.
