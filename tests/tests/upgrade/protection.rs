@@ -73,6 +73,7 @@ async fn what_the_previous_release_stamped_ahead_works_before_and_after_finalizi
         let broker = &cluster[0];
         assert_eq!(broker.drain("s", 1).await, ["a1"]);
         broker.publish_keyed("t", "a2").await;
+        assert_eq!(broker.call("s", "seek/preview", json!({"to": "latest"})).await["skips"], 1);
         broker.call("s", "seek", json!({"to": "latest"})).await;
         assert_eq!(broker.subscription("s").await["backlog"], 0);
         broker.apply(&topic("t", "retention: {maxAge: 1s}")).await;

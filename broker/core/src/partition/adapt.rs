@@ -8,15 +8,8 @@ use crate::clock::TOLERANCE;
 
 impl Partition {
     pub fn adapt(&self, config: &mut Config, now: Time) {
-        // A seek to the end goes by time. It would stop short of messages whose stamps lie in the future, and of
-        // those that a rewind has stamped anew while the seek waited.
-        let is_ahead = self.last_stored_at() > now + TOLERANCE;
         for to in config.subscriptions.values_mut().filter_map(|settings| settings.position.as_mut()) {
-            match to {
-                Position::LatestAsOf(_) if is_ahead => *to = Position::Latest,
-                Position::LatestAsOf(time) => *time = self.rewound_at.max(*time),
-                _ => {}
-            }
+            *to = self.adapt_position(to, now);
         }
         // Under format 1, only one of a Queue's first subscriptions would get the messages that are already stored.
         let is_first = self.config().is_none_or(|known| known.subscriptions.is_empty());
@@ -24,6 +17,16 @@ impl Partition {
             let starts = config.subscriptions.values_mut().map(|settings| &mut settings.config.start);
             let latest = starts.filter(|start| start.is_empty() || start.eq_ignore_ascii_case("latest"));
             latest.for_each(|start| *start = "earliest".into());
+        }
+    }
+
+    /// A seek to the end goes by time. It would stop short of messages whose stamps lie in the future, and of
+    /// those that a rewind has stamped anew while the seek waited.
+    pub fn adapt_position(&self, to: &Position, now: Time) -> Position {
+        match to {
+            Position::LatestAsOf(_) if self.last_stored_at() > now + TOLERANCE => Position::Latest,
+            Position::LatestAsOf(time) => Position::LatestAsOf(self.rewound_at.max(*time)),
+            _ => to.clone(),
         }
     }
 }

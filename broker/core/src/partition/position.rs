@@ -17,7 +17,8 @@ pub enum Position {
     Each(BTreeMap<PartitionId, Offset>),
     /// An offset in one partition. The other partitions stay as they are.
     One(PartitionId, Offset),
-    /// The end of the log as it was at this time. Messages that are published while a seek waits are not passed over.
+    /// The end of the log as it was at this time, so that a seek does not pass over what is published while it waits.
+    /// [`Partition::adapt_position`] allows for wrong stamps.
     LatestAsOf(Time),
 }
 

@@ -163,7 +163,8 @@ impl PartitionReplica {
 
     pub async fn preview_seek(&self, subscription: SubscriptionId, to: &Position) -> Result<SeekPreview> {
         self.raft.confirm_leadership().await?;
-        let (end, own) = (self.as_leader(|_, _, end| end)?, self.group().partition);
+        let (own, now) = (self.group().partition, self.now().wall);
+        let (to, end) = self.as_leader(|partition, _, end| (partition.adapt_position(to, now), end))?;
         let Some((first, _)) = self.tables.store.read(|| to.resolve(own, end, Log(&self.tables))).await?
         else {
             return Ok(SeekPreview::sum([]));
