@@ -12,7 +12,7 @@ use crate::{Output, Release, binaries, repository, run, skip, within};
 
 /// There is one cluster at a time.
 static TURN: Mutex<()> = Mutex::const_new(());
-const PATIENCE: Duration = Duration::from_secs(240);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
 
 pub struct Kubernetes {
     _turn: MutexGuard<'static, ()>,

@@ -160,7 +160,11 @@ impl Process {
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
-        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("the process does not end").unwrap()
+        self.exit_within(PATIENCE).await
+    }
+
+    pub async fn exit_within(&mut self, patience: Duration) -> ExitStatus {
+        tokio::time::timeout(patience, self.child.wait()).await.expect("the process does not end").unwrap()
     }
 
     pub fn is_running(&mut self) -> bool {

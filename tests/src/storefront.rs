@@ -5,7 +5,7 @@ use std::fs;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Kubernetes, Process, binaries, eventually, run, shop};
+use crate::{Kubernetes, Process, binaries, eventually, kubernetes::PATIENCE, run, shop};
 
 const ORDERS_PER_ROUND: usize = 400;
 const EVENTS_PER_ORDER: usize = 2;
@@ -61,7 +61,7 @@ impl<'a> Shop<'a> {
         )
         .await;
         trouble().await;
-        assert!(orders.exit().await.success());
+        assert!(orders.exit_within(PATIENCE).await.success());
         self.rounds += 1;
     }
 
