@@ -130,10 +130,10 @@ test-upgrade: ## Test upgrading from the last release, rolling back and finalizi
 # its own, which ends with the recipe.
 test-all: SHELL := bash
 test-all: ## Run every test: those of `make test`, of the simulation, of clients, of the console, of Kafka's clients, of upgrades and on Kubernetes
-	$(MAKE) test
-	log=$$(mktemp); set -m; nice -n 10 $(MAKE) test-simulation </dev/null >"$$log" 2>&1 & set +m; \
+	$(MAKE) lint
+	log=$$(mktemp); set -m; nice -n 19 $(MAKE) test-simulation </dev/null >"$$log" 2>&1 & set +m; \
 		trap 'kill -- -$$!; exit 1' INT TERM; \
-		$(MAKE) -j1 test-clients test-console test-kafka test-upgrade test-kubernetes; status=$$?; \
+		$(MAKE) -j1 --assume-old=lint test test-clients test-console test-kafka test-upgrade test-kubernetes; status=$$?; \
 		wait $$! || status=1; cat "$$log"; rm "$$log"; exit $$status
 
 .PHONY: interop
