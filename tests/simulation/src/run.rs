@@ -1,6 +1,13 @@
 //! One seed, from the founding of the cluster to the last check.
 
-use std::{cell::RefCell, panic, rc::Rc, thread, time::Duration};
+use std::{
+    cell::RefCell,
+    panic,
+    rc::Rc,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use futures::future::join_all;
@@ -32,15 +39,20 @@ use crate::{
 const TICK: Duration = Duration::from_millis(4);
 /// The limit in simulated time on each wait for progress, such as brokers becoming ready or a scenario finishing.
 const PATIENCE: Duration = Duration::from_secs(240);
-/// The limit in real time on one seed. It catches a task that never yields, which stops simulated time.
-const WATCHDOG: Duration = Duration::from_secs(600);
+/// The real time in which simulated time must advance. It catches a task that never yields. A whole seed has no such
+/// limit, since it may run at a low priority on a busy machine.
+const WATCHDOG: Duration = Duration::from_secs(300);
+
+static HAS_ADVANCED: AtomicBool = AtomicBool::new(true);
 
 pub fn run(plan: Plan) -> Outcome {
     // Report any panic as a crash, since Tokio would otherwise catch a task's panic and carry on.
     panic::set_hook(Box::new(|panic| Outcome::crashed(panic.to_string()).print_and_exit()));
     thread::spawn(|| {
-        thread::sleep(WATCHDOG);
-        Outcome::crashed("it takes too long: some task may be spinning".into()).print_and_exit()
+        while HAS_ADVANCED.swap(false, Ordering::Relaxed) {
+            thread::sleep(WATCHDOG);
+        }
+        Outcome::crashed("simulated time stands still: some task may be spinning".into()).print_and_exit()
     });
     mad_turmoil::rand::set_rng(StdRng::seed_from_u64(plan.seed));
     fastrand::seed(plan.seed);
@@ -70,6 +82,7 @@ pub fn run(plan: Plan) -> Outcome {
         Ok(())
     });
     while !simulation.step().unwrap() {
+        HAS_ADVANCED.store(true, Ordering::Relaxed);
         cluster.carry_out_orders(&mut simulation);
     }
 

@@ -9,7 +9,7 @@ use run::simulate;
 fn assert_caught(bug: Bug) {
     let args = format!("--plant {} --seconds 20", bug.name());
     let run = simulate(&format!("{args} --seeds 100"), None);
-    assert!(!run.is_clean && !run.printed.contains("it takes too long"), "{}", run.printed);
+    assert!(!run.is_clean && !run.printed.contains("simulated time stands still"), "{}", run.printed);
     let (seed, _) = run.value("failed seeds: [").split_once(']').unwrap();
     // The parent process is what plants the bug. This has only the same scenario and faults.
     let control = simulate(&format!("{args} --child --seed {seed}"), None);
